@@ -1,0 +1,2 @@
+add_subdirectory(session)
+add_subdirectory(ctl)

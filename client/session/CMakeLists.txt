@@ -1,0 +1,2 @@
+add_library(clmux_handshake STATIC handshake.cpp)
+target_link_libraries(clmux_handshake PUBLIC clmux_common)

@@ -1,0 +1,100 @@
+#include "client/session/handshake.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "common/clock.hpp"
+#include "common/packet_socket.hpp"
+#include "common/protocol.hpp"
+#include "common/text.hpp"
+#include "common/wire_error.hpp"
+
+namespace clmux::detail {
+namespace {
+
+using common::error_code;
+using common::fail;
+using common::result;
+
+/// Generous, since a Hello may wait for a worker to open its device on a busy node.
+constexpr std::chrono::seconds answer_time{120};
+
+result<common::descriptor> connect_in(const std::string& directory) {
+  const auto address = common::socket_address(directory + "/" + common::session_socket_name);
+  if (!address) return fail(error_code::daemon_unavailable, "{}", common::printable(address.error().message));
+  common::descriptor socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
+  if (!socket) return common::fail_system("cannot create a socket");
+  const timeval patience{.tv_sec = answer_time.count()};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  if (TEMP_FAILURE_RETRY(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address)) == 0) {
+    return socket;
+  }
+  const int cause = errno;
+  if (cause == EACCES) {
+    return fail(error_code::permission_denied,
+                "this user may not use the clmux daemon in {}: ask to join the group that owns its {}",
+                common::printable(directory), common::session_socket_name);
+  }
+  return fail(error_code::daemon_unavailable,
+              "no clmux daemon is listening in {} ({}): start clmuxd, set CLMUX_DIR to a daemon's directory, or use "
+              "`clmuxctl run -- COMMAND`",
+              common::printable(directory), std::generic_category().message(cause));
+}
+
+bool await_answer(const common::descriptor& socket) {
+  const auto deadline = common::clock::now() + answer_time;
+  pollfd watched{socket.get(), POLLIN};
+  for (;;) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
+    const int ready = ::poll(&watched, 1, std::max(0, static_cast<int>(left)));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+}  // namespace
+
+std::string daemon_directory() {
+  if (const char* chosen = std::getenv("CLMUX_DIR"); chosen != nullptr && *chosen != '\0') return chosen;
+  if (const char* runtime = std::getenv("XDG_RUNTIME_DIR"); runtime != nullptr && *runtime != '\0') {
+    std::string own = std::string{runtime} + "/clmux";
+    if (connect_in(own)) return own;
+  }
+  return common::system_directory;
+}
+
+result<common::descriptor> connect_to_daemon() { return connect_in(daemon_directory()); }
+
+result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments) {
+  hello.set_version(common::protocol_version);
+  // A daemon that refuses at once may have closed already, and its answer is still there to read.
+  const auto sent = common::send_packet(socket, hello, common::blocking::yes, attachments);
+  if (!sent && sent.error().system_code != EPIPE && sent.error().system_code != ECONNRESET)
+    return common::pass_on(sent);
+  if (!await_answer(socket)) {
+    return fail(error_code::daemon_unavailable, "the clmux daemon did not answer in {} s: see its log, or restart it",
+                answer_time.count());
+  }
+  greeting answer;
+  auto received = common::receive_packet(socket, answer.welcome, common::blocking::no);
+  if (!received) {
+    if (received.error().system_code != ECONNRESET) return common::pass_on(received);
+    return fail(error_code::daemon_unavailable,
+                "the clmux daemon hung up without an answer: see its log, and try again");
+  }
+  if (answer.welcome.has_error()) return common::from_wire(answer.welcome.error());
+  answer.attachments = std::move(*received);
+  return answer;
+}
+
+result<v1::DeviceList> list_devices() {
+  v1::Hello hello;
+  hello.mutable_list_devices();
+  return connect_to_daemon()
+      .and_then([&](const common::descriptor& socket) { return say_hello(socket, hello); })
+      .map([](const greeting& answer) { return answer.welcome.devices(); });
+}
+
+}  // namespace clmux::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "clmux/v1/handshake.pb.h"
+#include "common/descriptor.hpp"
+
+namespace clmux::detail {
+
+// Reaching the daemon over `session.sock`. Nothing here starts a thread or enters gRPC.
+
+/// `$CLMUX_DIR`, else `$XDG_RUNTIME_DIR/clmux` if a daemon is there, else the system's.
+std::string daemon_directory();
+
+/// Fails with `daemon_unavailable` or `permission_denied`, and the cure.
+common::result<common::descriptor> connect_to_daemon();
+
+struct greeting {
+  v1::Welcome welcome;
+  std::vector<common::descriptor> attachments;
+};
+
+/// Sends the Hello, adding the protocol version, and waits for the Welcome. A refusal comes back as the error.
+common::result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello,
+                                   std::span<const int> attachments = {});
+
+/// Every device of the daemon, whatever `$CLMUX_DEVICE` says.
+common::result<v1::DeviceList> list_devices();
+
+}  // namespace clmux::detail

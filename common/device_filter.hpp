@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "clmux/v1/device.pb.h"
+
+namespace clmux::common {
+
+/// "cpu", "gpu", "accelerator" or "custom".
+std::string_view type_name(v1::DeviceType type);
+
+/// Whether `filter` picks the device. It is an index, a type or part of a name, in any letter case; empty picks all.
+bool matches(const v1::Device& device, std::string_view filter);
+
+}  // namespace clmux::common

@@ -1,0 +1,74 @@
+#include "common/segment.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "common/text.hpp"
+
+namespace clmux::common {
+namespace {
+
+constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+/// What Boost.Interprocess needs of a thing to map.
+struct mappable {
+  int number;
+  [[nodiscard]] boost::interprocess::mapping_handle_t get_mapping_handle() const { return {number, false}; }
+};
+
+/// Past either of these the kernel would not return an error: it would send SIGXFSZ, or wake the OOM killer.
+result<> check_host_limits(std::size_t size) {
+  rlimit file_size{};
+  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && size > file_size.rlim_cur) {
+    return fail(error_code::memory_allocation,
+                "cannot share {} of memory, as this process's files are limited to {}: raise `ulimit -f`",
+                size_text(size), size_text(file_size.rlim_cur));
+  }
+  struct sysinfo host {};
+  if (::sysinfo(&host) == 0 && size / host.mem_unit > host.totalram + host.totalswap) {
+    return fail(error_code::memory_allocation, "cannot allocate {}, as the host has only {}: use smaller buffers",
+                size_text(size), size_text((host.totalram + host.totalswap) * host.mem_unit));
+  }
+  return {};
+}
+
+/// In steps, since a signal undoes the whole of the call that it interrupts, and a profiler's timer always would.
+bool reserve(const descriptor& segment, std::size_t size) {
+  constexpr std::size_t step = std::size_t{1} << 20;
+  for (std::size_t at = 0; at < size; at += step) {
+    const auto length = static_cast<off_t>(std::min(step, size - at));
+    if (TEMP_FAILURE_RETRY(::fallocate(segment.get(), 0, static_cast<off_t>(at), length)) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+result<descriptor> create_segment(std::size_t size) {
+  if (auto allowed = check_host_limits(size); !allowed) return pass_on(allowed);
+  descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  if (!segment || !reserve(segment, size) || ::fcntl(segment.get(), F_ADD_SEALS, size_seals) != 0) {
+    const std::string cause = std::generic_category().message(errno);
+    return fail(error_code::memory_allocation, "cannot allocate {} of shared memory: {}", size_text(size), cause);
+  }
+  return segment;
+}
+
+result<mapping> mapping::open(const descriptor& segment) {
+  const int seals = ::fcntl(segment.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & size_seals) != size_seals) {
+    return fail(error_code::invalid, "a segment must be a memfd sealed with SHRINK, GROW and SEAL");
+  }
+  try {
+    boost::interprocess::mapped_region region{mappable{segment.get()}, boost::interprocess::read_write};
+    ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
+    return mapping{std::move(region)};
+  } catch (const boost::interprocess::interprocess_exception& failure) {
+    return fail(error_code::memory_allocation, "cannot map a segment: {}", failure.what());
+  }
+}
+
+}  // namespace clmux::common

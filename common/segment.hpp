@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include <boost/interprocess/mapped_region.hpp>
+
+#include "common/descriptor.hpp"
+
+namespace clmux::common {
+
+/// A memfd of this size with its pages reserved and its size sealed, so that no access to a mapping of it can fault.
+result<descriptor> create_segment(std::size_t size);
+
+/// The whole of a segment, mapped for reading and writing. A forked child does not inherit it.
+class mapping {
+ public:
+  /// Refuses a descriptor whose size is not sealed, since its owner could shrink it under the mapping.
+  static result<mapping> open(const descriptor& segment);
+
+  [[nodiscard]] std::span<std::byte> bytes() const {
+    return {static_cast<std::byte*>(m_region.get_address()), m_region.get_size()};
+  }
+
+ private:
+  explicit mapping(boost::interprocess::mapped_region region) : m_region{std::move(region)} {}
+
+  boost::interprocess::mapped_region m_region;
+};
+
+}  // namespace clmux::common

@@ -1,0 +1,22 @@
+#include "common/text.hpp"
+
+#include <array>
+
+#include <fmt/format.h>
+
+namespace clmux::common {
+
+std::string printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string size_text(std::uint64_t bytes) {
+  constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024; ++unit) amount /= 1024;
+  return fmt::format("{:.4g} {}", amount, units.at(unit));
+}
+
+}  // namespace clmux::common

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace clmux::common {
+
+/// Users' text made safe for one line of a log or a terminal: control characters and broken UTF-8 become escapes.
+std::string printable(std::string_view text);
+
+/// A size as people read it, such as "1.5 GiB".
+std::string size_text(std::uint64_t bytes);
+
+}  // namespace clmux::common

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "clmux/v1/error.pb.h"
+#include "common/result.hpp"
+
+namespace clmux::common {
+
+inline void to_wire(const error& from, v1::Error& to) {
+  to.set_code(static_cast<v1::ErrorCode>(from.code));
+  to.set_message(from.message);
+}
+
+[[nodiscard]] inline tl::unexpected<error> from_wire(const v1::Error& from) {
+  return tl::unexpected<error>{error{static_cast<error_code>(from.code()), from.message()}};
+}
+
+}  // namespace clmux::common

@@ -1,0 +1,36 @@
+# Messages and services are separate libraries, so that only the sources that speak gRPC pay for its headers.
+set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
+file(MAKE_DIRECTORY "${generated}")
+file(GLOB definitions CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/clmux/*/*.proto")
+
+function(clmux_proto_library target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SERVICES" "" "FILES;LINK")
+  add_library(${target} STATIC)
+  foreach(name IN LISTS arg_FILES)
+    set(outputs "${generated}/${name}.pb.cc" "${generated}/${name}.pb.h")
+    set(flags "--cpp_out=${generated}")
+    if(arg_SERVICES)
+      list(APPEND outputs "${generated}/${name}.grpc.pb.cc" "${generated}/${name}.grpc.pb.h")
+      list(APPEND flags "--grpc_out=${generated}" "--plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
+    endif()
+    add_custom_command(
+      OUTPUT ${outputs}
+      COMMAND protobuf::protoc ${flags} "${name}.proto"
+      WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+      DEPENDS ${definitions}
+      VERBATIM)
+    target_sources(${target} PRIVATE ${outputs})
+  endforeach()
+  target_include_directories(${target} SYSTEM PUBLIC "${generated}")
+  target_compile_options(${target} PRIVATE -w)
+  target_link_libraries(${target} PUBLIC ${arg_LINK})
+endfunction()
+
+clmux_proto_library(clmux_messages
+  FILES clmux/v1/error clmux/v1/device clmux/v1/handshake clmux/v1/objects clmux/v1/submission clmux/v1/status
+  LINK protobuf::libprotobuf)
+clmux_proto_library(clmux_supervision FILES clmux/internal/supervision LINK clmux_messages)
+clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
+clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
+
+install(DIRECTORY clmux/v1 DESTINATION "${CMAKE_INSTALL_DATADIR}/clmux/proto/clmux")

@@ -1,0 +1,3 @@
+add_subdirectory(device)
+add_subdirectory(worker)
+add_subdirectory(supervisor)
