@@ -1,0 +1,72 @@
+#include "tests/support/daemon.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <iostream>
+
+#include <nlohmann/json.hpp>
+
+namespace clmux::test {
+
+daemon::daemon(const std::string& config, environment changes)
+    : m_arguments{product_path("clmuxd"), "--dir", dir()}, m_changes{std::move(changes)} {
+  if (!config.empty()) m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", config)});
+  // So that even a daemon that a test kills leaves no files.
+  std::filesystem::create_directory(temporary_dir());
+  m_changes.try_emplace("TMPDIR", temporary_dir());
+  start();
+}
+
+daemon::~daemon() {
+  try {
+    // A test may have left it stopped.
+    m_process.value().signal(SIGCONT);
+    stop();
+  } catch (const std::exception& failure) {
+    std::cerr << failure.what() << '\n';
+  }
+}
+
+environment daemon::client_environment(environment changes) const {
+  changes["CLMUX_DIR"] = dir();
+  return changes;
+}
+
+nlohmann::json daemon::status() const {
+  const outcome answer = run({product_path("clmuxctl"), "status", "--json"}, client_environment());
+  if (answer.status != 0) throw std::runtime_error{"clmuxctl status failed: " + answer.errors + "log:\n" + log()};
+  return nlohmann::json::parse(answer.output);
+}
+
+nlohmann::json daemon::await_status(const std::function<bool(const nlohmann::json&)>& condition, duration limit) const {
+  nlohmann::json latest;
+  if (!eventually([&] { return condition(latest = status()); }, limit)) {
+    throw std::runtime_error{"the daemon's status is still " + latest.dump(2) + "\nlog:\n" + log()};
+  }
+  return latest;
+}
+
+int daemon::stop(int signal) {
+  m_process.value().signal(signal);
+  return m_process.value().wait();
+}
+
+void daemon::start() {
+  std::array<int, 2> ready{};
+  if (::pipe2(ready.data(), O_CLOEXEC) != 0) throw std::system_error{errno, std::generic_category(), "pipe2"};
+  auto arguments = m_arguments;
+  arguments.insert(arguments.end(), {"--ready-fd", std::to_string(ready[1])});
+  m_process.emplace(std::move(arguments), m_changes, ready[1]);
+  ::close(ready[1]);
+  pollfd watched{ready[0], POLLIN};
+  char byte = 0;
+  const bool serving = TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(patience.count()))) == 1 &&
+                       ::read(ready[0], &byte, 1) == 1;
+  ::close(ready[0]);
+  if (!serving) throw std::runtime_error{"clmuxd did not start:\n" + log()};
+}
+
+}  // namespace clmux::test
