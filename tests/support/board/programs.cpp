@@ -65,7 +65,9 @@ bool read_annotations(std::string_view source, kernel_state& kernel) {
   const std::vector<memory> fitted = memories();
   cl_uint index = 0;
   int depth = 1;
-  for (auto token = std::ranges::search(tokens, opening).end(); depth > 0 && tokens.end() - token > 2; ++token) {
+  auto token = std::search(tokens.begin(), tokens.end(), std::begin(opening), std::end(opening));
+  if (token == tokens.end()) return true;
+  for (token += std::ssize(opening); depth > 0 && tokens.end() - token > 2; ++token) {
     if (*token == "(") ++depth;
     if (*token == ")") --depth;
     if (*token == "," && depth == 1) ++index;
