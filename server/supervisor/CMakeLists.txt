@@ -1,0 +1,21 @@
+add_executable(clmuxd
+  configuration.cpp
+  event_loop.cpp
+  main.cpp
+  reception.cpp
+  rpc_server.cpp
+  socket_directory.cpp
+  supervisor.cpp
+  worker_pool.cpp
+  worker_process.cpp)
+target_link_libraries(clmuxd PRIVATE
+  clmux_common clmux_control_rpc clmux_supervision
+  CLI11::CLI11 gRPC::grpc++_reflection PkgConfig::systemd spdlog::spdlog tomlplusplus::tomlplusplus)
+
+cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE full_worker_dir)
+file(RELATIVE_PATH worker_path "${CMAKE_INSTALL_FULL_BINDIR}" "${full_worker_dir}/clmux-worker")
+set_property(TARGET clmuxd PROPERTY CLMUX_WORKER_PATH "${worker_path}")
+set_property(SOURCE worker_process.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_WORKER_PATH="${worker_path}")
+set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
+
+install(TARGETS clmuxd)
