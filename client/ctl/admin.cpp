@@ -1,0 +1,42 @@
+#include "client/ctl/admin.hpp"
+
+#include <grpcpp/create_channel_posix.h>
+
+#include "client/session/handshake.hpp"
+#include "clmux/v1/control.grpc.pb.h"
+#include "common/protocol.hpp"
+#include "common/text.hpp"
+
+namespace clmux::ctl {
+
+common::result<v1::Status> fetch_status() {
+  using common::error_code;
+  constexpr std::chrono::seconds answer_time{60};
+
+  // The token is good for as long as this connection is open.
+  const auto connection = detail::connect_to_daemon();
+  if (!connection) return common::pass_on(connection);
+  v1::Hello hello;
+  hello.mutable_administer();
+  auto greeting = detail::say_hello(*connection, hello);
+  if (!greeting) return common::pass_on(greeting);
+  if (!greeting->welcome.has_admitted() || greeting->attachments.empty()) {
+    return common::fail(error_code::daemon_unavailable, "the answer is not a clmux daemon's: check CLMUX_DIR");
+  }
+
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(common::max_rpc_size);
+  v1::Admin::Stub admin{
+      grpc::CreateCustomInsecureChannelFromFd("clmuxd", greeting->attachments.front().release(), arguments)};
+  grpc::ClientContext call;
+  call.AddMetadata(common::token_key, greeting->welcome.admitted().token());
+  call.set_deadline(std::chrono::system_clock::now() + answer_time);
+  v1::Status status;
+  const grpc::Status outcome = admin.GetStatus(&call, {}, &status);
+  if (outcome.ok()) return status;
+  return common::fail(error_code::daemon_unavailable,
+                      "the clmux daemon gave no status ({}): see its log, and try again",
+                      common::printable(outcome.error_message()));
+}
+
+}  // namespace clmux::ctl
