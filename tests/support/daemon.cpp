@@ -11,8 +11,8 @@
 
 namespace clmux::test {
 
-daemon::daemon(const std::string& config, environment changes)
-    : m_arguments{product_path("clmuxd"), "--dir", dir()}, m_changes{std::move(changes)} {
+daemon::daemon(const std::string& config, environment changes, const std::string& program)
+    : m_arguments{program, "--dir", dir()}, m_changes{std::move(changes)} {
   if (!config.empty()) m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", config)});
   // So that even a daemon that a test kills leaves no files.
   std::filesystem::create_directory(temporary_dir());

@@ -13,7 +13,8 @@ namespace clmux::test {
 class daemon {
  public:
   /// `config` is the text of a configuration file. Its workers inherit `changes`.
-  explicit daemon(const std::string& config = {}, environment changes = {});
+  explicit daemon(const std::string& config = {}, environment changes = {},
+                  const std::string& program = product_path("clmuxd"));
   ~daemon();
 
   /// What `$CLMUX_DIR` must be for its clients.
