@@ -46,7 +46,10 @@ struct field {
   [[nodiscard]] std::string origin() const { return fmt::format("{}:{}", file, node.source().begin.line); }
 
   [[nodiscard]] tl::unexpected<common::error> must_be(std::string_view expected) const {
-    return common::fail(error_code::invalid, "{}: `{}` must be {}, as in `{}`", origin(), key, expected, example);
+    // Quoted back, since the fault may be a character that an editor does not show.
+    const std::string found = node.is_string() ? fmt::format("is \"{}\" but ", printable(node.ref<std::string>())) : "";
+    return common::fail(error_code::invalid, "{}: `{}` {}must be {}, as in `{}`", origin(), key, found, expected,
+                        example);
   }
 };
 

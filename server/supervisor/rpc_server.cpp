@@ -103,9 +103,9 @@ class admin_service final : public v1::Admin::Service {
   std::map<std::string, uid_t> m_users;
 };
 
-class grpc_server final : public rpc_server {
+class portless_server final : public rpc_server {
  public:
-  grpc_server(event_loop& loop, worker_pool& pool, v1::DeviceList devices)
+  portless_server(event_loop& loop, worker_pool& pool, v1::DeviceList devices)
       : m_control{loop, pool, std::move(devices)}, m_admin{loop, pool} {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -117,7 +117,7 @@ class grpc_server final : public rpc_server {
                    .BuildAndStart();
   }
 
-  ~grpc_server() override {
+  ~portless_server() override {
     if (m_server) m_server->Shutdown(std::chrono::system_clock::now());
   }
 
@@ -139,7 +139,7 @@ class grpc_server final : public rpc_server {
 
 common::result<std::unique_ptr<rpc_server>> rpc_server::start(event_loop& loop, worker_pool& pool,
                                                               v1::DeviceList devices) {
-  auto server = std::make_unique<grpc_server>(loop, pool, std::move(devices));
+  auto server = std::make_unique<portless_server>(loop, pool, std::move(devices));
   if (!server->is_running()) return common::fail(common::error_code::runtime, "cannot start the gRPC server");
   return server;
 }

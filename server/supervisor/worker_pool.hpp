@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <tuple>
 
 #include "common/ids.hpp"
 #include "server/supervisor/configuration.hpp"
@@ -55,7 +56,9 @@ class worker_pool {
     /// Set only under `session` isolation.
     common::session_id session{};
 
-    auto operator<=>(const domain_key&) const = default;
+    bool operator<(const domain_key& other) const {
+      return std::tie(device, uid, label, session) < std::tie(other.device, other.uid, other.label, other.session);
+    }
   };
 
   struct worker {

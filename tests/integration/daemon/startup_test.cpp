@@ -76,6 +76,7 @@ TEST(configuration, each_mistake_gets_one_line_with_its_place_its_key_and_the_cu
       {"[device]\nlanes = 4", 1, "`device`", "[[device]]"},
       {"[daemon]\nidle_timeout = 600", 2, "`idle_timeout`", "ms, s, min, h"},
       {"[daemon]\nidle_timeout = '10 moons'", 2, "`idle_timeout`", "ms, s, min, h"},
+      {"[daemon]\nidle_timeout = '10\u00a0min'", 2, "`idle_timeout`", R"(is "10\xa0min")"},
       {"[daemon]\nidle_timeout = '-1 s'", 2, "`idle_timeout`", "at least 0"},
       {"[limits]\nlease_time = '99999999999999999999 h'", 2, "`lease_time`", "at most"},
       {"[limits]\nsession_memory = '4G'", 2, "`session_memory`", "GiB"},
