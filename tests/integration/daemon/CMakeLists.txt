@@ -1,7 +1,7 @@
 add_executable(daemon_test clmuxctl_test.cpp session_test.cpp startup_test.cpp)
 target_link_libraries(daemon_test PRIVATE clmux_control_rpc clmux_handshake clmux_test_support GTest::gtest_main)
 target_compile_definitions(daemon_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
-add_dependencies(daemon_test clmuxctl clmuxd)
+add_dependencies(daemon_test clmuxctl clmuxd clmux-worker)
 
 add_test(NAME daemon COMMAND daemon_test)
 set_tests_properties(daemon PROPERTIES TIMEOUT 600)

@@ -170,9 +170,12 @@ TEST(hello, garbage_and_silence_harm_nobody_and_are_hung_up_on) {
 
 TEST(hello, the_daemon_outlasts_a_shortage_of_descriptors) {
   const daemon server;
-  const rlimit few{.rlim_cur = 48, .rlim_max = 48};
+  rlimit plenty{};
+  ASSERT_EQ(::prlimit(server.pid(), RLIMIT_NOFILE, nullptr, &plenty), 0);
+  EXPECT_EQ(plenty.rlim_cur, plenty.rlim_max);
+  const rlimit few{.rlim_cur = 48, .rlim_max = plenty.rlim_max};
   ASSERT_EQ(::prlimit(server.pid(), RLIMIT_NOFILE, &few, nullptr), 0);
-  std::vector<descriptor> crowd(few.rlim_max);
+  std::vector<descriptor> crowd(few.rlim_cur);
   for (descriptor& each : crowd) each = connect_anonymously(server);
   EXPECT_TRUE(is_hung_up(crowd.back()));
   EXPECT_EQ(server.status().at("schema_version"), 1) << "anonymous callers must leave room for the others";
@@ -180,7 +183,13 @@ TEST(hello, the_daemon_outlasts_a_shortage_of_descriptors) {
   for (descriptor& each : crowd) each = connect_to(server);
   ASSERT_TRUE(eventually([&] { return mentions(server.log(), {"cannot accept", "open files"}); }));
   crowd.clear();
-  EXPECT_TRUE(eventually([&] { return answer_on(greet(server, attach_hello())).has_attached(); }));
+  v1::Hello hello = attach_hello();
+  hello.mutable_list_devices();
+  EXPECT_TRUE(answer_on(greet(server, hello)).has_devices());
+
+  // A worker inherits the limit, and a GPU's driver needs more.
+  ASSERT_EQ(::prlimit(server.pid(), RLIMIT_NOFILE, &plenty, nullptr), 0);
+  EXPECT_TRUE(attach(server).greeting.welcome.has_attached());
 }
 
 TEST(control, anyone_gets_health_devices_and_totals) {

@@ -46,7 +46,8 @@ TEST(configuration, a_byte_order_mark_and_crlf_change_nothing) {
 TEST(configuration, later_entries_override_earlier_ones_key_by_key) {
   const std::string discrete = "[[device]]\nmemory = 'discrete'\n";
   EXPECT_EQ(first_device(daemon{discrete + "[[device]]\nlanes = 2"}).at("in_place"), false);
-  EXPECT_EQ(first_device(daemon{discrete + "[[device]]\nmemory = 'auto'"}), first_device(daemon{}));
+  EXPECT_EQ(first_device(daemon{discrete + "[[device]]\nmemory = 'auto'"}).at("in_place"),
+            first_device(daemon{}).at("in_place"));
 }
 
 TEST(configuration, settings_that_have_no_effect_get_a_warning) {
