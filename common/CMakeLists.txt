@@ -4,6 +4,7 @@ add_library(clmux_common STATIC
   device_filter.cpp
   driver_status.cpp
   launch_check.cpp
+  locations.cpp
   packet_socket.cpp
   scheduler.cpp
   segment.cpp

@@ -92,11 +92,11 @@ result<std::vector<descriptor>> receive_packet(const descriptor& socket, google:
     return fail_system("cannot receive");
   }
   auto attachments = take_attachments(header);
+  if (!message.ParseFromString(bytes)) return fail(error_code::invalid, "received a packet that is not clmux's");
   if ((header.msg_flags & MSG_CTRUNC) != 0) {
     errno = EMFILE;
     return fail_system("cannot receive a descriptor (raise `ulimit -n`)", error_code::limit_exceeded);
   }
-  if (!message.ParseFromString(bytes)) return fail(error_code::invalid, "received a packet that is not clmux's");
   return attachments;
 }
 

@@ -26,8 +26,8 @@ result<> send_packet(const descriptor& socket, const google::protobuf::MessageLi
                      std::span<const int> attachments = {});
 
 /// Fills `message` and returns its descriptors, which are close-on-exec. An error's `system_code` is EAGAIN if nothing
-/// has come, ECONNRESET if the peer has closed, and EMFILE if there was no room for the descriptors.
-/// One thread at a time may receive from a socket.
+/// has come, ECONNRESET if the peer has closed, and EMFILE if there was no room for the descriptors of a message
+/// that has nevertheless been filled. One thread at a time may receive from a socket.
 result<std::vector<descriptor>> receive_packet(const descriptor& socket, google::protobuf::MessageLite& message,
                                                blocking mode);
 

@@ -16,6 +16,7 @@ inline constexpr const char* control_socket_name = "control.sock";
 inline constexpr const char* token_key = "clmux-token";
 
 inline constexpr std::size_t max_label_size = 256;
+inline constexpr std::size_t max_name_size = 256;
 inline constexpr std::size_t max_entry_size = std::size_t{64} << 10;
 inline constexpr int max_rpc_size = 64 << 20;
 

@@ -22,7 +22,28 @@ using common::result;
 /// Generous, since a Hello may wait for a worker to open its device on a busy node.
 constexpr std::chrono::seconds answer_time{120};
 
-result<common::descriptor> connect_in(const std::string& directory) {
+bool await_answer(const common::descriptor& socket) {
+  const auto deadline = common::clock::now() + answer_time;
+  pollfd watched{socket.get(), POLLIN};
+  for (;;) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
+    const int ready = ::poll(&watched, 1, std::max(0, static_cast<int>(left)));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+}  // namespace
+
+std::string daemon_directory() {
+  if (const char* chosen = std::getenv("CLMUX_DIR"); chosen != nullptr && *chosen != '\0') return chosen;
+  if (const char* runtime = std::getenv("XDG_RUNTIME_DIR"); runtime != nullptr && *runtime != '\0') {
+    std::string own = std::string{runtime} + "/clmux";
+    if (connect_to_daemon(own)) return own;
+  }
+  return common::system_directory;
+}
+
+result<common::descriptor> connect_to_daemon(const std::string& directory) {
   const auto address = common::socket_address(directory + "/" + common::session_socket_name);
   if (!address) return fail(error_code::daemon_unavailable, "{}", common::printable(address.error().message));
   common::descriptor socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
@@ -44,29 +65,6 @@ result<common::descriptor> connect_in(const std::string& directory) {
               common::printable(directory), std::generic_category().message(cause));
 }
 
-bool await_answer(const common::descriptor& socket) {
-  const auto deadline = common::clock::now() + answer_time;
-  pollfd watched{socket.get(), POLLIN};
-  for (;;) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
-    const int ready = ::poll(&watched, 1, std::max(0, static_cast<int>(left)));
-    if (ready >= 0 || errno != EINTR) return ready > 0;
-  }
-}
-
-}  // namespace
-
-std::string daemon_directory() {
-  if (const char* chosen = std::getenv("CLMUX_DIR"); chosen != nullptr && *chosen != '\0') return chosen;
-  if (const char* runtime = std::getenv("XDG_RUNTIME_DIR"); runtime != nullptr && *runtime != '\0') {
-    std::string own = std::string{runtime} + "/clmux";
-    if (connect_in(own)) return own;
-  }
-  return common::system_directory;
-}
-
-result<common::descriptor> connect_to_daemon() { return connect_in(daemon_directory()); }
-
 result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments) {
   hello.set_version(common::protocol_version);
   // A daemon that refuses at once may have closed already, and its answer is still there to read.
@@ -81,18 +79,19 @@ result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, st
   auto received = common::receive_packet(socket, answer.welcome, common::blocking::no);
   if (!received) {
     if (received.error().system_code != ECONNRESET) return common::pass_on(received);
-    return fail(error_code::daemon_unavailable,
-                "the clmux daemon hung up without an answer: see its log, and try again");
+    return tl::unexpected{common::error{error_code::daemon_unavailable,
+                                        "the clmux daemon hung up without an answer: see its log, and try again",
+                                        ECONNRESET}};
   }
   if (answer.welcome.has_error()) return common::from_wire(answer.welcome.error());
   answer.attachments = std::move(*received);
   return answer;
 }
 
-result<v1::DeviceList> list_devices() {
+result<v1::DeviceList> list_devices(const std::string& directory) {
   v1::Hello hello;
   hello.mutable_list_devices();
-  return connect_to_daemon()
+  return connect_to_daemon(directory)
       .and_then([&](const common::descriptor& socket) { return say_hello(socket, hello); })
       .map([](const greeting& answer) { return answer.welcome.devices(); });
 }

@@ -15,18 +15,19 @@ namespace clmux::detail {
 std::string daemon_directory();
 
 /// Fails with `daemon_unavailable` or `permission_denied`, and the cure.
-common::result<common::descriptor> connect_to_daemon();
+common::result<common::descriptor> connect_to_daemon(const std::string& directory = daemon_directory());
 
 struct greeting {
   v1::Welcome welcome;
   std::vector<common::descriptor> attachments;
 };
 
-/// Sends the Hello, adding the protocol version, and waits for the Welcome. A refusal comes back as the error.
+/// Sends the Hello, adding the protocol version, and waits for the Welcome. A refusal comes back as the error; if the
+/// daemon hangs up instead, the error's `system_code` is ECONNRESET.
 common::result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello,
                                    std::span<const int> attachments = {});
 
 /// Every device of the daemon, whatever `$CLMUX_DEVICE` says.
-common::result<v1::DeviceList> list_devices();
+common::result<v1::DeviceList> list_devices(const std::string& directory = daemon_directory());
 
 }  // namespace clmux::detail

@@ -1,0 +1,10 @@
+add_library(clmux_device STATIC
+  discovery.cpp
+  driver.cpp
+  intel_placement.cpp
+  lanes.cpp
+  memory_pool.cpp
+  output_capture.cpp
+  program_builder.cpp
+  signatures.cpp)
+target_link_libraries(clmux_device PUBLIC clmux_common clmux_supervision PRIVATE OpenCL::OpenCL)

@@ -1,0 +1,15 @@
+# What decides when and where commands run needs no device, and is tested without one.
+add_library(clmux_engine STATIC admission.cpp engine.cpp)
+target_link_libraries(clmux_engine PUBLIC clmux_common)
+
+add_executable(clmux-worker
+  client_session.cpp
+  dispatcher.cpp
+  intake.cpp
+  main.cpp
+  program_cache.cpp
+  worker.cpp
+  worker_service.cpp)
+target_link_libraries(clmux-worker PRIVATE clmux_engine clmux_device clmux_worker_rpc spdlog::spdlog)
+set_target_properties(clmux-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}")
+install(TARGETS clmux-worker DESTINATION "${CLMUX_WORKER_DIR}")

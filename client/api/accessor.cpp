@@ -1,0 +1,92 @@
+#include "client/api/buffer_impl.hpp"
+#include "client/api/command_group.hpp"
+
+namespace clmux::detail {
+namespace {
+
+/// Keeps later commands away from a host accessor's bytes.
+struct host_access {
+  std::shared_ptr<buffer_impl> buffer;
+  node_ref hold;
+
+  ~host_access() { runtime::get().end_hold(*hold); }
+};
+
+std::shared_ptr<accessor_impl> describe_access(const buffer_impl& source, access_mode mode, const box& part,
+                                               const property_list& properties) {
+  enter();
+  check_bounds(part, "an accessor");
+  if (mode == access_mode::read && properties.has_property<property::no_init>()) {
+    raise(errc::invalid, "no_init would discard what a read-only accessor is for: drop it, or use write_only");
+  }
+  std::byte* root = value_or_throw(source.data->bytes->host_data());
+  return std::make_shared<accessor_impl>(
+      accessor_impl{source.data, source.range, part, mode, properties, root + source.range.offset});
+}
+
+std::shared_ptr<accessor_impl> for_command(const buffer_impl& source, command_group* group, access_mode mode,
+                                           const box& part, const property_list& properties) {
+  if (group != nullptr) value_or_throw(source.data->bytes->check_size(group->device()));
+  auto made = describe_access(source, mode, part, properties);
+  made->is_placeholder = group == nullptr;
+  if (group != nullptr) group->require(made);
+  return made;
+}
+
+std::shared_ptr<accessor_impl> for_host(const std::shared_ptr<buffer_impl>& source, access_mode mode, const box& part,
+                                        const property_list& properties) {
+  auto made = describe_access(*source, mode, part, properties);
+  node_request request{.work = host_hold{}};
+  made->add_uses(request);
+  runtime& process = runtime::get();
+  const node_ref hold = process.add(std::move(request));
+  process.wait_for_start(*hold);
+  if (hold->has_ended()) throw to_exception(consequence_of(*hold->failure, "the buffer cannot be read"));
+  made->hold = make_parent_owned<host_access>(source, hold);
+  if (mode != access_mode::read) made->data->note_writer(nullptr);
+  return made;
+}
+
+}  // namespace
+
+void accessor_impl::add_uses(node_request& request) const {
+  if (cover.size == 0) return add_order(request);
+  const auto add = [&](std::size_t first, std::size_t end, use_kind kind) {
+    if (first != end) request.uses.push_back({data->bytes, {cover.offset + first, end - first}, kind});
+  };
+  if (mode == access_mode::read) return add(0, cover.size, use_kind::read);
+  std::size_t done = 0;
+  if (properties.has_property<property::no_init>()) {
+    for (const byte_range& discarded : runs_of(part)) {
+      add(done, discarded.offset, use_kind::modify);
+      add(discarded.offset, discarded.end(), use_kind::overwrite);
+      done = discarded.end();
+    }
+  }
+  add(done, cover.size, use_kind::modify);
+}
+
+void accessor_impl::add_order(node_request& request) const {
+  const use_kind kind = mode == access_mode::read ? use_kind::order_as_reader : use_kind::order_as_writer;
+  // An empty buffer orders its users all the same, through a byte that it does not have.
+  if (data->bytes->size() == 0) request.uses.push_back({data->bytes, {0, 1}, kind});
+  if (cover.size != 0) request.uses.push_back({data->bytes, cover, kind});
+}
+
+const property_list& properties_of(const accessor_impl& accessor) { return accessor.properties; }
+
+accessor_base::accessor_base() : handle_with_properties{std::make_shared<accessor_impl>()} {}
+
+accessor_base::accessor_base(const buffer_base& source, handler* group, access_mode mode, const box& part,
+                             const property_list& properties)
+    : handle_with_properties{
+          for_command(*impl_of(source), group != nullptr ? group->m_group : nullptr, mode, part, properties)} {}
+
+accessor_base::accessor_base(const buffer_base& source, on_host, access_mode mode, const box& part,
+                             const property_list& properties)
+    : handle_with_properties{for_host(impl_of(source), mode, part, properties)} {}
+
+void* accessor_base::host_data() const { return impl().host; }
+bool accessor_base::is_placeholder() const { return impl().is_placeholder; }
+
+}  // namespace clmux::detail

@@ -1,0 +1,209 @@
+#include "client/api/command_group.hpp"
+
+#include <algorithm>
+
+#include "client/api/event_impl.hpp"
+#include "client/api/kernel_impl.hpp"
+#include "common/launch_check.hpp"
+#include "common/protocol.hpp"
+#include "common/text.hpp"
+
+namespace clmux {
+namespace detail {
+namespace {
+
+/// Far past what any driver takes.
+constexpr int max_arguments = 1024;
+
+/// A kernel argument's memory, once it is known.
+struct pointee {
+  int index;
+  std::shared_ptr<storage> data;
+  placement wanted;
+};
+
+}  // namespace
+
+void command_group::require(const std::shared_ptr<const accessor_impl>& accessor) {
+  if (!accessor->data || std::find(m_accessors.begin(), m_accessors.end(), accessor) != m_accessors.end()) return;
+  if (accessor->cover.offset % device().base_alignment() != 0) {
+    raise(errc::invalid,
+          "a sub-buffer starts {} bytes into its buffer, and '{}' needs a multiple of {}: move it, or use an accessor "
+          "with an offset",
+          accessor->cover.offset, common::printable(device().name()), device().base_alignment());
+  }
+  m_accessors.push_back(accessor);
+}
+
+void command_group::set_name(std::string_view name) {
+  if (name.size() > common::max_name_size)
+    raise(errc::invalid, "a command's name has {} bytes: shorten it to {}", name.size(), common::max_name_size);
+  m_request.name = name;
+}
+
+v1::Argument& command_group::set_argument(int index, memory_argument memory) {
+  if (index < 0 || index >= max_arguments)
+    raise(errc::kernel_argument, "there is no argument {}: they count from 0", index);
+  while (m_launch.arguments_size() <= index) {
+    m_launch.add_arguments();
+    m_arguments.emplace_back();
+  }
+  m_arguments[static_cast<std::size_t>(index)] = {memory, true};
+  v1::Argument& argument = *m_launch.mutable_arguments(index);
+  argument.Clear();
+  return argument;
+}
+
+void command_group::set_launch(const kernel& code, int dimensions, const triple& global, const triple* local,
+                               const triple& offset) {
+  set_action(code);
+  // SYCL's last dimension is OpenCL's first.
+  const auto reversed = [&](const triple& sizes, auto& into) { into.Add(sizes.rbegin(), sizes.rbegin() + dimensions); };
+  reversed(global, *m_launch.mutable_global_size());
+  if (local != nullptr) reversed(*local, *m_launch.mutable_local_size());
+  if (offset != triple{}) reversed(offset, *m_launch.mutable_global_offset());
+  // As in SYCL, a launch that names no work-group size gets the one that its kernel requires.
+  const auto& required = impl_of(code)->signature().required_work_group_size();
+  if (local == nullptr && !required.empty())
+    m_launch.mutable_local_size()->Add(required.begin(), required.begin() + dimensions);
+}
+
+void command_group::set_host_task(std::function<void()> task) { set_action(host_work{std::move(task)}); }
+
+void command_group::set_action(action chosen) {
+  if (!std::holds_alternative<std::monostate>(m_action))
+    raise(errc::invalid, "a command group holds one command: submit the second separately");
+  m_action = std::move(chosen);
+}
+
+bool command_group::prints() const {
+  const kernel* code = std::get_if<kernel>(&m_action);
+  return code != nullptr && impl_of(*code)->signature().prints();
+}
+
+node_request command_group::finish(const std::shared_ptr<error_sink>& queue, bool profiled) {
+  bool uses_accessors = false;
+  if (const kernel* code = std::get_if<kernel>(&m_action)) {
+    uses_accessors = finish_launch(*code);
+  } else if (auto* task = std::get_if<host_work>(&m_action)) {
+    m_request.work = std::move(*task);
+    m_request.kind = "a host task";
+    uses_accessors = true;
+  } else if (auto* copy = std::get_if<copy_action>(&m_action)) {
+    finish_copy(*copy);
+  } else if (auto* fill = std::get_if<fill_action>(&m_action)) {
+    finish_fill(*fill);
+  }
+  for (const auto& accessor : m_accessors) {
+    const placement wanted = placement_in(accessor->properties);
+    if (wanted.location || wanted.channel) value_or_throw(accessor->data->bytes->place_on(*m_link, wanted));
+  }
+  for (const auto& accessor : m_accessors) {
+    uses_accessors ? accessor->add_uses(m_request) : accessor->add_order(m_request);
+    if (accessor->mode != access_mode::read) accessor->data->note_writer(queue);
+  }
+  if (auto* work = std::get_if<device_work>(&m_request.work)) work->command.set_profiled(profiled);
+  m_request.group = queue;
+  return std::move(m_request);
+}
+
+bool command_group::finish_launch(const kernel& code) {
+  const kernel_impl& chosen = *impl_of(code);
+  const v1::KernelSignature& signature = chosen.signature();
+  const auto kernel_name = [&] { return common::printable(signature.name()); };
+  if (&impl_of(chosen.bundle->owner)->target() != m_target) {
+    raise(errc::kernel_not_supported, "kernel '{}' was built for another device: build it with this queue's context",
+          kernel_name());
+  }
+
+  boost::container::small_vector<pointee, 4> pointees;
+  for (int index = 0; index < m_launch.arguments_size(); ++index) {
+    const argument_source& source = m_arguments[static_cast<std::size_t>(index)];
+    if (!source.is_set)
+      raise(errc::kernel_argument, "argument {} of kernel '{}' was not set, though a later one was", index,
+            kernel_name());
+    byte_range range;
+    if (const auto* accessor = std::get_if<const accessor_impl*>(&source.memory);
+        accessor != nullptr && (*accessor)->cover.size != 0) {
+      range = (*accessor)->cover;
+      pointees.push_back({index, (*accessor)->data->bytes, placement_in((*accessor)->properties)});
+    } else if (const auto* pointer = std::get_if<const void*>(&source.memory)) {
+      const std::optional<usm_pointer> found = find_usm(*pointer);
+      if (!found || found->owner != m_target) {
+        raise(errc::kernel_argument,
+              "argument {} of kernel '{}' does not point into USM of this device: use malloc_device, or a buffer",
+              index, kernel_name());
+      }
+      range = {found->offset, found->allocation->size() - found->offset};
+      pointees.push_back({index, found->allocation, {}});
+      m_request.uses.push_back({found->allocation, {0, found->allocation->size()}, use_kind::modify});
+    }
+    m_launch.mutable_arguments(index)->set_offset(range.offset);
+    m_launch.mutable_arguments(index)->set_size(range.size);
+  }
+  value_or_throw(common::check_launch(m_launch, signature, device()));
+  if (common::is_empty(m_launch)) {
+    m_request.uses.clear();
+    return false;
+  }
+
+  m_launch.set_program(common::raw(value_or_throw(chosen.bundle->code->id_on(m_link))));
+  m_launch.set_kernel(chosen.index);
+  // An accessor's location outranks what the kernel would choose for another accessor to the same buffer.
+  for (const auto& accessor : m_accessors) {
+    const placement wanted = placement_in(accessor->properties);
+    if (wanted.location && accessor->cover.size != 0) value_or_throw(accessor->data->bytes->bind(m_link, wanted));
+  }
+  v1::ParameterRef first_use;
+  first_use.set_program(m_launch.program());
+  first_use.set_kernel(chosen.index);
+  for (const pointee& target : pointees) {
+    first_use.set_parameter(static_cast<std::uint32_t>(target.index));
+    m_launch.mutable_arguments(target.index)
+        ->set_buffer(common::raw(value_or_throw(target.data->bind(m_link, target.wanted, &first_use))));
+  }
+  for (const auto& accessor : m_accessors) {
+    const auto is_passed = [&](const pointee& target) { return target.data == accessor->data->bytes; };
+    if (accessor->cover.size != 0 && std::none_of(pointees.begin(), pointees.end(), is_passed))
+      value_or_throw(accessor->data->bytes->bind(m_link, {}));
+  }
+  device_work& work = m_request.work.emplace<device_work>(device_work{.through = m_link, .code = chosen.bundle->code});
+  work.command.mutable_launch()->Swap(&m_launch);
+  return true;
+}
+
+}  // namespace detail
+
+void handler::depends_on(const event& earlier) { m_group->depend_on(impl_of(earlier)); }
+
+void handler::depends_on(const std::vector<event>& earlier) {
+  for (const event& one : earlier) depends_on(one);
+}
+
+void handler::set_name(std::string_view name) { m_group->set_name(name); }
+void handler::add_accessor(const detail::accessor_base& data) { m_group->require(impl_of(data)); }
+void handler::set_host_task(std::function<void()> task) { m_group->set_host_task(std::move(task)); }
+void handler::set_value_arg(int index, const void* value, std::size_t size) {
+  m_group->set_argument(index).set_bytes(value, size);
+}
+
+void handler::set_pointer_arg(int index, const void* pointer) {
+  m_group->set_argument(index, pointer != nullptr ? detail::command_group::memory_argument{pointer} : nullptr);
+}
+
+void handler::set_accessor_arg(int index, const detail::accessor_base& data) {
+  add_accessor(data);
+  const detail::accessor_impl* accessor = impl_of(data).get();
+  m_group->set_argument(index, accessor->data ? detail::command_group::memory_argument{accessor} : nullptr);
+}
+
+void handler::set_local_arg(int index, std::size_t element_size, const detail::triple& extent) {
+  m_group->set_argument(index).set_local_size(detail::byte_count(element_size, extent));
+}
+
+void handler::launch(const kernel& code, int dimensions, const detail::triple& global, const detail::triple* local,
+                     const detail::triple& offset) {
+  m_group->set_launch(code, dimensions, global, local, offset);
+}
+
+}  // namespace clmux

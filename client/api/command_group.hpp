@@ -1,0 +1,97 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "client/api/buffer_impl.hpp"
+#include "client/api/usm_registry.hpp"
+#include "clmux/handler.hpp"
+
+namespace clmux::detail {
+
+/// One end of a copy or a fill.
+struct region {
+  /// Null for ordinary memory.
+  std::shared_ptr<storage> data;
+  /// Where offset 0 is on the host.
+  std::byte* host = nullptr;
+  std::vector<byte_range> runs;
+  placement wanted;
+  /// False for another device's USM, and for ordinary memory.
+  bool is_on_device = false;
+
+  [[nodiscard]] std::size_t size() const;
+};
+
+/// What a `handler` gathers, and the node that it becomes. It lives inside one `submit`.
+class command_group {
+ public:
+  command_group(const device_impl& target, std::shared_ptr<link> through)
+      : m_target{&target}, m_link{std::move(through)} {}
+
+  [[nodiscard]] const v1::Device& device() const { return m_link->device(); }
+
+  void require(const std::shared_ptr<const accessor_impl>& accessor);
+  void depend_on(const node_ref& earlier) { m_request.dependencies.add(earlier, true); }
+  void set_name(std::string_view name);
+
+  // command_group.cpp: launches and host tasks.
+
+  /// Null for a null pointer.
+  using memory_argument = std::variant<std::nullptr_t, const accessor_impl*, const void*>;
+  v1::Argument& set_argument(int index, memory_argument memory = nullptr);
+  void set_launch(const kernel& code, int dimensions, const triple& global, const triple* local, const triple& offset);
+  void set_host_task(std::function<void()> task);
+
+  // memory_commands.cpp: copies and fills.
+
+  region region_of(const accessor_base& accessor);
+  [[nodiscard]] region region_of(const void* pointer, std::size_t size) const;
+  /// `owner` keeps ordinary memory alive until the copy has ended.
+  void set_copy(region from, region to, std::shared_ptr<const void> owner = nullptr);
+  void set_fill(region to, std::string pattern);
+
+  /// Validates and binds, and so may throw. It changes nothing in the graph.
+  node_request finish(const std::shared_ptr<error_sink>& queue, bool profiled);
+  /// Whether the node is a launch whose printed text must be collected.
+  [[nodiscard]] bool prints() const;
+
+ private:
+  struct argument_source {
+    memory_argument memory;
+    bool is_set = false;
+  };
+
+  struct copy_action {
+    region from;
+    region to;
+    std::shared_ptr<const void> owner;
+  };
+  struct fill_action {
+    region to;
+    std::string pattern;
+  };
+  using action = std::variant<std::monostate, kernel, host_work, copy_action, fill_action>;
+
+  void set_action(action chosen);
+  /// False if there are no work-items, and so nothing to do.
+  bool finish_launch(const kernel& code);
+  void finish_copy(copy_action& copy);
+  void finish_fill(fill_action& fill);
+  [[nodiscard]] bool suits_device(const region& end) const;
+  [[nodiscard]] std::uint64_t bind(const region& end) const;
+  void add_uses(const region& end, use_kind kind);
+
+  const device_impl* m_target;
+  std::shared_ptr<link> m_link;
+  node_request m_request;
+  boost::container::small_vector<std::shared_ptr<const accessor_impl>, 4> m_accessors;
+  action m_action;
+  v1::Launch m_launch;
+  boost::container::small_vector<argument_source, 8> m_arguments;
+};
+
+}  // namespace clmux::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "client/graph/link.hpp"
+#include "clmux/context.hpp"
+
+namespace clmux::detail {
+
+struct platform_impl {
+  v1::Platform facts;
+};
+
+/// There is one for each device that the process has seen, and it is never destroyed.
+struct device_impl {
+  v1::Device facts;
+  /// Of its daemon.
+  std::string directory;
+  std::shared_ptr<const platform_impl> platform;
+
+  /// The process's session with the device. Attaches, and may throw, if there is none or it has ended.
+  [[nodiscard]] std::shared_ptr<link> attached() const;
+  [[nodiscard]] bool is_attached() const;
+
+  mutable std::mutex attach_mutex;
+  /// Guards the next two, and is never held for long.
+  mutable std::mutex mutex;
+  mutable std::shared_ptr<link> current;
+  mutable std::shared_ptr<context_impl> default_context;
+};
+
+struct context_impl {
+  clmux::device device;
+  async_handler on_errors;
+  property_list properties;
+
+  [[nodiscard]] const device_impl& target() const { return *impl_of(device); }
+};
+
+/// The context of the queues that are not given one.
+context default_context_of(const device& target);
+
+}  // namespace clmux::detail

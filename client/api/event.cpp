@@ -1,0 +1,67 @@
+#include "client/api/event_impl.hpp"
+
+namespace clmux {
+namespace {
+
+using detail::event_impl;
+using detail::node_status;
+
+const event_impl& profiled(const event_impl& subject) {
+  if (subject.submit_ns != 0) return subject;
+  detail::raise(errc::invalid,
+                "this event has no profiling information: make its queue with property::queue::enable_profiling");
+}
+
+const detail::node_state& ended_times(const event_impl& subject) {
+  detail::enter().wait_for_end(profiled(subject));
+  return subject.timed ? *subject.timed : subject;
+}
+
+}  // namespace
+
+event::event() : handle{std::make_shared<event_impl>()} { impl().status = node_status::ended; }
+
+void event::wait() const {
+  if (impl().id != common::node_id{}) detail::enter().wait_for_end(impl());
+}
+
+void event::wait_and_throw() const {
+  wait();
+  if (const auto queue = impl().queue.lock()) queue->deliver();
+}
+
+void event::wait(const std::vector<event>& events) {
+  for (const event& awaited : events) awaited.wait();
+}
+
+void event::wait_and_throw(const std::vector<event>& events) {
+  wait(events);
+  for (const event& awaited : events) awaited.wait_and_throw();
+}
+
+bool event::wait_at_most(std::chrono::nanoseconds timeout) const {
+  return impl().id == common::node_id{} || detail::enter().wait_for_end(impl(), common::clock::now() + timeout);
+}
+
+info::event_command_status event::query(info::event::command_execution_status) const {
+  if (wait_at_most({})) return info::event_command_status::complete;
+  return impl().status == node_status::waiting ? info::event_command_status::submitted
+                                               : info::event_command_status::running;
+}
+
+std::uint64_t event::profile(info::event_profiling::command_submit) const { return profiled(impl()).submit_ns; }
+
+std::uint64_t event::profile(info::event_profiling::command_start) const {
+  // A host task may be waiting for the very thread that asks.
+  detail::enter().wait_for_start(profiled(impl()));
+  const bool started = impl().status == node_status::running && !impl().timed;
+  return std::max(started ? impl().start_ns : ended_times(impl()).start_ns, impl().submit_ns);
+}
+
+std::uint64_t event::profile(info::event_profiling::command_end) const {
+  return std::max(ended_times(impl()).end_ns, impl().submit_ns);
+}
+
+bool event::profile(info::event_profiling::estimated) const { return ended_times(impl()).estimated; }
+
+}  // namespace clmux

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/graph/program.hpp"
+#include "clmux/kernel.hpp"
+
+namespace clmux::detail {
+
+/// It lives in its bundle, and a handle to it shares ownership of that.
+struct kernel_impl {
+  const bundle_impl* bundle;
+  std::uint32_t index;
+
+  [[nodiscard]] const v1::KernelSignature& signature() const;
+};
+
+struct bundle_impl {
+  context owner;
+  std::shared_ptr<program> code;
+  std::vector<kernel_impl> kernels;
+};
+
+inline const v1::KernelSignature& kernel_impl::signature() const { return bundle->code->kernels()[index]; }
+
+}  // namespace clmux::detail

@@ -1,0 +1,196 @@
+// Copies and fills. The device does those that are one run of bytes in its own memory. The host does the rest on the
+// segments, and the graph moves whatever that leaves stale.
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "client/api/command_group.hpp"
+#include "common/protocol.hpp"
+
+namespace clmux {
+namespace detail {
+namespace {
+
+/// Drops what lies past the first `size` bytes.
+void shorten(region& end, std::size_t size) {
+  for (byte_range& run : end.runs) {
+    run.size = std::min(run.size, size);
+    size -= run.size;
+  }
+  std::erase_if(end.runs, [](const byte_range& run) { return run.size == 0; });
+}
+
+bool overlap(const region& first, const region& second) {
+  if (first.data != second.data) return false;
+  auto other = second.runs.begin();
+  for (const byte_range& run : first.runs) {
+    while (other != second.runs.end() && std::less_equal{}(second.host + other->end(), first.host + run.offset))
+      ++other;
+    if (other != second.runs.end() && std::less{}(second.host + other->offset, first.host + run.end())) return true;
+  }
+  return false;
+}
+
+/// They have the same size, and may be cut into runs differently.
+void copy_on_host(const region& from, const region& to) {
+  auto source = from.runs.begin();
+  std::size_t taken = 0;
+  for (const byte_range& target : to.runs) {
+    for (std::size_t done = 0; done < target.size;) {
+      const std::size_t size = std::min(target.size - done, source->size - taken);
+      std::memcpy(to.host + target.offset + done, from.host + source->offset + taken, size);
+      done += size;
+      taken += size;
+      if (taken < source->size) continue;
+      ++source;
+      taken = 0;
+    }
+  }
+}
+
+void fill_on_host(const region& to, const std::string& pattern) {
+  for (const byte_range& run : to.runs) {
+    std::byte* first = to.host + run.offset;
+    std::memcpy(first, pattern.data(), pattern.size());
+    for (std::size_t done = pattern.size(); done < run.size; done *= 2)
+      std::memcpy(first + done, first, std::min(done, run.size - done));
+  }
+}
+
+}  // namespace
+
+std::size_t region::size() const {
+  return std::transform_reduce(runs.begin(), runs.end(), std::size_t{0}, std::plus{},
+                               [](const byte_range& run) { return run.size; });
+}
+
+region command_group::region_of(const accessor_base& accessor) {
+  require(impl_of(accessor));
+  const accessor_impl& access = *impl_of(accessor);
+  if (!access.data) return {};
+  region end{access.data->bytes, access.host - access.cover.offset, runs_of(access.part),
+             placement_in(access.properties), true};
+  for (byte_range& run : end.runs) run.offset += access.cover.offset;
+  return end;
+}
+
+region command_group::region_of(const void* pointer, std::size_t size) const {
+  if (size == 0) return {};
+  if (pointer == nullptr)
+    raise(errc::invalid, "a copy or fill of {} bytes was given a null pointer: did an allocation fail?", size);
+  auto* host = static_cast<std::byte*>(const_cast<void*>(pointer));
+  const std::optional<usm_pointer> found = find_usm(pointer);
+  if (!found) return {.host = host, .runs = {{0, size}}};
+  if (size > found->allocation->size() - found->offset) {
+    raise(errc::invalid, "{} bytes from offset {} pass the end of a USM allocation of {}: shorten the copy or fill",
+          size, found->offset, found->allocation->size());
+  }
+  return {found->allocation, host - found->offset, {{found->offset, size}}, {}, found->owner == m_target};
+}
+
+void command_group::set_copy(region from, region to, std::shared_ptr<const void> owner) {
+  const std::size_t size = from.size();
+  if (to.size() < size)
+    raise(errc::invalid, "a copy of {} bytes has a destination of only {}: give the source a smaller range", size,
+          to.size());
+  shorten(from, size);
+  shorten(to, size);
+  if (overlap(from, to)) raise(errc::invalid, "a copy's source and destination overlap: copy through other memory");
+  set_action(copy_action{std::move(from), std::move(to), std::move(owner)});
+}
+
+void command_group::set_fill(region to, std::string pattern) {
+  shorten(to, to.size());
+  set_action(fill_action{std::move(to), std::move(pattern)});
+}
+
+void command_group::finish_copy(copy_action& copy) {
+  m_request.kind = "a copy";
+  if (copy.from.runs.empty()) return;
+  add_uses(copy.from, use_kind::read);
+  add_uses(copy.to, use_kind::overwrite);
+  if (!suits_device(copy.from) || !suits_device(copy.to)) {
+    m_request.work = host_work{[copy = std::move(copy)] { copy_on_host(copy.from, copy.to); }};
+    return;
+  }
+  device_work work{m_link};
+  v1::Copy& command = *work.command.mutable_copy();
+  command.set_source(bind(copy.from));
+  command.set_source_offset(copy.from.runs[0].offset);
+  command.set_target(bind(copy.to));
+  command.set_target_offset(copy.to.runs[0].offset);
+  command.set_size(copy.from.runs[0].size);
+  m_request.work = std::move(work);
+}
+
+void command_group::finish_fill(fill_action& fill) {
+  m_request.kind = "a fill";
+  if (fill.to.runs.empty()) return;
+  add_uses(fill.to, use_kind::overwrite);
+  if (!suits_device(fill.to) || !common::is_fillable(fill.pattern.size(), fill.to.runs[0].offset)) {
+    m_request.work = host_work{[fill = std::move(fill)] { fill_on_host(fill.to, fill.pattern); }};
+    return;
+  }
+  device_work work{m_link};
+  v1::Fill& command = *work.command.mutable_fill();
+  command.set_buffer(bind(fill.to));
+  command.set_offset(fill.to.runs[0].offset);
+  command.set_size(fill.to.runs[0].size);
+  command.set_pattern(std::move(fill.pattern));
+  m_request.work = std::move(work);
+}
+
+bool command_group::suits_device(const region& end) const {
+  return end.is_on_device && end.runs.size() == 1 && (end.wanted.location || !end.data->awaits_place(*m_link));
+}
+
+std::uint64_t command_group::bind(const region& end) const {
+  return common::raw(value_or_throw(end.data->bind(m_link, end.wanted)));
+}
+
+void command_group::add_uses(const region& end, use_kind kind) {
+  if (!end.data) return;
+  for (const byte_range& run : end.runs) m_request.uses.push_back({end.data, run, kind});
+}
+
+}  // namespace detail
+
+void handler::copy_out(const detail::accessor_base& from, void* to, std::shared_ptr<const void> owner) {
+  detail::region source = m_group->region_of(from);
+  detail::region target = m_group->region_of(to, source.size());
+  m_group->set_copy(std::move(source), std::move(target), std::move(owner));
+}
+
+void handler::copy_in(const void* from, const detail::accessor_base& to, std::shared_ptr<const void> owner) {
+  detail::region target = m_group->region_of(to);
+  detail::region source = m_group->region_of(from, target.size());
+  m_group->set_copy(std::move(source), std::move(target), std::move(owner));
+}
+
+void handler::copy_between(const detail::accessor_base& from, const detail::accessor_base& to) {
+  m_group->set_copy(m_group->region_of(from), m_group->region_of(to));
+}
+
+void handler::memcpy(void* to, const void* from, std::size_t bytes) {
+  m_group->set_copy(m_group->region_of(from, bytes), m_group->region_of(to, bytes));
+}
+
+void handler::fill_accessor(const detail::accessor_base& to, const void* pattern, std::size_t size) {
+  m_group->set_fill(m_group->region_of(to), {static_cast<const char*>(pattern), size});
+}
+
+void handler::fill_pointer(void* to, const void* pattern, std::size_t size, std::size_t count) {
+  m_group->set_fill(m_group->region_of(to, detail::byte_count(size, {1, 1, count})),
+                    {static_cast<const char*>(pattern), size});
+}
+
+void handler::update_origin(const detail::accessor_base& from) {
+  detail::region source = m_group->region_of(from);
+  std::byte* origin = source.data ? impl_of(from)->data->origin : nullptr;
+  if (origin == nullptr) return m_group->set_copy({}, {});
+  detail::region target{.host = origin, .runs = source.runs};
+  m_group->set_copy(std::move(source), std::move(target), impl_of(from)->data->origin_owner.lock());
+}
+
+}  // namespace clmux

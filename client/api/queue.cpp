@@ -1,0 +1,203 @@
+#include <cstdio>
+
+#include "client/api/command_group.hpp"
+#include "client/api/event_impl.hpp"
+#include "clmux/board_lease.hpp"
+
+namespace clmux {
+namespace detail {
+
+class queue_impl {
+ public:
+  /// What is not given yet is found at the first use, from what is.
+  struct choice {
+    device_selector selector;
+    std::optional<device> target;
+    std::optional<context> owner;
+  };
+
+  queue_impl(choice chosen, async_handler on_errors, const property_list& given)
+      : properties{given}, m_choice{std::move(chosen)}, m_on_errors{std::move(on_errors)} {}
+  queue_impl(const queue_impl&) = delete;
+  queue_impl& operator=(const queue_impl&) = delete;
+  ~queue_impl() {
+    if (m_bound) commands->close();
+  }
+
+  device chosen_device() {
+    std::unique_lock lock{m_mutex};
+    if (m_choice.target) return *m_choice.target;
+    lock.unlock();
+    // The selector is the user's code.
+    const device selected{m_choice.selector};
+    lock.lock();
+    if (!m_choice.target) m_choice.target = selected;
+    return *m_choice.target;
+  }
+
+  /// A failure is not remembered.
+  const context& bind() {
+    if (m_bound) return *m_choice.owner;
+    const context fallback = default_context_of(chosen_device());
+    const std::lock_guard lock{m_mutex};
+    if (!m_bound) {
+      if (!m_choice.owner) m_choice.owner = fallback;
+      commands->set_handler(m_on_errors ? m_on_errors : impl_of(*m_choice.owner)->on_errors);
+      m_bound = true;
+    }
+    return *m_choice.owner;
+  }
+
+  /// A queue that is not has had no command, and asking about it is no use of the daemon.
+  [[nodiscard]] bool is_bound() const { return m_bound; }
+
+  const property_list properties;
+  const std::shared_ptr<error_sink> commands = std::make_shared<error_sink>();
+  /// Of an in-order queue. Guarded by the runtime's mutex.
+  node_ref last;
+
+ private:
+  std::mutex m_mutex;
+  choice m_choice;
+  async_handler m_on_errors;
+  std::atomic<bool> m_bound = false;
+};
+
+const property_list& properties_of(const queue_impl& queue) { return queue.properties; }
+
+class lease_impl {
+ public:
+  explicit lease_impl(std::shared_ptr<link> through) : m_link{std::move(through)} {
+    value_or_throw(m_link->connection->worker().call(v1::LeaseRequest{}));
+  }
+  lease_impl(const lease_impl&) = delete;
+  lease_impl& operator=(const lease_impl&) = delete;
+
+  /// Kernels that have been submitted may not have been sent yet, and still need the lease.
+  ~lease_impl() {
+    node_request ending{.state = std::make_shared<node_state>()};
+    ending.work = host_work{[through = m_link] {
+      v1::Entry entry;
+      entry.set_end_lease(true);
+      runtime::get().send(through, entry);
+    }};
+    const runtime::transaction adding;
+    adding.graph().add_unfinished_on(*m_link, ending.dependencies);
+    adding.graph().add(std::move(ending));
+  }
+
+ private:
+  std::shared_ptr<link> m_link;
+};
+
+namespace {
+
+/// The node that follows a printing kernel and stands for it, so that its text is out before its event completes.
+node_request print_after(node_request& launch) {
+  launch.state = std::make_shared<node_state>();
+  node_request printing{.group = launch.group, .reports_failure = false};
+  printing.dependencies.add(launch.state, true);
+  printing.work = host_work{[through = std::get<device_work>(launch.work).through] {
+    // One at a time, since each takes all the text that there is.
+    static auto& mutex = *new std::mutex;
+    const std::lock_guard lock{mutex};
+    if (const auto reply = through->connection->worker().call(v1::TakeOutputRequest{})) {
+      std::fwrite(reply->text().data(), 1, reply->text().size(), stdout);
+      std::fflush(stdout);
+    }
+  }};
+  return printing;
+}
+
+bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
+  if (!queue.is_bound()) return true;
+  // Commands that other threads submit meanwhile do not count, or the wait might never end.
+  std::optional<common::node_id> newest;
+  return enter().wait(
+      [&] {
+        const auto& unfinished = queue.commands->unfinished;
+        if (unfinished.empty()) return common::node_id{};
+        newest = newest.value_or(unfinished.back().state->id);
+        return unfinished.front().state->id <= *newest ? unfinished.front().state->id : common::node_id{};
+      },
+      limit);
+}
+
+std::shared_ptr<queue_impl> make_queue(queue_impl::choice chosen, const async_handler& on_errors,
+                                       const property_list& properties) {
+  if (chosen.owner && impl_of(*chosen.owner)->device != *chosen.target)
+    raise(errc::invalid, "the device is not the context's: give the queue only the device");
+  return make_parent_owned<queue_impl>(std::move(chosen), on_errors, properties);
+}
+
+}  // namespace
+}  // namespace detail
+
+queue::queue(detail::from_impl, detail::device_selector selector, const async_handler& on_errors,
+             const property_list& properties)
+    : handle_with_properties{detail::make_queue({.selector = std::move(selector)}, on_errors, properties)} {}
+
+queue::queue(const device& target, const async_handler& on_errors, const property_list& properties)
+    : handle_with_properties{detail::make_queue({.target = target}, on_errors, properties)} {}
+
+queue::queue(const context& owner, const device& target, const async_handler& on_errors,
+             const property_list& properties)
+    : handle_with_properties{detail::make_queue({.target = target, .owner = owner}, on_errors, properties)} {}
+
+context queue::get_context() const {
+  detail::enter();
+  return impl().bind();
+}
+
+device queue::get_device() const { return impl().chosen_device(); }
+
+event queue::submit_group(const std::function<void(handler&)>& describe) {
+  detail::enter();
+  detail::queue_impl& self = impl();
+  const detail::device_impl& target = impl_of(self.bind())->target();
+  detail::command_group group{target, target.attached()};
+  handler gatherer{group};
+  describe(gatherer);
+
+  const bool profiled = has_property<property::queue::enable_profiling>();
+  detail::node_request request = group.finish(self.commands, profiled);
+  auto state = std::make_shared<detail::event_impl>();
+  state->queue = self.commands;
+  if (profiled) state->submit_ns = common::now_ns();
+  std::optional<detail::node_request> printing;
+  if (group.prints() && std::holds_alternative<detail::device_work>(request.work)) {
+    printing = detail::print_after(request);
+    state->timed = request.state;
+  }
+  (printing ? *printing : request).state = state;
+
+  const detail::runtime::transaction adding;
+  if (is_in_order()) request.dependencies.add(std::exchange(self.last, state), false);
+  adding.graph().add(std::move(request));
+  if (printing) adding.graph().add(std::move(*printing));
+  return {detail::from_impl{}, std::move(state)};
+}
+
+void queue::wait() const { detail::wait_for_commands(impl(), std::nullopt); }
+
+void queue::wait_and_throw() const {
+  wait();
+  throw_asynchronous();
+}
+
+void queue::throw_asynchronous() const {
+  if (!impl().is_bound()) return;
+  detail::enter();
+  impl().commands->deliver();
+}
+
+bool queue::wait_at_most(std::chrono::nanoseconds timeout) const {
+  return detail::wait_for_commands(impl(), common::clock::now() + timeout);
+}
+bool queue::khr_empty() const { return wait_at_most({}); }
+void queue::khr_flush() const { static_cast<void>(khr_empty()); }
+
+board_lease::board_lease(const queue& user)
+    : handle{detail::make_parent_owned<detail::lease_impl>(impl_of(user.get_context())->target().attached())} {}
+
+}  // namespace clmux

@@ -1,0 +1,6 @@
+# Which nodes follow which, and where each byte is: no threads, and tested without a daemon.
+add_library(clmux_ranges STATIC access_history.cpp residency.cpp)
+target_link_libraries(clmux_ranges PUBLIC clmux_common)
+
+add_library(clmux_graph STATIC command_graph.cpp host_memory.cpp host_pool.cpp node.cpp program.cpp runtime.cpp storage.cpp)
+target_link_libraries(clmux_graph PUBLIC clmux_ranges clmux_session)

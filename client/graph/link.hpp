@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+
+#include "client/graph/residency.hpp"
+#include "client/session/session.hpp"
+
+namespace clmux::detail {
+
+/// A session, and the graph's account of it. One that has ended is never used again: a new link takes its place.
+struct link {
+  std::unique_ptr<session> connection;
+  /// Where its kernels find a buffer's bytes.
+  place memory = place::segment;
+  std::atomic<bool> has_ended = false;
+
+  // Guarded by the runtime's mutex.
+
+  common::failure ended_by;
+  /// Nodes sent whose completions have not been read.
+  std::uint32_t outstanding = 0;
+  /// Sendable nodes for which the window has no room: those with no unfinished predecessor, and the rest. Either may
+  /// still name a node that has since been sent or has failed.
+  std::deque<common::node_id> free_backlog;
+  std::deque<common::node_id> chained_backlog;
+  /// Threads that are waiting on the carrier's wake word, and will reap.
+  std::size_t watchers = 0;
+  /// Whether outstanding nodes keep alive what the program has dropped.
+  bool holds_garbage = false;
+
+  [[nodiscard]] const v1::Device& device() const { return connection->device(); }
+};
+
+}  // namespace clmux::detail

@@ -1,0 +1,22 @@
+#include "client/graph/node.hpp"
+
+#include "common/text.hpp"
+
+namespace clmux::detail {
+
+std::string describe(const node_request& request) {
+  if (!request.name.empty()) return fmt::format("command '{}'", common::printable(request.name));
+  const auto* work = std::get_if<device_work>(&request.work);
+  if (work == nullptr || !work->code) return request.kind;
+  return fmt::format("kernel '{}'", common::printable(work->code->kernels()[work->command.launch().kernel()].name()));
+}
+
+common::error consequence_of(const common::error& cause, const std::string& subject) {
+  const bool lost = cause.code == common::error_code::device_lost;
+  return {lost ? cause.code : common::error_code::dependency_failed,
+          fmt::format("{}, because {}. What a failed command should have written stays unreadable until no_init, a "
+                      "fill or a copy overwrites it",
+                      subject, cause.message)};
+}
+
+}  // namespace clmux::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/graph/link.hpp"
+
+namespace clmux::detail {
+
+/// Code that is built for one device. It keeps its request, to build again for a worker that replaces a lost one.
+/// Any thread, without the runtime's mutex.
+class program {
+ public:
+  static common::result<std::shared_ptr<program>> build(const std::shared_ptr<link>& through, v1::BuildRequest request);
+
+  explicit program(v1::BuildRequest request) : m_request{std::move(request)} {}
+  program(const program&) = delete;
+  program& operator=(const program&) = delete;
+  ~program();
+
+  [[nodiscard]] const std::vector<v1::KernelSignature>& kernels() const { return m_kernels; }
+  common::result<common::program_id> id_on(const std::shared_ptr<link>& through);
+
+ private:
+  common::result<v1::BuildReply> build_on(const std::shared_ptr<link>& through);
+
+  std::vector<v1::KernelSignature> m_kernels;
+  std::mutex m_mutex;
+  v1::BuildRequest m_request;
+  std::shared_ptr<link> m_built_on;
+  common::program_id m_id{};
+};
+
+}  // namespace clmux::detail

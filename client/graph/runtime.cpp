@@ -1,0 +1,210 @@
+#include "client/graph/runtime.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include <thread>
+
+#include "common/channel.hpp"
+
+namespace clmux::detail {
+namespace {
+
+using common::node_id;
+
+thread_local bool finishing_host_node = false;
+
+}  // namespace
+
+runtime& runtime::get() {
+  static auto& instance = *new runtime;
+  return instance;
+}
+
+runtime::transaction::transaction() : m_runtime{&get()}, m_lock{m_runtime->m_mutex} { m_runtime->reap(); }
+
+runtime::transaction::~transaction() {
+  m_runtime->settle();
+  m_runtime->release(m_lock);
+}
+
+common::result<std::shared_ptr<link>> runtime::attach(const std::string& directory, std::uint32_t device) try {
+  auto connection = session::attach(directory, device, [] { const transaction reaping; });
+  if (!connection) return common::pass_on(connection);
+  const auto made = make_parent_owned<link>(std::move(*connection));
+
+  const std::lock_guard lock{m_mutex};
+  if (!m_doorbell) {
+    auto doorbell = common::make_doorbell();
+    if (!doorbell) return common::pass_on(doorbell);
+    std::thread{[this] { watch_sockets(); }}.detach();
+    m_doorbell = std::move(*doorbell);
+  }
+  if (!made->device().in_place()) made->memory = place{++m_places};
+  m_links.push_back(made);
+  common::ring_doorbell(m_doorbell);
+  return made;
+} catch (const std::system_error& failure) {
+  return common::fail(common::error_code::limit_exceeded, "cannot start a thread ({}): raise `ulimit -u`",
+                      failure.what());
+}
+
+node_ref runtime::add(node_request&& request) {
+  if (!request.state) request.state = std::make_shared<node_state>();
+  node_ref state = request.state;
+  const transaction adding;
+  m_graph.add(std::move(request));
+  return state;
+}
+
+void runtime::end_hold(const node_state& hold) {
+  const transaction ending;
+  m_graph.end_host_node(hold.id, {});
+}
+
+void runtime::send(const std::weak_ptr<link>& through, v1::Entry& entry) {
+  const std::shared_ptr<link> target = through.lock();
+  const std::lock_guard lock{m_mutex};
+  if (target && !target->has_ended) target->connection->send(entry);
+}
+
+void runtime::catch_up(const std::shared_ptr<link>& through) {
+  // The ends of nodes release their storage, which must come first.
+  { const transaction reaping; }
+  wait_for_end(*add({.work = device_work{through}}));
+}
+
+void runtime::collect_garbage_promptly() {
+  const transaction marking;
+  for (const std::shared_ptr<link>& through : m_links) through->holds_garbage = true;
+}
+
+bool runtime::wait(const awaited_node& awaited, deadline limit) {
+  std::unique_lock lock{m_mutex};
+  for (;;) {
+    reap();
+    settle();
+    const node_id unfinished = awaited();
+    if (unfinished == node_id{} || (limit && common::clock::now() >= *limit)) {
+      release(lock);
+      return unfinished == node_id{};
+    }
+    // A watcher must do nothing but wait, since others count on it to reap.
+    if (!m_graph.ended.empty()) {
+      release(lock);
+      lock.lock();
+      continue;
+    }
+    const std::shared_ptr<link> watched = link_to_watch(unfinished);
+    carrier* entries = watched ? &watched->connection->entries() : nullptr;
+    common::wake_word& word = watched ? entries->wake() : m_local_wake;
+    const std::uint32_t seen = word.changes.load();
+    // Whatever came before `seen` was read gives no later wake-up.
+    if (watched && entries->has_completions()) continue;
+    std::size_t& watchers = watched ? watched->watchers : m_local_watchers;
+    ++watchers;
+    if (watched) entries->want_notice(false);
+    lock.unlock();
+    common::await_change(word, seen, watched ? entries->spin_time() : std::chrono::microseconds{}, limit);
+    lock.lock();
+    --watchers;
+  }
+}
+
+bool runtime::wait_for_end(const node_state& awaited, deadline limit) {
+  return awaited.has_ended() || wait([&] { return awaited.has_ended() ? node_id{} : awaited.id; }, limit);
+}
+
+void runtime::wait_for_start(const node_state& awaited) {
+  wait([&] { return awaited.status == node_status::waiting ? awaited.id : node_id{}; });
+}
+
+bool runtime::is_finishing_host_node() { return finishing_host_node; }
+
+void runtime::reap() {
+  for (const std::shared_ptr<link>& through : m_links) m_graph.reap(*through);
+}
+
+void runtime::settle() {
+  for (bool again = true; again;) {
+    m_graph.advance(m_links);
+    again = false;
+    for (const std::shared_ptr<link>& through : m_links) {
+      carrier& entries = through->connection->entries();
+      const bool matters = through->outstanding != 0 && (m_graph.has_local_nodes() || through->holds_garbage);
+      const bool wanted = matters && through->watchers == 0;
+      entries.want_notice(wanted);
+      if (!wanted || !entries.has_completions()) continue;
+      m_graph.reap(*through);
+      again = true;
+    }
+  }
+  for (host_job& job : m_graph.jobs) m_pool.post([this, job = std::move(job)]() mutable { run(job); });
+  m_graph.jobs.clear();
+  if (!std::exchange(m_graph.has_changed, false)) return;
+  if (m_local_watchers != 0) common::wake_all(m_local_wake);
+  for (const std::shared_ptr<link>& through : m_links) {
+    if (through->watchers != 0) common::wake_all(through->connection->entries().wake());
+  }
+}
+
+void runtime::release(std::unique_lock<std::mutex>& lock) {
+  const std::vector<std::unique_ptr<node>> ended = std::exchange(m_graph.ended, {});
+  lock.unlock();
+}
+
+std::shared_ptr<link> runtime::link_to_watch(node_id awaited) const {
+  const link* own = m_graph.link_of(awaited);
+  std::shared_ptr<link> chosen;
+  for (const std::shared_ptr<link>& through : m_links) {
+    if (through.get() == own) return through;
+    if (through->outstanding != 0) chosen = through;
+  }
+  return chosen;
+}
+
+void runtime::run(host_job& job) {
+  host_outcome outcome;
+  try {
+    if (job.runs) job.task();
+  } catch (const std::exception& failure) {
+    outcome.thrown = std::current_exception();
+    outcome.reason = failure.what();
+  } catch (...) {
+    outcome.thrown = std::current_exception();
+    outcome.reason = "something that is not a std::exception";
+  }
+  outcome.end_ns = common::now_ns();
+  // Before the end, so that a program which has waited for the task holds the last copy of whatever it captured.
+  finishing_host_node = true;
+  job.task = nullptr;
+  finishing_host_node = false;
+  const transaction ending;
+  m_graph.end_host_node(job.id, std::move(outcome));
+}
+
+void runtime::watch_sockets() {
+  ::pthread_setname_np(::pthread_self(), "clmux");
+  for (;;) {
+    std::unique_lock lock{m_mutex};
+    const std::vector<std::shared_ptr<link>> links = m_links;
+    lock.unlock();
+    std::vector<pollfd> watched{{m_doorbell.get(), POLLIN}};
+    for (const std::shared_ptr<link>& through : links) watched.push_back({through->connection->socket().get(), POLLIN});
+    if (::poll(watched.data(), watched.size(), -1) <= 0) continue;
+
+    if (eventfd_t rings = 0; watched[0].revents != 0) ::eventfd_read(m_doorbell.get(), &rings);
+    for (std::size_t index = 0; index < links.size(); ++index) {
+      if (watched[index + 1].revents == 0) continue;
+      const common::result<> alive = links[index]->connection->read_notices();
+      const transaction reaping;
+      if (alive) continue;
+      m_graph.end_link(*links[index], alive.error());
+      common::wake_all(links[index]->connection->entries().wake());
+      std::erase(m_links, links[index]);
+    }
+  }
+}
+
+}  // namespace clmux::detail

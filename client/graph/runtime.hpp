@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/graph/command_graph.hpp"
+#include "client/graph/host_pool.hpp"
+#include "common/clock.hpp"
+
+namespace clmux::detail {
+
+/// The process's graph, its one mutex, and the threads that keep it moving. Whichever thread holds the mutex does the
+/// work that is due, so a waiting thread is woken by the worker itself. The library's own thread watches the sockets,
+/// and reaps only when no other would. Any thread; never in a child that is cut off.
+class runtime {
+ public:
+  /// Never destroyed, so that it serves objects in statics to the last.
+  static runtime& get();
+
+  /// Holds the mutex, which is never held across a wait or the user's code. Completions are read at its start, and the
+  /// graph advances at its end.
+  class transaction {
+   public:
+    transaction();
+    transaction(const transaction&) = delete;
+    transaction& operator=(const transaction&) = delete;
+    ~transaction();
+
+    [[nodiscard]] command_graph& graph() const { return m_runtime->m_graph; }
+
+   private:
+    runtime* m_runtime;
+    std::unique_lock<std::mutex> m_lock;
+  };
+
+  common::result<std::shared_ptr<link>> attach(const std::string& directory, std::uint32_t device);
+
+  node_ref add(node_request&& request);
+  /// For a hold that is running.
+  void end_hold(const node_state& hold);
+  /// Sends an entry that is not a node, unless the link has ended.
+  void send(const std::weak_ptr<link>& through, v1::Entry& entry);
+  /// Returns once the worker has acted on every entry so far.
+  void catch_up(const std::shared_ptr<link>& through);
+  /// The program has dropped something that unfinished nodes hold, so their ends matter even if nobody waits.
+  void collect_garbage_promptly();
+
+  using deadline = std::optional<common::clock::time_point>;
+  /// Names a node that is still awaited, or none once the wait is over. It runs under the mutex.
+  using awaited_node = std::function<common::node_id()>;
+
+  /// These return false if the deadline came first.
+  bool wait(const awaited_node& awaited, deadline limit = {});
+  bool wait_for_end(const node_state& awaited, deadline limit = {});
+  /// Until a host node is running, or any node has ended.
+  void wait_for_start(const node_state& awaited);
+
+  /// Whether this thread is destroying a task whose node has yet to end, so that it must not wait for the graph.
+  static bool is_finishing_host_node();
+
+ private:
+  runtime() = default;
+
+  void reap();
+  void settle();
+  /// Unlocks, and destroys the nodes that have ended.
+  void release(std::unique_lock<std::mutex>& lock);
+  [[nodiscard]] std::shared_ptr<link> link_to_watch(common::node_id awaited) const;
+  void run(host_job& job);
+  [[noreturn]] void watch_sockets();
+
+  std::mutex m_mutex;
+  command_graph m_graph;
+  /// Those that have not ended.
+  std::vector<std::shared_ptr<link>> m_links;
+  std::uint64_t m_places = 0;
+  /// For waits that no worker can end.
+  common::wake_word m_local_wake{};
+  std::size_t m_local_watchers = 0;
+  /// Tells the library's thread, once there is one, that `m_links` has grown.
+  common::descriptor m_doorbell;
+  host_pool m_pool;
+};
+
+}  // namespace clmux::detail

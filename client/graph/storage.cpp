@@ -1,0 +1,132 @@
+#include "client/graph/storage.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "client/graph/runtime.hpp"
+#include "common/locations.hpp"
+#include "common/text.hpp"
+
+namespace clmux::detail {
+
+using common::error_code;
+using common::fail;
+using common::pass_on;
+using common::result;
+
+storage::storage(const description& wanted)
+    : m_description{wanted}, m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {}
+
+storage::~storage() {
+  // No command of the worker's uses the range any more, so it can be reused before this arrives.
+  for (const binding& bound : m_bindings) {
+    v1::Entry entry;
+    entry.set_release_buffer(common::raw(bound.id));
+    runtime::get().send(bound.through, entry);
+  }
+}
+
+result<std::byte*> storage::host_data() {
+  if (std::byte* data = m_host_data.load(); data != nullptr || size() == 0) return data;
+  const std::lock_guard lock{m_block_mutex};
+  if (!m_block) {
+    auto block = host_block::allocate(size(), m_description.alignment);
+    if (!block) return pass_on(block);
+    m_block = std::move(*block);
+    if (m_description.contents != nullptr) std::memcpy(m_block->data(), m_description.contents, size());
+    m_host_data.store(m_block->data());
+  }
+  return m_block->data();
+}
+
+result<> storage::check_size(const v1::Device& device) const {
+  if (size() <= device.max_allocation_size()) return {};
+  return fail(
+      error_code::memory_allocation, "cannot allocate {}: the largest buffer that '{}' allows is {}. Split the data",
+      common::size_text(size()), common::printable(device.name()), common::size_text(device.max_allocation_size()));
+}
+
+result<> storage::place_on(const link& through, const placement& wanted) {
+  const std::lock_guard lock{m_bind_mutex};
+  return merged(through, wanted).map([&](const placement& where) { m_description.wanted = where; });
+}
+
+bool storage::awaits_place(const link& through) {
+  const std::lock_guard lock{m_bind_mutex};
+  return through.device().has_locations() && !m_description.wanted.location && binding_on(through) == nullptr;
+}
+
+result<common::buffer_id> storage::bind(const std::shared_ptr<link>& through, const placement& wanted,
+                                        const v1::ParameterRef* first_use) {
+  const std::lock_guard lock{m_bind_mutex};
+  const result<placement> where = merged(*through, wanted);
+  if (!where) return pass_on(where);
+  if (const binding* bound = binding_on(*through)) return bound->id;
+
+  const result<binding> made = create_buffer(through, *where, first_use);
+  if (!made) return pass_on(made);
+  m_description.wanted = *where;
+  std::vector<binding> bindings{*made};
+  std::ranges::copy_if(m_bindings, std::back_inserter(bindings),
+                       [](const binding& old) { return !old.through->has_ended; });
+  const runtime::transaction swapping;
+  m_bindings.swap(bindings);
+  return made->id;
+}
+
+const storage::binding* storage::binding_at(place device) const {
+  const auto found = std::ranges::find(m_bindings, device, [](const binding& bound) { return bound.through->memory; });
+  return found != m_bindings.end() && !found->through->has_ended ? &*found : nullptr;
+}
+
+const storage::binding* storage::binding_on(const link& through) const {
+  const auto found = std::ranges::find(m_bindings, &through, [](const binding& bound) { return bound.through.get(); });
+  return found != m_bindings.end() ? &*found : nullptr;
+}
+
+result<placement> storage::merged(const link& through, const placement& wanted) const {
+  const placement& own = m_description.wanted;
+  const placement where{own.location ? own.location : wanted.location, own.channel ? own.channel : wanted.channel};
+  const v1::Device& device = through.device();
+  if (!device.has_locations()) return where;
+  for (const auto& location : {where.location, wanted.location}) {
+    if (auto known = location ? common::check_location(device, *location) : result<>{}; !known) return pass_on(known);
+  }
+  const binding* bound = binding_on(through);
+  const std::optional<std::uint64_t> fixed = bound != nullptr && bound->location ? *bound->location : where.location;
+  if (wanted.location && wanted.location != fixed) {
+    return fail(error_code::invalid,
+                "the buffer is placed in {}, and this accessor asks for {}: copy it to a buffer there",
+                common::location_text(device, *fixed), common::location_text(device, *wanted.location));
+  }
+  return where;
+}
+
+result<storage::binding> storage::create_buffer(const std::shared_ptr<link>& through, const placement& where,
+                                                const v1::ParameterRef* first_use) {
+  v1::CreateBufferRequest request;
+  const result<> located =
+      check_size(through->device()).and_then([&] { return host_data(); }).and_then([&](std::byte* /*data*/) {
+        return m_block->locate(through, request);
+      });
+  if (!located) return pass_on(located);
+  const auto id = through->connection->new_id<common::buffer_id>();
+  request.set_buffer(common::raw(id));
+  request.set_size(size());
+  if (through->device().has_locations()) {
+    if (where.location) request.mutable_placement()->set_location(static_cast<std::uint32_t>(*where.location));
+    if (where.channel) request.mutable_placement()->set_channel(*where.channel);
+    if (first_use != nullptr) *request.mutable_first_use() = *first_use;
+  }
+  auto reply = through->connection->worker().call(request);
+  if (!reply &&
+      (reply.error().code == error_code::memory_allocation || reply.error().code == error_code::limit_exceeded)) {
+    // The call may have overtaken the releases that make room for it.
+    runtime::get().catch_up(through);
+    reply = through->connection->worker().call(request);
+  }
+  if (!reply) return pass_on(reply);
+  return binding{through, id, reply->has_location() ? std::optional{reply->location()} : std::nullopt};
+}
+
+}  // namespace clmux::detail

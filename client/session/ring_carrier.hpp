@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "client/session/carrier.hpp"
+#include "client/session/fork_guard.hpp"
+#include "common/channel.hpp"
+#include "common/segment.hpp"
+
+namespace clmux::detail {
+
+/// The carrier in shared memory. Its announcements come as Notices on the session's socket.
+class ring_carrier final : public carrier {
+ public:
+  ring_carrier(common::mapping memory, common::descriptor doorbell);
+
+  void send(std::string_view entry) override;
+  void exchange(std::vector<common::completion_record>& completions) override;
+  [[nodiscard]] bool has_completions() override { return m_channel.has_completions(); }
+  void want_notice(bool wanted) override;
+  [[nodiscard]] common::wake_word& wake() override { return m_shared->wake; }
+  [[nodiscard]] std::chrono::microseconds spin_time() const override {
+    return std::chrono::microseconds{m_shared->spin_microseconds.load()};
+  }
+
+ private:
+  bool write(std::string_view entry);
+
+  common::mapping m_memory;
+  common::descriptor m_doorbell;
+  closed_in_children m_guard{m_doorbell.get()};
+  common::channel_layout* m_shared;
+  common::client_channel m_channel;
+  std::deque<std::string> m_overflow;
+};
+
+}  // namespace clmux::detail

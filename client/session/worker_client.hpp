@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "client/session/carrier.hpp"
+#include "clmux/v1/objects.pb.h"
+#include "common/descriptor.hpp"
+
+namespace clmux::detail {
+
+/// `clmux.v1.Worker`, without gRPC's headers. Any thread. A call that does not get through fails with `device_lost`.
+class worker_client {
+ public:
+  static std::unique_ptr<worker_client> connect(common::descriptor connection, std::string token);
+  virtual ~worker_client() = default;
+
+  virtual common::result<v1::Reply> call(const v1::AddSegmentRequest& request) = 0;
+  virtual common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) = 0;
+  virtual common::result<v1::BuildReply> call(const v1::BuildRequest& request) = 0;
+  virtual common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) = 0;
+  virtual common::result<v1::Reply> call(const v1::LeaseRequest& request) = 0;
+
+  /// The carrier over gRPC. It announces every completion, by calling `announce` on a thread of its own. The worker
+  /// ends the session if the stream breaks.
+  virtual std::unique_ptr<carrier> open_stream(std::function<void()> announce) = 0;
+};
+
+}  // namespace clmux::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <boost/container/static_vector.hpp>
+
+#include "clmux/v1/objects.pb.h"
+#include "common/ids.hpp"
+
+namespace clmux::server {
+
+struct native_memory;
+struct native_program;
+
+/// A buffer as the device has it. It lives until its session and the commands that use it have all let go.
+struct device_buffer {
+  /// Its range of the client's segment, and what keeps that mapped.
+  std::span<std::byte> host;
+  std::shared_ptr<const void> segment;
+
+  std::shared_ptr<native_memory> memory;
+  /// May be more than `host.size()`.
+  std::size_t native_size = 0;
+  /// Where it is, on a device with locations.
+  std::optional<std::uint32_t> location;
+  /// The last session whose use of `memory` began with clearing it; null where it is the client's own memory.
+  /// It travels with the memory through the pool. The dispatch thread's.
+  common::session_id* cleared_for = nullptr;
+  /// The node that clears it, if there has been one. The dispatch thread's.
+  common::node_id clearing{};
+};
+
+struct built_program {
+  std::shared_ptr<native_program> native;
+  std::vector<v1::KernelSignature> kernels;
+  /// Tells programs apart for the life of the worker.
+  std::uint64_t serial = 0;
+};
+
+// A command has been validated, and owns all that it needs.
+
+struct buffer_argument {
+  /// Null for a null pointer.
+  std::shared_ptr<device_buffer> buffer;
+  std::size_t offset = 0;
+  std::size_t size = 0;
+};
+struct local_argument {
+  std::size_t size = 0;
+};
+using kernel_argument = std::variant<buffer_argument, local_argument, std::string>;
+
+struct launch_command {
+  using sizes = boost::container::static_vector<std::size_t, 3>;
+
+  std::shared_ptr<const built_program> program;
+  std::size_t kernel = 0;
+  std::vector<kernel_argument> arguments;
+  sizes global;
+  sizes local;
+  sizes offset;
+
+  [[nodiscard]] const v1::KernelSignature& signature() const { return program->kernels[kernel]; }
+};
+
+struct copy_command {
+  std::shared_ptr<device_buffer> source;
+  std::size_t source_offset = 0;
+  std::shared_ptr<device_buffer> target;
+  std::size_t target_offset = 0;
+  std::size_t size = 0;
+};
+
+struct fill_command {
+  std::shared_ptr<device_buffer> buffer;
+  std::size_t offset = 0;
+  std::size_t size = 0;
+  std::string pattern;
+};
+
+struct transfer_command {
+  enum class direction : bool { upload, download };
+
+  direction way = direction::upload;
+  std::shared_ptr<device_buffer> buffer;
+  std::size_t offset = 0;
+  std::size_t size = 0;
+};
+
+/// `monostate` never reaches a lane.
+using command = std::variant<std::monostate, launch_command, copy_command, fill_command, transfer_command>;
+
+}  // namespace clmux::server

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "clmux/internal/supervision.pb.h"
+#include "common/result.hpp"
+#include "server/device/lane.hpp"
+
+namespace clmux::server {
+
+/// Sets what drivers read as they load, unless the administrator has. Call it before any thread starts.
+void prepare_driver_environment();
+
+/// The devices that the ICD loader offers. No context is created.
+v1::DeviceList discover_devices();
+
+/// The parameter that a new buffer will first be passed for.
+struct first_use {
+  std::shared_ptr<const built_program> program;
+  std::size_t kernel = 0;
+  std::uint32_t parameter = 0;
+};
+
+struct buffer_request {
+  std::span<std::byte> host;
+  std::shared_ptr<const void> segment;
+  v1::Placement placement;
+  std::optional<first_use> use;
+};
+
+/// How the worker must treat a device's lanes.
+struct lane_policy {
+  /// The driver reports ends by calling back, so nothing needs polling.
+  bool calls_back = false;
+  /// The device holds one program at a time. A failed command does not stop those behind it, and a flush waits for
+  /// them to start, so a lane takes one command at a time.
+  bool is_board = false;
+};
+
+/// One device's context: the worker's only way to OpenCL. Any thread may call it, and any call may block.
+class driver {
+ public:
+  static common::result<std::unique_ptr<driver>> open(const internal::Start& settings);
+  virtual ~driver() = default;
+
+  [[nodiscard]] virtual const v1::Device& facts() const = 0;
+  [[nodiscard]] virtual lane_policy policy() const = 0;
+
+  /// Every native queue that the worker will have. `on_end` runs on the driver's threads, and must outlive them.
+  virtual common::result<std::vector<std::unique_ptr<lane>>> open_lanes(const std::function<void()>& on_end) = 0;
+
+  virtual common::result<device_buffer> create_buffer(buffer_request request) = 0;
+  /// Gives pooled memory back. On NVIDIA's driver this stalls every launch until all running kernels have ended.
+  virtual void trim_memory() = 0;
+  virtual void describe_memory(v1::WorkerUsage& usage) const = 0;
+
+  /// `code` stands in for the request's own. Included files are unpacked below the working directory.
+  virtual common::result<built_program> build(const v1::BuildRequest& request, std::string_view code) = 0;
+};
+
+}  // namespace clmux::server

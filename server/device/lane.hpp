@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "server/device/command.hpp"
+
+namespace clmux::server {
+
+/// Enqueued work cannot be recalled, so this bounds what a session can have ahead of another's turn.
+inline constexpr std::size_t lane_depth = 32;
+
+struct command_end {
+  /// 0, or a negative OpenCL status.
+  std::int32_t status = 0;
+  std::uint64_t start_ns = 0;
+  std::uint64_t end_ns = 0;
+  bool estimated = true;
+  /// For a kernel that prints: all the text that the driver has written since the last such kernel ended.
+  std::string output;
+};
+
+/// One in-order native queue, holding at most `lane_depth` commands. The dispatch thread's.
+class lane {
+ public:
+  virtual ~lane() = default;
+
+  /// Whether the driver can time its commands.
+  [[nodiscard]] virtual bool profiles() const = 0;
+  /// 0, or the status with which the driver refused it. The command must live until `poll` has reported its end.
+  [[nodiscard]] virtual std::int32_t enqueue(const command& work, bool profiled) = 0;
+  virtual void flush() = 0;
+  /// Takes the oldest command, if it has ended. Never waits.
+  [[nodiscard]] virtual std::optional<command_end> poll() = 0;
+  /// 0, or the status that shows that the context is lost and that `poll` may never report again.
+  [[nodiscard]] virtual std::int32_t check_context() = 0;
+};
+
+}  // namespace clmux::server

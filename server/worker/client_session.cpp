@@ -1,0 +1,170 @@
+#include "server/worker/client_session.hpp"
+
+#include <sys/socket.h>
+
+#include <spdlog/spdlog.h>
+
+#include "clmux/v1/handshake.pb.h"
+#include "common/driver_status.hpp"
+#include "common/packet_socket.hpp"
+#include "common/text.hpp"
+#include "common/wire_error.hpp"
+
+namespace clmux::server {
+namespace {
+
+/// The most printf text that waits for a client to collect it.
+constexpr std::size_t max_output = std::size_t{32} << 20;
+/// One pass over a ring, so that a flood does not keep the dispatch thread from the others.
+constexpr int entries_per_pass = 32;
+
+std::string job_text(const job& node) {
+  const auto* launch = std::get_if<launch_command>(&node.work);
+  const std::string kind = launch != nullptr ? "kernel '" + launch->signature().name() + "'" : "a memory command";
+  return common::printable(node.name.empty() ? kind : "'" + node.name + "'");
+}
+
+}  // namespace
+
+client_session::client_session(session_identity identity, common::descriptor socket, std::optional<session_ring> ring,
+                               const v1::Device& device, engine& runner)
+    : m_identity{std::move(identity)},
+      m_socket{std::move(socket)},
+      m_ring{std::move(ring)},
+      m_engine{&runner},
+      m_intake{m_identity.id, m_objects, device, runner} {
+  if (m_ring) m_channel.emplace(m_ring->layout());
+}
+
+common::result<common::descriptor> client_session::claim_segment(std::uint64_t number) {
+  const std::lock_guard lock{m_receive_mutex};
+  v1::SegmentOffer offer;
+  auto received = common::receive_packet(m_socket, offer, common::blocking::no);
+  if (!received && received.error().system_code == EMFILE) {
+    return common::fail(common::error_code::limit_exceeded,
+                        "the worker has run out of descriptors: raise the daemon's limit on open files");
+  }
+  if (!received || received->size() != 1 || offer.segment() != number) {
+    return common::fail(common::error_code::invalid, "segment {} was not offered, with one descriptor, just before",
+                        number);
+  }
+  return std::move(received->front());
+}
+
+std::string client_session::take_output() {
+  const std::lock_guard lock{m_output_mutex};
+  return std::exchange(m_output, {});
+}
+
+common::mailbox<common::completion_record>* client_session::claim_completions() {
+  return m_ring || m_completions_claimed.exchange(true) ? nullptr : &m_completions;
+}
+
+common::result<> client_session::accept(std::string_view entry) {
+  if (m_overran_window)
+    return common::fail(common::error_code::invalid, "the client has left more than a window of completions unread");
+  return m_intake.accept(entry);
+}
+
+common::result<bool> client_session::read_ring() {
+  int count = 0;
+  for (; m_channel && count < entries_per_pass && m_channel->has_entries(); ++count) {
+    if (auto accepted = m_channel->read_entry(m_entry).and_then([&] { return accept(m_entry); }); !accepted)
+      return common::pass_on(accepted);
+  }
+  if (count != 0 && common::take_flag(m_ring->layout().room_wanted)) send_notice(nullptr);
+  return count != 0;
+}
+
+bool client_session::stop_watching_ring() {
+  if (!m_ring) return true;
+  m_ring->layout().doorbell_wanted.store(1);
+  return !m_channel->has_entries();
+}
+
+void client_session::announce_completions(std::chrono::microseconds client_spin) {
+  if (!std::exchange(m_unannounced, false)) return;
+  common::channel_layout& shared = m_ring->layout();
+  // Written only when it changes, so that the client keeps the cache line.
+  if (const auto spin = static_cast<std::uint32_t>(client_spin.count()); shared.spin_microseconds.load() != spin)
+    shared.spin_microseconds.store(spin);
+  common::wake_all(shared.wake);
+  if (common::take_flag(shared.notice_wanted)) send_notice(nullptr);
+}
+
+void client_session::await_lease(std::promise<bool> granted) {
+  m_lease_requests.push_back(std::move(granted));
+  if (m_open) {
+    m_engine->request_lease(m_identity.id, common::clock::now());
+  } else {
+    answer_lease_requests(false);
+  }
+}
+
+v1::SessionUsage client_session::usage() const {
+  v1::SessionUsage usage = m_totals;
+  usage.set_buffers(m_objects.buffers.size());
+  usage.set_buffer_bytes(m_objects.buffer_bytes);
+  usage.set_programs(m_objects.programs.size());
+  usage.set_pending(m_intake.pending());
+  usage.set_holds_lease(m_engine->rules().holds_lease(m_identity.id));
+  return usage;
+}
+
+void client_session::close(const common::error* cause) {
+  m_open = false;
+  if (cause != nullptr) send_notice(cause);
+  ::shutdown(m_socket.get(), SHUT_RDWR);
+  m_engine->close_session(m_identity.id);
+  m_objects.close();
+  m_completions.close();
+  answer_lease_requests(false);
+}
+
+void client_session::on_end(const job& ended, const common::completion_record& record) {
+  if (record.outcome == v1::OUTCOME_SUCCEEDED) account_for(ended);
+  if (record.outcome == v1::OUTCOME_DRIVER_ERROR) {
+    m_driver_error = true;
+    spdlog::info("{} of process {} failed: {}", job_text(ended), m_identity.pid,
+                 common::driver_status_text(record.driver_status));
+  }
+  if (is_internal(ended.id)) return;
+  m_intake.node_ended();
+  if (m_channel) {
+    m_channel->write_completion(record);
+    m_unannounced = true;
+  } else if (m_completions.put(record) > common::window) {
+    m_overran_window = true;
+  }
+}
+
+void client_session::on_output(std::string_view text) {
+  const std::lock_guard lock{m_output_mutex};
+  m_output += text.substr(0, max_output - m_output.size());
+}
+
+void client_session::answer_lease_requests(bool granted) {
+  for (std::promise<bool>& request : m_lease_requests) request.set_value(granted);
+  m_lease_requests.clear();
+}
+
+/// A full socket already holds a Notice that the client has yet to read, so one more may be dropped.
+void client_session::send_notice(const common::error* ended) const {
+  v1::Notice notice;
+  if (ended != nullptr) common::to_wire(*ended, *notice.mutable_ended());
+  static_cast<void>(common::send_packet(m_socket, notice, common::blocking::no));
+}
+
+void client_session::account_for(const job& ended) {
+  if (std::holds_alternative<launch_command>(ended.work)) {
+    m_totals.set_launches(m_totals.launches() + 1);
+  } else if (const auto* transfer = std::get_if<transfer_command>(&ended.work)) {
+    if (transfer->way == transfer_command::direction::upload) {
+      m_totals.set_uploaded_bytes(m_totals.uploaded_bytes() + transfer->size);
+    } else {
+      m_totals.set_downloaded_bytes(m_totals.downloaded_bytes() + transfer->size);
+    }
+  }
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "clmux/v1/status.pb.h"
+#include "common/channel.hpp"
+#include "common/mailbox.hpp"
+#include "server/worker/intake.hpp"
+
+namespace clmux::server {
+
+struct session_identity {
+  common::session_id id{};
+  std::uint32_t pid = 0;
+  std::uint32_t uid = 0;
+  std::string token;
+};
+
+/// The shared-memory carrier.
+struct session_ring {
+  common::mapping memory;
+  common::descriptor doorbell;
+
+  [[nodiscard]] common::channel_layout& layout() const {
+    return *reinterpret_cast<common::channel_layout*>(memory.bytes().data());
+  }
+};
+
+/// One client's connection, and all that it owns in the worker.
+class client_session final : public session_listener {
+ public:
+  client_session(session_identity identity, common::descriptor socket, std::optional<session_ring> ring,
+                 const v1::Device& device, engine& runner);
+
+  // Any thread.
+
+  [[nodiscard]] const session_identity& identity() const { return m_identity; }
+  [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
+  /// Null if it uses gRPC alone.
+  [[nodiscard]] const session_ring* ring() const { return m_ring ? &*m_ring : nullptr; }
+  session_objects& objects() { return m_objects; }
+  /// The descriptor that the client has offered under this number.
+  common::result<common::descriptor> claim_segment(std::uint64_t number);
+  std::string take_output();
+  /// The completions of a session with no ring, for the first caller alone; otherwise null.
+  common::mailbox<common::completion_record>* claim_completions();
+
+  // The dispatch thread.
+
+  [[nodiscard]] bool is_open() const { return m_open; }
+  [[nodiscard]] bool has_pending_nodes() const { return m_intake.pending() != 0; }
+  common::result<> accept(std::string_view entry);
+  /// Accepts a bounded number of the ring's entries. Returns whether there were any.
+  common::result<bool> read_ring();
+  /// Asks for the doorbell. False if an entry has come meanwhile, and the ring must stay watched.
+  [[nodiscard]] bool stop_watching_ring();
+  /// Wakes the client, if completions have been written since the last call.
+  void announce_completions(std::chrono::microseconds client_spin);
+  /// The answer is false if the session ends first.
+  void await_lease(std::promise<bool> granted);
+  /// Whether the driver has reported an error since the last call.
+  [[nodiscard]] bool take_driver_error() { return std::exchange(m_driver_error, false); }
+  [[nodiscard]] v1::SessionUsage usage() const;
+  /// The one way in which a session ends. `cause` is null when the client has gone.
+  void close(const common::error* cause);
+
+  void on_end(const job& ended, const common::completion_record& record) override;
+  void on_output(std::string_view text) override;
+  void on_lease_granted() override { answer_lease_requests(true); }
+
+ private:
+  void send_notice(const common::error* ended) const;
+  void answer_lease_requests(bool granted);
+  void account_for(const job& ended);
+
+  session_identity m_identity;
+  common::descriptor m_socket;
+  std::optional<session_ring> m_ring;
+  session_objects m_objects;
+  common::mailbox<common::completion_record> m_completions;
+  std::atomic<bool> m_completions_claimed = false;
+  std::mutex m_receive_mutex;
+  std::mutex m_output_mutex;
+  std::string m_output;
+
+  engine* m_engine;
+  intake m_intake;
+  std::optional<common::worker_channel> m_channel;
+  std::string m_entry;
+  std::vector<std::promise<bool>> m_lease_requests;
+  v1::SessionUsage m_totals;
+  bool m_open = true;
+  bool m_unannounced = false;
+  bool m_driver_error = false;
+  bool m_overran_window = false;
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,288 @@
+#include "server/worker/dispatcher.hpp"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <thread>
+
+#include <spdlog/spdlog.h>
+
+#include "common/driver_status.hpp"
+#include "common/text.hpp"
+
+namespace clmux::server {
+namespace {
+
+using namespace std::chrono_literals;
+using common::clock;
+
+/// How long the thread spins after the last progress, where it spins at all; and how long clients are told to.
+constexpr auto spin_time = 2ms;
+constexpr auto client_spin_time = 1000us;
+/// While spinning, how often it looks at its descriptors.
+constexpr auto event_interval = 50us;
+/// A lost context may set no flag and make no callback.
+constexpr auto check_interval = 50ms;
+constexpr auto idle_time = 30s;
+
+/// An event's data is a session's id and this bit; 0 is the thread's own doorbell.
+enum class source : std::uint64_t { doorbell = 0, socket = 1 };
+
+/// Doorbells are edge-triggered and never read: a client that shares one could make a read block.
+bool add_watch(const common::descriptor& poller, const common::descriptor& watched, common::session_id session,
+               source kind) {
+  epoll_event event{kind == source::doorbell ? std::uint32_t{EPOLLIN | EPOLLET} : std::uint32_t{EPOLLRDHUP},
+                    {.u64 = common::raw(session) << 1 | common::raw(kind)}};
+  return ::epoll_ctl(poller.get(), EPOLL_CTL_ADD, watched.get(), &event) == 0;
+}
+
+std::size_t usable_cores() {
+  cpu_set_t allowed{};
+  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
+}
+
+}  // namespace
+
+common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, clock::duration lease_time,
+                                                               callbacks hooks) {
+  auto doorbell = common::make_doorbell();
+  if (!doorbell) return common::pass_on(doorbell);
+  common::descriptor poller{::epoll_create1(EPOLL_CLOEXEC)};
+  if (!poller || !add_watch(poller, *doorbell, {}, source::doorbell))
+    return common::fail_system("cannot create an epoll instance");
+  std::unique_ptr<dispatcher> made{new dispatcher{std::move(poller), std::move(*doorbell), device, std::move(hooks)}};
+  auto lanes = device.open_lanes(made->m_wake);
+  if (!lanes) return common::pass_on(lanes);
+  made->m_engine.emplace(std::move(*lanes), engine::settings{made->m_policy.is_board, lease_time});
+  return made;
+}
+
+dispatcher::dispatcher(common::descriptor poller, common::descriptor doorbell, const driver& device, callbacks hooks)
+    : m_poller{std::move(poller)},
+      m_doorbell{std::move(doorbell)},
+      m_hooks{std::move(hooks)},
+      m_policy{device.policy()},
+      m_cores{usable_cores()},
+      m_spins{device.facts().type() != v1::DEVICE_TYPE_CPU && m_cores > 2} {}
+
+void dispatcher::run() {
+  constexpr unsigned long timer_slack_ns = 1000;
+  ::prctl(PR_SET_TIMERSLACK, timer_slack_ns);
+  time_point last_events;
+  for (;;) {
+    if (m_woken.load()) m_woken.store(false);
+    bool progressed = run_tasks();
+    const time_point now = clock::now();
+    progressed |= read_rings(now);
+    if (m_engine->advance(now)) {
+      announce();
+      progressed = true;
+      m_idle_reported = false;
+    }
+    if (progressed) m_last_progress = now;
+    check_device(now);
+
+    if (m_spins && now - m_last_progress < spin_time) {
+      if (now - last_events >= event_interval) {
+        last_events = now;
+        handle_events();
+        stop_watching(now - spin_time);
+      }
+      if (!progressed) common::relax();
+    } else {
+      if (stop_watching(time_point::max())) sleep(sleep_time(now));
+      handle_events();
+    }
+  }
+}
+
+void dispatcher::call(const std::function<void()>& task) {
+  std::packaged_task<void()> packaged{task};
+  std::future<void> done = packaged.get_future();
+  {
+    const std::lock_guard lock{m_task_mutex};
+    m_tasks.push_back(std::move(packaged));
+    m_has_tasks.store(true);
+  }
+  wake();
+  done.get();
+}
+
+void dispatcher::open(const std::shared_ptr<client_session>& session) {
+  const common::session_id id = session->identity().id;
+  m_engine->open_session(id, *session);
+  m_sessions.emplace(id, session);
+  watch(*session);
+  const session_ring* ring = session->ring();
+  if (add_watch(m_poller, session->socket(), id, source::socket) &&
+      (ring == nullptr || add_watch(m_poller, ring->doorbell, id, source::doorbell)))
+    return;
+  const auto failure =
+      common::fail_system("the worker cannot watch another client", common::error_code::limit_exceeded);
+  close(*session, &failure.value());
+}
+
+void dispatcher::accept(client_session& session, std::string_view entry) {
+  if (!session.is_open()) return;
+  watch(session);
+  if (const auto accepted = session.accept(entry); !accepted) close(session, &accepted.error());
+}
+
+void dispatcher::close(client_session& session, const common::error* cause) {
+  if (!session.is_open()) return;
+  const session_identity identity = session.identity();
+  if (cause != nullptr)
+    spdlog::warn("ending the session of process {}: {}", identity.pid, common::printable(cause->message));
+  ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, session.socket().get(), nullptr);
+  if (const session_ring* ring = session.ring())
+    ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, ring->doorbell.get(), nullptr);
+  std::erase_if(m_watched, [&](const watched_session& watched) { return watched.session == &session; });
+  m_departed_launches += session.usage().launches();
+  session.close(cause);
+  m_sessions.erase(identity.id);
+  m_hooks.on_session_end(identity);
+}
+
+void dispatcher::take_census(internal::Census& census) const {
+  v1::WorkerUsage& totals = *census.mutable_worker();
+  totals.set_native_queues(static_cast<std::uint32_t>(m_engine->lane_count()));
+  totals.set_events(m_engine->pending_nodes());
+  totals.set_launches(m_departed_launches);
+  for (const auto& [id, session] : m_sessions) {
+    const v1::SessionUsage& usage = (*census.mutable_sessions())[common::raw(id)] = session->usage();
+    totals.set_launches(totals.launches() + usage.launches());
+  }
+}
+
+void dispatcher::stop(std::promise<void>& released) {
+  for (const auto& [id, session] : m_sessions) m_engine->close_session(id);
+  while (m_engine->is_running()) {
+    m_engine->advance(clock::now());
+    std::this_thread::sleep_for(1ms);
+  }
+  m_engine.reset();
+  released.set_value();
+  for (;;) ::pause();
+}
+
+void dispatcher::wake() {
+  m_woken.store(true);
+  if (m_asleep.load() && m_asleep.exchange(false)) common::ring_doorbell(m_doorbell);
+}
+
+void dispatcher::watch(client_session& session) {
+  if (std::ranges::find(m_watched, &session, &watched_session::session) == m_watched.end())
+    m_watched.push_back({&session, clock::now()});
+}
+
+bool dispatcher::run_tasks() {
+  if (!m_has_tasks.load()) return false;
+  std::vector<std::packaged_task<void()>> tasks;
+  {
+    const std::lock_guard lock{m_task_mutex};
+    tasks.swap(m_tasks);
+    m_has_tasks.store(false);
+  }
+  for (auto& task : tasks) task();
+  return true;
+}
+
+bool dispatcher::read_rings(time_point now) {
+  bool any = false;
+  for (std::size_t index = 0; index < m_watched.size();) {
+    const common::result<bool> read = m_watched[index].session->read_ring();
+    if (!read) {
+      close(*m_watched[index].session, &read.error());
+      continue;
+    }
+    if (*read) m_watched[index].last_active = now;
+    any |= *read;
+    ++index;
+  }
+  return any;
+}
+
+void dispatcher::announce() {
+  // Spinning clients must leave cores for this thread and for the driver's.
+  const bool clients_spin = m_spins && m_watched.size() + 2 <= m_cores;
+  for (const watched_session& watched : m_watched) {
+    watched.session->announce_completions(clients_spin ? client_spin_time : 0us);
+    m_suspect_context |= watched.session->take_driver_error();
+  }
+}
+
+void dispatcher::check_device(time_point now) {
+  if (const auto holder = m_engine->rules().stuck_holder()) {
+    spdlog::critical("session {}'s kernels are still running long after its lease ended: giving up the context",
+                     common::raw(*holder));
+    std::_Exit(EXIT_FAILURE);
+  }
+  if (std::exchange(m_suspect_context, false) || (m_engine->is_running() && now - m_last_check >= check_interval)) {
+    m_last_check = now;
+    if (const std::int32_t status = m_engine->check_context(); status != 0) {
+      spdlog::critical("the device's context is lost, most likely to a kernel's stray access: {}",
+                       common::driver_status_text(status));
+      std::_Exit(EXIT_FAILURE);
+    }
+  }
+  if (!m_idle_reported && !m_engine->is_running() && now - m_last_progress >= idle_time) {
+    m_idle_reported = true;
+    m_hooks.on_idle();
+  }
+}
+
+bool dispatcher::stop_watching(time_point quiet_since) {
+  bool all_quiet = true;
+  std::erase_if(m_watched, [&](const watched_session& watched) {
+    if (watched.last_active > quiet_since) return false;
+    const bool quiet = watched.session->stop_watching_ring();
+    all_quiet &= quiet;
+    return quiet && !watched.session->has_pending_nodes();
+  });
+  return all_quiet;
+}
+
+std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
+  std::optional<clock::duration> limit;
+  if (m_engine->is_running()) {
+    // An end is seen late by at most a sixteenth of the time that it has been awaited.
+    limit = m_policy.calls_back ? check_interval : std::clamp<clock::duration>((now - m_last_progress) / 16, 20us, 1ms);
+  } else if (!m_idle_reported) {
+    limit = m_last_progress + idle_time - now;
+  }
+  if (const auto review = m_engine->rules().next_review())
+    limit = std::min(limit.value_or(clock::duration::max()), *review - now);
+  return limit;
+}
+
+void dispatcher::sleep(std::optional<clock::duration> limit) {
+  m_asleep.store(true);
+  if (!m_woken.load()) {
+    const auto time = std::max(limit.value_or(0s), clock::duration{});
+    const timespec timeout{time / 1s, (time % 1s) / 1ns};
+    pollfd poller{m_poller.get(), POLLIN};
+    ::ppoll(&poller, 1, limit ? &timeout : nullptr, nullptr);
+  }
+  m_asleep.store(false);
+}
+
+void dispatcher::handle_events() {
+  std::array<epoll_event, 64> events{};
+  const int count = ::epoll_wait(m_poller.get(), events.data(), events.size(), 0);
+  for (const epoll_event& event : std::span{events}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+    const auto found = m_sessions.find(common::session_id{event.data.u64 >> 1});
+    if (found == m_sessions.end()) continue;
+    if (source{event.data.u64 & 1} == source::socket) {
+      close(*found->second, nullptr);
+    } else {
+      watch(*found->second);
+    }
+  }
+}
+
+}  // namespace clmux::server

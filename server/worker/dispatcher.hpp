@@ -1,0 +1,99 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "server/device/driver.hpp"
+#include "server/worker/client_session.hpp"
+
+namespace clmux::server {
+
+/// The dispatch thread: it watches the rings and the lanes, and alone touches the engine. It calls nothing that waits
+/// for a client or for the device.
+class dispatcher {
+ public:
+  /// These run on the dispatch thread, and must not block.
+  struct callbacks {
+    std::function<void(const session_identity&)> on_session_end;
+    /// The device has had no work for a while.
+    std::function<void()> on_idle;
+  };
+
+  static common::result<std::unique_ptr<dispatcher>> create(driver& device, common::clock::duration lease_time,
+                                                            callbacks hooks);
+
+  /// Becomes the dispatch thread. It ends the process if the context is lost.
+  [[noreturn]] void run();
+
+  // Any other thread.
+
+  /// Runs `task` on the dispatch thread, and waits for it.
+  void call(const std::function<void()>& task);
+  /// Only for handing to a new session.
+  engine& runner() { return *m_engine; }
+
+  // The dispatch thread.
+
+  void open(const std::shared_ptr<client_session>& session);
+  /// For the entries of a session with no ring.
+  void accept(client_session& session, std::string_view entry);
+  /// Does nothing if the session has ended already.
+  void close(client_session& session, const common::error* cause);
+  void take_census(internal::Census& census) const;
+  /// Lets the lanes drain, releases them and says so. The sessions' sockets stay open until the process has gone, since
+  /// clients take their closing to mean that no kernel can touch their memory any more.
+  [[noreturn]] void stop(std::promise<void>& released);
+
+ private:
+  using time_point = common::clock::time_point;
+
+  /// A session that has been active lately, or has nodes pending.
+  struct watched_session {
+    client_session* session;
+    time_point last_active;
+  };
+
+  dispatcher(common::descriptor poller, common::descriptor doorbell, const driver& device, callbacks hooks);
+
+  void wake();
+  void watch(client_session& session);
+  bool run_tasks();
+  bool read_rings(time_point now);
+  void announce();
+  void check_device(time_point now);
+  /// False if a ring has entries after all.
+  bool stop_watching(time_point quiet_since);
+  [[nodiscard]] std::optional<common::clock::duration> sleep_time(time_point now) const;
+  void sleep(std::optional<common::clock::duration> limit);
+  void handle_events();
+
+  common::descriptor m_poller;
+  common::descriptor m_doorbell;
+  callbacks m_hooks;
+  lane_policy m_policy;
+  std::size_t m_cores;
+  /// Whether a core can be spared for spinning.
+  bool m_spins;
+  std::function<void()> m_wake = [this] { wake(); };
+  std::optional<engine> m_engine;
+
+  std::atomic<bool> m_woken = false;
+  std::atomic<bool> m_asleep = false;
+  std::atomic<bool> m_has_tasks = false;
+  std::mutex m_task_mutex;
+  std::vector<std::packaged_task<void()>> m_tasks;
+
+  std::unordered_map<common::session_id, std::shared_ptr<client_session>> m_sessions;
+  std::vector<watched_session> m_watched;
+  std::uint64_t m_departed_launches = 0;
+  time_point m_last_progress;
+  time_point m_last_check;
+  bool m_suspect_context = false;
+  bool m_idle_reported = true;
+};
+
+}  // namespace clmux::server

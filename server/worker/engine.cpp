@@ -1,0 +1,336 @@
+#include "server/worker/engine.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace clmux::server {
+
+using common::node_id;
+using common::session_id;
+
+engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen)
+    : m_is_board{chosen.is_board}, m_admission{chosen.lease_time}, m_lanes(lanes.size()) {
+  for (std::size_t index = 0; index < lanes.size(); ++index) m_lanes[index].native = std::move(lanes[index]);
+}
+
+void engine::open_session(session_id session, session_listener& listener) {
+  tenant& owner = m_tenants[session];
+  owner.id = session;
+  owner.listener = &listener;
+}
+
+void engine::close_session(session_id session) {
+  tenant& owner = m_tenants.at(session);
+  owner.listener = nullptr;
+  owner.graph = {};
+  std::erase(m_stirred, &owner);
+  std::erase(m_turns, &owner);
+  std::erase_if(owner.jobs, [](const auto& entry) { return entry.second.lane == nullptr; });
+  m_admission.release_lease(session);
+  m_needs_turns = true;
+  if (owner.jobs.empty()) m_tenants.erase(session);
+}
+
+void engine::add(session_id session, job added, std::span<const common::edge> edges) {
+  tenant& owner = m_tenants.at(session);
+  const node_id id = added.id;
+  owner.jobs.emplace(id, job_state{std::move(added)});
+  owner.graph.add(id);
+  for (const common::edge& edge : edges) {
+    owner.graph.add_edge(id, {edge.from, common::gate::started, edge.passes_failure});
+    if (edge.passes_failure && owner.unacknowledged_failures.contains(edge.from)) owner.graph.doom(id, m_failure);
+  }
+  stir(owner);
+}
+
+bool engine::is_pending(session_id session, node_id node) const { return m_tenants.at(session).jobs.contains(node); }
+
+void engine::forget_failure(session_id session, node_id node) {
+  m_tenants.at(session).unacknowledged_failures.erase(node);
+}
+
+void engine::request_lease(session_id session, time_point now) {
+  tenant& owner = m_tenants.at(session);
+  ++owner.leases;
+  m_needs_turns = true;
+  if (m_admission.holds_lease(session)) {
+    owner.listener->on_lease_granted();
+  } else {
+    m_admission.request_lease(session, now);
+  }
+}
+
+void engine::end_lease(session_id session) {
+  tenant& owner = m_tenants.at(session);
+  if (owner.leases == 0 || --owner.leases != 0) return;
+  owner.lease_expired = false;
+  m_admission.release_lease(session);
+  m_needs_turns = true;
+}
+
+bool engine::advance(time_point now) {
+  m_now = now;
+  m_progressed = false;
+  if (m_busy_lanes != 0) {
+    for (lane_state& candidate : m_lanes) collect(candidate);
+  }
+  if (const auto due = m_admission.next_review(); due && now >= *due) m_needs_turns = true;
+  while (!m_stirred.empty() || m_needs_turns) {
+    while (!m_stirred.empty()) {
+      tenant& owner = *m_stirred.back();
+      m_stirred.pop_back();
+      take_offers(owner);
+    }
+    if (std::exchange(m_needs_turns, false)) take_turns();
+  }
+  if (m_progressed) {
+    for (lane_state& candidate : m_lanes) {
+      if (std::exchange(candidate.needs_flush, false)) candidate.native->flush();
+    }
+  }
+  return m_progressed;
+}
+
+std::int32_t engine::check_context() {
+  for (lane_state& candidate : m_lanes) {
+    if (const std::int32_t status = candidate.running.empty() ? 0 : candidate.native->check_context(); status != 0)
+      return status;
+  }
+  return m_lanes.front().native->check_context();
+}
+
+std::size_t engine::pending_nodes() const {
+  std::size_t count = 0;
+  for (const auto& [id, owner] : m_tenants) count += owner.jobs.size();
+  return count;
+}
+
+std::optional<kernel_traits> engine::traits_of(const job& node) const {
+  const auto* launch = std::get_if<launch_command>(&node.work);
+  if (launch == nullptr) return std::nullopt;
+  return kernel_traits{m_is_board ? launch->program->serial : 0, launch->signature().prints()};
+}
+
+void engine::stir(tenant& owner) {
+  if (!std::exchange(owner.stirred, true)) m_stirred.push_back(&owner);
+}
+
+void engine::collect(lane_state& from) {
+  bool ended_any = false;
+  while (!from.running.empty()) {
+    const std::optional<command_end> end = from.native->poll();
+    if (!end) break;
+    ended_any = true;
+    tenant& owner = *from.owner;
+    job_state& node = owner.jobs.at(from.running.front());
+    from.running.pop_front();
+    if (from.running.empty()) --m_busy_lanes;
+    if (const auto traits = traits_of(node)) m_admission.ended(owner.id, *traits, m_now);
+    if (!end->output.empty() && owner.listener != nullptr) owner.listener->on_output(end->output);
+    if (end->status != 0) {
+      node.outcome = v1::OUTCOME_DRIVER_ERROR;
+      node.driver_status = end->status;
+    }
+    finish(owner, node, *end);
+  }
+  if (!ended_any) return;
+  m_needs_turns = true;
+  tenant& owner = *from.owner;
+  const std::optional<node_id> parked = std::exchange(from.parked, std::nullopt);
+  if (owner.listener == nullptr) {
+    if (owner.jobs.empty()) m_tenants.erase(session_id{owner.id});
+  } else if (const auto found = parked ? owner.jobs.find(*parked) : owner.jobs.end(); found != owner.jobs.end()) {
+    consider(owner, found->second);
+  }
+}
+
+void engine::take_offers(tenant& owner) {
+  while (const std::optional<node_id> id = owner.graph.next_offer()) consider(owner, owner.jobs.at(*id));
+  owner.stirred = false;
+}
+
+void engine::consider(tenant& owner, job_state& node) {
+  if (node.lane != nullptr || node.in_line) return;
+  const bool runs = !owner.graph.doomed_by(node.id) && !std::holds_alternative<std::monostate>(node.work);
+  if (owner.graph.is_free(node.id)) {
+    if (runs) {
+      wait_in_line(owner, node);
+    } else {
+      const std::uint64_t now_ns = common::now_ns();
+      finish(owner, node, {0, now_ns, now_ns, false});
+    }
+    return;
+  }
+  lane_state* target = runs ? lane_to_join(owner, node) : nullptr;
+  if (target != nullptr && target->running.size() < lane_depth) {
+    enqueue(owner, node, *target);
+    return;
+  }
+  if (target != nullptr) target->parked = node.id;
+  owner.graph.defer(node.id);
+}
+
+engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& node) {
+  if (m_is_board || m_lanes_wanted) return nullptr;
+  lane_state* shared = nullptr;
+  bool one_lane = true;
+  bool behind_tail = false;
+  owner.graph.for_each_unfinished(node.id, [&](const common::edge& edge) {
+    const job_state& predecessor = owner.jobs.at(edge.from);
+    one_lane = one_lane && (shared == nullptr || shared == predecessor.lane);
+    shared = predecessor.lane;
+    const auto traits = traits_of(predecessor);
+    behind_tail = behind_tail || (shared->running.back() == edge.from && !(traits && traits->prints));
+  });
+  if (!one_lane || !behind_tail) return nullptr;
+  if (node.profiled && !shared->native->profiles()) return nullptr;
+  if (const auto traits = traits_of(node)) {
+    const bool kept_for_transfers = shared == &m_lanes.front() && m_lanes.size() > 1;
+    if (kept_for_transfers || owner.lease_expired || !m_admission.allows_pipelining(owner.id, *traits)) return nullptr;
+  }
+  return shared;
+}
+
+void engine::wait_in_line(tenant& owner, job_state& node) {
+  const std::optional<kernel_traits> kind = traits_of(node);
+  auto found = std::ranges::find(owner.lines, kind, &line::kernel);
+  if (found == owner.lines.end()) {
+    std::erase_if(owner.lines, [](const line& unused) {
+      return unused.entries.empty() && unused.kernel && unused.kernel->image != 0;
+    });
+    found = owner.lines.insert(owner.lines.end(), line{kind, {}});
+  }
+  found->entries.push_back({node.id, m_now});
+  node.in_line = true;
+  ++owner.in_lines;
+  if (!std::exchange(owner.has_turn, true)) m_turns.push_back(&owner);
+  m_needs_turns = true;
+}
+
+void engine::review() {
+  m_waiting_kernels.clear();
+  const bool all = m_admission.has_leases();
+  for (const tenant* owner : m_turns) {
+    for (const line& waiting : owner->lines) {
+      if (waiting.entries.empty() || !waiting.kernel || (!all && *waiting.kernel == kernel_traits{})) continue;
+      if (!owner->lease_expired)
+        m_waiting_kernels.push_back({owner->id, *waiting.kernel, waiting.entries.front().since});
+    }
+  }
+  const std::optional<session_id> granted = m_admission.review(m_now, m_waiting_kernels);
+  if (const std::optional<session_id> expired = m_admission.just_expired()) m_tenants.at(*expired).lease_expired = true;
+  if (granted) {
+    tenant& holder = m_tenants.at(*granted);
+    holder.lease_expired = false;
+    holder.listener->on_lease_granted();
+  }
+}
+
+void engine::take_turns() {
+  review();
+  for (std::size_t passed = 0; passed < m_turns.size();) {
+    // Only under a lease can anything be decided without an idle lane.
+    if (m_busy_lanes == m_lanes.size() && !m_admission.has_leases()) break;
+    tenant& owner = *m_turns.front();
+    m_turns.pop_front();
+    const bool took = take_turn(owner);
+    owner.has_turn = owner.in_lines != 0;
+    if (owner.has_turn) m_turns.push_back(&owner);
+    passed = took ? 0 : passed + 1;
+  }
+  m_lanes_wanted = !m_turns.empty() && idle_lane(true, false) == nullptr;
+}
+
+bool engine::take_turn(tenant& owner) {
+  line* chosen = nullptr;
+  lane_state* target = nullptr;
+  for (line& candidate : owner.lines) {
+    if (candidate.entries.empty()) continue;
+    const line::entry& head = candidate.entries.front();
+    if (chosen != nullptr && chosen->entries.front().since <= head.since) continue;
+    const bool is_kernel = candidate.kernel.has_value();
+    const bool expired = is_kernel && owner.lease_expired;
+    if (is_kernel && !expired && !m_admission.allows({owner.id, *candidate.kernel, head.since})) continue;
+    lane_state* idle = expired ? nullptr : idle_lane(is_kernel, owner.jobs.at(head.node).profiled);
+    const bool must_fail = expired || (is_kernel && m_admission.holds_lease(owner.id) && kernels_hold_every_lane());
+    if (idle == nullptr && !must_fail) continue;
+    chosen = &candidate;
+    target = idle;
+  }
+  if (chosen == nullptr) return false;
+
+  job_state& node = owner.jobs.at(chosen->entries.front().node);
+  chosen->entries.pop_front();
+  node.in_line = false;
+  --owner.in_lines;
+  if (target != nullptr) {
+    enqueue(owner, node, *target);
+  } else {
+    refuse(owner, node, owner.lease_expired ? v1::OUTCOME_LEASE_EXPIRED : v1::OUTCOME_NO_LANE);
+  }
+  return true;
+}
+
+/// Of the right kind if there is one, and the lane kept for transfers last, since no kernel could follow there.
+engine::lane_state* engine::idle_lane(bool for_kernel, bool profiled) {
+  lane_state* other_kind = nullptr;
+  for (lane_state& candidate : std::span{m_lanes}.subspan(1)) {
+    if (!candidate.running.empty()) continue;
+    if (!profiled || candidate.native->profiles()) return &candidate;
+    if (other_kind == nullptr) other_kind = &candidate;
+  }
+  const bool may_use_first = (!for_kernel || m_lanes.size() == 1) && m_lanes.front().running.empty();
+  return other_kind == nullptr && may_use_first ? &m_lanes.front() : other_kind;
+}
+
+bool engine::kernels_hold_every_lane() const {
+  return std::ranges::all_of(std::span{m_lanes}.subspan(m_lanes.size() > 1 ? 1 : 0), [&](const lane_state& candidate) {
+    return std::ranges::any_of(candidate.running,
+                               [&](node_id id) { return traits_of(candidate.owner->jobs.at(id)).has_value(); });
+  });
+}
+
+void engine::enqueue(tenant& owner, job_state& node, lane_state& target) {
+  if (const std::int32_t status = target.native->enqueue(node.work, node.profiled); status != 0) {
+    refuse(owner, node, v1::OUTCOME_DRIVER_ERROR, status);
+    return;
+  }
+  if (target.running.empty()) ++m_busy_lanes;
+  target.owner = &owner;
+  target.running.push_back(node.id);
+  target.needs_flush = true;
+  node.lane = &target;
+  if (const auto traits = traits_of(node)) m_admission.started(owner.id, *traits);
+  owner.graph.start(node.id);
+  m_progressed = true;
+  stir(owner);
+}
+
+/// The node ends when it is next offered, which is after its predecessors have.
+void engine::refuse(tenant& owner, job_state& node, v1::Outcome outcome, std::int32_t driver_status) {
+  node.outcome = outcome;
+  node.driver_status = driver_status;
+  owner.graph.doom(node.id, m_failure);
+  owner.graph.defer(node.id);
+  // A kernel that has left its line may have been what a lease or an image was waiting for.
+  m_needs_turns = true;
+  stir(owner);
+}
+
+void engine::finish(tenant& owner, job_state& node, const command_end& end) {
+  m_progressed = true;
+  const node_id id = node.id;
+  if (owner.listener != nullptr) {
+    if (node.outcome == v1::OUTCOME_SUCCEEDED && owner.graph.doomed_by(id))
+      node.outcome = v1::OUTCOME_DEPENDENCY_FAILED;
+    const bool failed = node.outcome != v1::OUTCOME_SUCCEEDED;
+    if (failed) owner.unacknowledged_failures.insert(id);
+    owner.graph.end(id, failed ? m_failure : common::failure{});
+    owner.listener->on_end(node, {common::raw(id), end.start_ns, end.end_ns, node.driver_status,
+                                  static_cast<std::uint16_t>(node.outcome), end.estimated});
+    stir(owner);
+  }
+  owner.jobs.erase(id);
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "clmux/v1/submission.pb.h"
+#include "common/channel_layout.hpp"
+#include "common/scheduler.hpp"
+#include "server/device/lane.hpp"
+#include "server/worker/admission.hpp"
+
+namespace clmux::server {
+
+/// A validated node.
+struct job {
+  common::node_id id{};
+  command work;
+  bool profiled = false;
+  std::string name;
+};
+
+/// Where the engine reports to one session. It calls from within `advance`, and must not be called back.
+class session_listener {
+ public:
+  virtual ~session_listener() = default;
+
+  /// The job's buffers are released after this returns.
+  virtual void on_end(const job& ended, const common::completion_record& record) = 0;
+  /// What its kernels have printed. It comes before their ends.
+  virtual void on_output(std::string_view text) = 0;
+  virtual void on_lease_granted() = 0;
+};
+
+/// Decides when and on which lane each session's nodes run. It has no thread and no clock of its own.
+///
+/// A lane is lent to one session while it has commands there. A node joins a busy lane only behind a predecessor, and
+/// only if it has none elsewhere; otherwise it waits until it is free, and sessions take turns at the idle lanes.
+class engine {
+ public:
+  using time_point = common::clock::time_point;
+
+  struct settings {
+    /// See `lane_policy::is_board`.
+    bool is_board = false;
+    common::clock::duration lease_time{};
+  };
+
+  /// The first lane, if there are others, is kept from kernels.
+  engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen);
+
+  void open_session(common::session_id session, session_listener& listener);
+  /// Cancels what the driver has not seen. The rest keeps its buffers until it ends, and the listener hears no more.
+  void close_session(common::session_id session);
+
+  /// Only `from` and `passes_failure` of the edges count. The id is not one that the session has pending.
+  void add(common::session_id session, job added, std::span<const common::edge> edges);
+  [[nodiscard]] bool is_pending(common::session_id session, common::node_id node) const;
+  void forget_failure(common::session_id session, common::node_id node);
+
+  /// Each request is answered by `on_lease_granted`, and undone by one `end_lease`.
+  void request_lease(common::session_id session, time_point now);
+  void end_lease(common::session_id session);
+  [[nodiscard]] const admission& rules() const { return m_admission; }
+
+  /// Collects what has ended and enqueues what may start. Returns whether anything did either.
+  bool advance(time_point now);
+  /// 0, or the status with which the driver shows that the context is lost.
+  [[nodiscard]] std::int32_t check_context();
+
+  [[nodiscard]] bool is_running() const { return m_busy_lanes != 0; }
+  [[nodiscard]] std::size_t lane_count() const { return m_lanes.size(); }
+  /// Of all sessions, closed ones too.
+  [[nodiscard]] std::size_t pending_nodes() const;
+
+ private:
+  struct lane_state;
+
+  struct job_state : job {
+    /// Set once it is enqueued.
+    lane_state* lane = nullptr;
+    bool in_line = false;
+    v1::Outcome outcome = v1::OUTCOME_SUCCEEDED;
+    std::int32_t driver_status = 0;
+  };
+
+  /// Free nodes that are alike in what may hold them back, oldest first, so that none blocks one that could start.
+  struct line {
+    struct entry {
+      common::node_id node;
+      time_point since;
+    };
+    /// Empty for copies, fills and transfers.
+    std::optional<kernel_traits> kernel;
+    std::deque<entry> entries;
+  };
+
+  struct tenant {
+    common::session_id id{};
+    /// Null once the session has closed, after which `graph` is not touched.
+    session_listener* listener = nullptr;
+    common::scheduler graph;
+    std::unordered_map<common::node_id, job_state> jobs;
+    std::unordered_set<common::node_id> unacknowledged_failures;
+    std::vector<line> lines;
+    std::size_t in_lines = 0;
+    std::size_t leases = 0;
+    bool lease_expired = false;
+    /// Whether it is in `m_stirred` and in `m_turns`.
+    bool stirred = false;
+    bool has_turn = false;
+  };
+
+  struct lane_state {
+    std::unique_ptr<lane> native;
+    tenant* owner = nullptr;
+    std::deque<common::node_id> running;
+    /// A node that only the lane's depth keeps from joining.
+    std::optional<common::node_id> parked;
+    bool needs_flush = false;
+  };
+
+  [[nodiscard]] std::optional<kernel_traits> traits_of(const job& node) const;
+  void stir(tenant& owner);
+  void collect(lane_state& from);
+  void take_offers(tenant& owner);
+  void consider(tenant& owner, job_state& node);
+  [[nodiscard]] lane_state* lane_to_join(const tenant& owner, const job_state& node);
+  void wait_in_line(tenant& owner, job_state& node);
+
+  void review();
+  void take_turns();
+  [[nodiscard]] bool take_turn(tenant& owner);
+  [[nodiscard]] lane_state* idle_lane(bool for_kernel, bool profiled);
+  [[nodiscard]] bool kernels_hold_every_lane() const;
+
+  void enqueue(tenant& owner, job_state& node, lane_state& target);
+  void refuse(tenant& owner, job_state& node, v1::Outcome outcome, std::int32_t driver_status = 0);
+  void finish(tenant& owner, job_state& node, const command_end& end);
+
+  bool m_is_board;
+  admission m_admission;
+  std::vector<lane_state> m_lanes;
+  std::size_t m_busy_lanes = 0;
+  std::unordered_map<common::session_id, tenant> m_tenants;
+
+  /// Sessions whose graphs may have offers.
+  std::vector<tenant*> m_stirred;
+  /// Sessions with nodes in line, in the order of their turns.
+  std::deque<tenant*> m_turns;
+  /// Whether a node waits for want of a lane. Then none joins a busy one, so that the lanes drain.
+  bool m_lanes_wanted = false;
+  bool m_needs_turns = false;
+
+  time_point m_now;
+  bool m_progressed = false;
+  std::vector<ready_kernel> m_waiting_kernels;
+  /// The client knows the causes; here a failure only has to travel.
+  common::failure m_failure = std::make_shared<common::error>();
+};
+
+}  // namespace clmux::server

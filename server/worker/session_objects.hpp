@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "common/segment.hpp"
+#include "server/device/command.hpp"
+
+namespace clmux::server {
+
+/// One session's objects of one kind, by the client's numbers. RPC threads add them; the dispatch thread uses them.
+template <typename Id, typename Object>
+class object_table {
+ public:
+  explicit object_table(const char* kind) : m_kind{kind} {}
+
+  common::result<> add(std::uint64_t number, std::shared_ptr<Object> object) {
+    const std::lock_guard lock{m_mutex};
+    if (m_closed) return common::fail(common::error_code::device_lost, "the session has ended");
+    if (number == 0 || m_objects.contains(Id{number})) {
+      return common::fail(common::error_code::invalid, "{} {} cannot be made: its number is 0 or in use", m_kind,
+                          number);
+    }
+    m_objects.emplace(Id{number}, std::move(object));
+    return {};
+  }
+
+  [[nodiscard]] common::result<std::shared_ptr<Object>> find(std::uint64_t number) const {
+    const std::lock_guard lock{m_mutex};
+    const auto found = m_objects.find(Id{number});
+    if (found == m_objects.end()) return unknown(number);
+    return found->second;
+  }
+
+  common::result<std::shared_ptr<Object>> take(std::uint64_t number) {
+    const std::lock_guard lock{m_mutex};
+    auto entry = m_objects.extract(Id{number});
+    if (!entry) return unknown(number);
+    return std::move(entry.mapped());
+  }
+
+  /// Lets go of all of them, and of any that a call in progress would add.
+  void close() {
+    const std::lock_guard lock{m_mutex};
+    m_closed = true;
+    m_objects.clear();
+  }
+
+  [[nodiscard]] std::size_t size() const {
+    const std::lock_guard lock{m_mutex};
+    return m_objects.size();
+  }
+
+ private:
+  [[nodiscard]] tl::unexpected<common::error> unknown(std::uint64_t number) const {
+    return common::fail(common::error_code::invalid, "the session has no {} {}", m_kind, number);
+  }
+
+  const char* m_kind;
+  mutable std::mutex m_mutex;
+  std::unordered_map<Id, std::shared_ptr<Object>> m_objects;
+  bool m_closed = false;
+};
+
+struct session_objects {
+  object_table<common::segment_id, const common::mapping> segments{"segment"};
+  object_table<common::buffer_id, device_buffer> buffers{"buffer"};
+  object_table<common::program_id, const built_program> programs{"program"};
+  std::atomic<std::uint64_t> buffer_bytes = 0;
+
+  void close() {
+    buffers.close();
+    segments.close();
+    programs.close();
+  }
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,122 @@
+#include "server/worker/worker_service.hpp"
+
+#include <thread>
+
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
+
+#include "clmux/v1/worker.grpc.pb.h"
+#include "common/protocol.hpp"
+#include "common/wire_error.hpp"
+#include "server/worker/worker.hpp"
+
+namespace clmux::server {
+namespace {
+
+using exchange_stream = grpc::ServerReaderWriter<v1::CompletionBatch, v1::EntryBatch>;
+
+/// Runs until the session ends. It may wait for the client, which the dispatch thread never does.
+void write_completions(common::mailbox<common::completion_record>& completions, exchange_stream& stream) {
+  for (auto records = completions.take_all(); !records.empty(); records = completions.take_all()) {
+    v1::CompletionBatch batch;
+    for (const common::completion_record& record : records) {
+      v1::Completion& completion = *batch.add_completions();
+      completion.set_node(record.node);
+      completion.set_outcome(static_cast<v1::Outcome>(record.outcome));
+      completion.set_driver_status(record.driver_status);
+      completion.set_start_ns(record.start_ns);
+      completion.set_end_ns(record.end_ns);
+      completion.set_estimated(record.estimated != 0);
+    }
+    if (!stream.Write(batch)) return;
+  }
+}
+
+class grpc_service final : public worker_service, public v1::Worker::Service {
+ public:
+  explicit grpc_service(worker& target) : m_worker{&target} {
+    grpc::ServerBuilder builder;
+    builder.SetMaxReceiveMessageSize(common::max_rpc_size).RegisterService(this);
+    // Otherwise every call starts and ends a thread.
+    constexpr int kept_threads = 8;
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kept_threads);
+    m_server = builder.BuildAndStart();
+  }
+
+  void serve(common::descriptor connection) override {
+    grpc::AddInsecureChannelFromFd(m_server.get(), connection.release());
+  }
+
+  grpc::Status AddSegment(grpc::ServerContext* call, const v1::AddSegmentRequest* request, v1::Reply* reply) override {
+    return answer(*call, *reply,
+                  [&](client_session& session) { return m_worker->add_segment(session, request->segment()); });
+  }
+
+  grpc::Status CreateBuffer(grpc::ServerContext* call, const v1::CreateBufferRequest* request,
+                            v1::CreateBufferReply* reply) override {
+    return answer(*call, *reply,
+                  [&](client_session& session) { return m_worker->create_buffer(session, *request, *reply); });
+  }
+
+  grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
+    return answer(*call, *reply, [&](client_session& session) {
+      return m_worker->build(session, *request).map([&](const auto& program) {
+        reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());
+      });
+    });
+  }
+
+  grpc::Status TakeOutput(grpc::ServerContext* call, const v1::TakeOutputRequest* /*request*/,
+                          v1::TakeOutputReply* reply) override {
+    return answer(*call, *reply, [&](client_session& session) {
+      reply->set_text(session.take_output());
+      return common::result<>{};
+    });
+  }
+
+  grpc::Status Lease(grpc::ServerContext* call, const v1::LeaseRequest* /*request*/, v1::Reply* reply) override {
+    return answer(*call, *reply, [&](client_session& session) { return m_worker->lease(session); });
+  }
+
+  grpc::Status Exchange(grpc::ServerContext* call, exchange_stream* stream) override {
+    const std::shared_ptr<client_session> session = session_of(*call);
+    if (!session) return no_session();
+    auto* completions = session->claim_completions();
+    if (completions == nullptr) return {grpc::StatusCode::FAILED_PRECONDITION, "the session has a carrier already"};
+    std::thread writer{[&] {
+      write_completions(*completions, *stream);
+      call->TryCancel();
+    }};
+    for (v1::EntryBatch batch; stream->Read(&batch);) m_worker->accept(*session, batch);
+    m_worker->close_session(*session);
+    writer.join();
+    return grpc::Status::OK;
+  }
+
+ private:
+  static grpc::Status no_session() { return {grpc::StatusCode::UNAUTHENTICATED, "no session has this token"}; }
+
+  [[nodiscard]] std::shared_ptr<client_session> session_of(const grpc::ServerContext& call) const {
+    const auto found = call.client_metadata().find(common::token_key);
+    if (found == call.client_metadata().end()) return nullptr;
+    return m_worker->find_session({found->second.begin(), found->second.end()});
+  }
+
+  template <typename Reply, typename Act>
+  grpc::Status answer(const grpc::ServerContext& call, Reply& reply, Act act) const {
+    const std::shared_ptr<client_session> session = session_of(call);
+    if (!session) return no_session();
+    if (const common::result<> done = act(*session); !done) common::to_wire(done.error(), *reply.mutable_error());
+    return grpc::Status::OK;
+  }
+
+  worker* m_worker;
+  std::unique_ptr<grpc::Server> m_server;
+};
+
+}  // namespace
+
+std::unique_ptr<worker_service> worker_service::start(worker& target) { return std::make_unique<grpc_service>(target); }
+
+}  // namespace clmux::server
