@@ -1,0 +1,19 @@
+add_executable(library_client client.cpp)
+target_include_directories(library_client PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(library_client PRIVATE clmux::clmux Threads::Threads)
+
+add_executable(library_test
+  main.cpp buffer_test.cpp graph_plan.cpp graph_test.cpp kernel_test.cpp process_test.cpp queue_test.cpp
+  random_graph_test.cpp usm_test.cpp)
+target_link_libraries(library_test PRIVATE clmux::clmux clmux_test_support GTest::gtest Threads::Threads)
+add_dependencies(library_test library_client)
+
+function(add_library_run name transport)
+  add_test(NAME library.${name} COMMAND library_test ${ARGN})
+  set_tests_properties(library.${name} PROPERTIES ENVIRONMENT CLMUX_TRANSPORT=${transport} TIMEOUT 900)
+endfunction()
+
+add_library_run(ring.in_place ring)
+add_library_run(grpc.in_place grpc --memory=mixed --completion=poll)
+add_library_run(ring.discrete ring --memory=discrete --completion=flag)
+add_library_run(grpc.discrete grpc --memory=discrete)
