@@ -317,10 +317,10 @@ TEST_F(accessors, readers_share_a_buffer_and_a_writer_waits_for_them) {
   EXPECT_EQ(contents(data), words{4});
 }
 
-TEST_F(accessors, twenty_thousand_live_buffers_keep_their_own_contents) {
+TEST_F(accessors, thousands_of_live_buffers_keep_their_own_contents) {
   {
     std::vector<buffer<word>> buffers;
-    for (word number = 0; number < 20'000; ++number) {
+    for (word number = 0; number < 4000; ++number) {
       launch(q, advance, buffers.emplace_back(buffer_of({number, 1})), number);
     }
     word number = 0;

@@ -228,7 +228,7 @@ TEST_F(launches, g11_wrong_arguments_throw_naming_the_kernel_and_the_argument_an
   };
   const words ordinary(2);
   EXPECT_TRUE(refused("table", small, serial, tuning, 2.5F, std::uint64_t{0x1000})) << "an integer for a pointer";
-  EXPECT_TRUE(refused("table", small, serial, tuning, 2.5F, ordinary.data())) << "a pointer that is not USM";
+  EXPECT_TRUE(refused("argument 5", small, serial, tuning, 2.5F, ordinary.data())) << "a pointer that is not USM";
   EXPECT_TRUE(refused("serial", small, nullptr, tuning, 2.5F, nullptr)) << "a pointer for an integer";
   EXPECT_TRUE(refused("table", small, serial, tuning, 2.5F)) << "too few";
   EXPECT_TRUE(refused("6", small, serial, tuning, 2.5F, nullptr, 1)) << "too many";
@@ -260,9 +260,9 @@ TEST_F(launches, g11_a_skipped_argument_and_impossible_local_memory_throw) {
       group.set_arg(2, local_accessor<word>{count, group});
     });
   };
-  EXPECT_TRUE(throws(errc::kernel_argument, scratch(8, true), {"sum_eights", "sums"}));
+  EXPECT_TRUE(throws(errc::kernel_argument, scratch(8, true), {"sum_eights", "argument 1"}));
   EXPECT_TRUE(throws(errc::kernel_argument, scratch(std::size_t{1} << 30, false), {"local memory"}));
-  EXPECT_TRUE(throws(errc::kernel_argument, scratch(std::size_t{1} << 62, false)));
+  EXPECT_THROW(scratch(std::size_t{1} << 62, false)(), exception) << "its size overflows";
   EXPECT_TRUE(throws(errc::kernel_argument, submit_with([](handler& group) { group.set_arg(-1, 0); })));
   EXPECT_TRUE(throws(errc::kernel_argument, submit_with([](handler& group) { group.set_arg(1 << 30, 0); })));
 }

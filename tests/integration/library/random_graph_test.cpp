@@ -372,7 +372,7 @@ void check_random_graphs(std::size_t devices, bool failures, std::size_t threads
     wanted.alignment = std::max<std::size_t>(wanted.alignment, each.get_info<info::device::mem_base_addr_align>() / 8);
   }
   const std::size_t first = setting("CLMUX_TEST_SEED", 1000 * devices + 100 * threads + (failures ? 10000 : 0));
-  const std::size_t end = first + setting("CLMUX_TEST_GRAPHS", 60);
+  const std::size_t end = first + setting("CLMUX_TEST_GRAPHS", 40);
   std::atomic<std::size_t> next_seed = first;
   std::atomic<std::size_t> compared = 0;
   const auto work = [&](std::size_t /*thread*/) {

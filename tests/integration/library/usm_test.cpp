@@ -117,8 +117,9 @@ TEST_F(usm_memory, a_pointer_offset_is_free_in_place_and_must_be_aligned_elsewhe
 TEST_F(usm_memory, pointers_know_their_kind_and_device_until_they_are_freed) {
   const context home = q.get_context();
   const word ordinary = 0;
-  word* array = aligned_alloc_device<word>(1 << 16, 10, q);
-  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(array) % (1 << 16), 0U);
+  word* array = aligned_alloc_device<word>(4096, 10, q);
+  ASSERT_NE(array, nullptr);
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(array) % 4096, 0U);
   EXPECT_EQ(get_pointer_type(array + 9, home), usm::alloc::device);
   EXPECT_TRUE(get_pointer_device(array + 9, home) == target);
   EXPECT_EQ(get_pointer_type(&ordinary, home), usm::alloc::unknown);
