@@ -7,6 +7,8 @@ add_executable(library_test
   random_graph_test.cpp usm_test.cpp)
 target_link_libraries(library_test PRIVATE clmux::clmux clmux_test_support GTest::gtest Threads::Threads)
 add_dependencies(library_test library_client)
+# So that a copied build tree finds its own library.
+set_target_properties(library_test library_client PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 function(add_library_run name transport)
   add_test(NAME library.${name} COMMAND library_test ${ARGN})
