@@ -1,2 +1,3 @@
 add_subdirectory(daemon)
 add_subdirectory(library)
+add_subdirectory(fpga)

@@ -1,0 +1,394 @@
+#include "server/worker/engine.hpp"
+
+#include <map>
+#include <set>
+
+#include <gtest/gtest.h>
+
+namespace clmux::server {
+namespace {
+
+using namespace std::chrono_literals;
+using common::node_id;
+using common::session_id;
+
+/// A node's number is unique across sessions here, and its command carries it.
+using number = std::size_t;
+using numbers = std::vector<number>;
+
+constexpr session_id ann{1};
+constexpr session_id bob{2};
+constexpr session_id cat{3};
+constexpr auto lease_time = 10s;
+constexpr std::int32_t out_of_resources = -5;
+
+/// What the fake lanes share with the test.
+struct fake_driver {
+  std::vector<std::deque<number>> lanes;
+  std::map<number, command_end> ends;
+  std::set<number> refused;
+  std::set<number> unflushed;
+  numbers enqueued;
+};
+
+class fake_lane : public lane {
+ public:
+  fake_lane(fake_driver& driver, std::size_t index) : m_driver{&driver}, m_held{&driver.lanes[index]} {}
+
+  [[nodiscard]] bool profiles() const override { return true; }
+  std::int32_t enqueue(const command& work, bool /*profiled*/) override {
+    const auto* launch = std::get_if<launch_command>(&work);
+    const number node = launch != nullptr ? launch->global[0] : std::get<transfer_command>(work).size;
+    if (m_driver->refused.contains(node)) return out_of_resources;
+    EXPECT_LT(m_held->size(), lane_depth);
+    m_held->push_back(node);
+    m_driver->unflushed.insert(node);
+    m_driver->enqueued.push_back(node);
+    return 0;
+  }
+  void flush() override {
+    for (const number node : *m_held) m_driver->unflushed.erase(node);
+  }
+  std::optional<command_end> poll() override {
+    if (m_held->empty() || !m_driver->ends.contains(m_held->front())) return std::nullopt;
+    const number node = m_held->front();
+    m_held->pop_front();
+    return m_driver->ends.at(node);
+  }
+  std::int32_t check_context() override { return 0; }
+
+ private:
+  fake_driver* m_driver;
+  std::deque<number>* m_held;
+};
+
+struct recorder : session_listener {
+  void on_end(const job& ended, const common::completion_record& record) override {
+    EXPECT_TRUE(outcomes.emplace(common::raw(ended.id), static_cast<v1::Outcome>(record.outcome)).second);
+  }
+  void on_output(std::string_view text) override { output += text; }
+  void on_lease_granted() override { ++leases; }
+
+  std::map<number, v1::Outcome> outcomes;
+  std::string output;
+  int leases = 0;
+};
+
+class dispatch : public testing::Test {
+ protected:
+  struct traits {
+    numbers after;
+    std::uint64_t image = 1;
+    bool prints = false;
+    bool passes_failure = true;
+  };
+
+  /// One more lane is kept for transfers.
+  void start(std::size_t kernel_lanes, bool is_board = false) {
+    driver.lanes.resize(kernel_lanes + 1);
+    std::vector<std::unique_ptr<lane>> lanes(driver.lanes.size());
+    for (std::size_t index = 0; index < lanes.size(); ++index)
+      lanes[index] = std::make_unique<fake_lane>(driver, index);
+    core = std::make_unique<engine>(std::move(lanes), engine::settings{is_board, lease_time});
+    for (const session_id session : {ann, bob, cat}) core->open_session(session, heard[session]);
+  }
+
+  // Each of these lets the engine act, and returns what that has newly enqueued.
+
+  numbers pass(common::clock::duration time = {}) {
+    core->advance(now += time);
+    // A dispatcher comes straight back for a review that is due.
+    if (const auto due = core->rules().next_review(); due && *due <= now) core->advance(now);
+    EXPECT_TRUE(driver.unflushed.empty());
+    return std::exchange(driver.enqueued, {});
+  }
+  numbers add(session_id session, number node, command work, const traits& how) {
+    std::vector<common::edge> edges;
+    for (const number from : how.after) edges.push_back({node_id{from}, common::gate::ended, how.passes_failure});
+    core->add(session, {node_id{node}, std::move(work)}, edges);
+    return pass(1us);
+  }
+  numbers launch(session_id session, number node) { return launch(session, node, {}); }
+  numbers launch(session_id session, number node, const traits& how) {
+    auto program = std::make_shared<built_program>(built_program{.serial = how.image});
+    program->kernels.emplace_back().set_prints(how.prints);
+    programs[node] = program;
+    return add(session, node, launch_command{.program = program, .global = {node}}, how);
+  }
+  numbers transfer(session_id session, number node, const numbers& after = {}) {
+    return add(session, node, transfer_command{.size = node}, {.after = after});
+  }
+  numbers end(number node, const command_end& how = {}) {
+    driver.ends[node] = how;
+    return pass(1us);
+  }
+  numbers lease(session_id session) {
+    core->request_lease(session, now += 1us);
+    return pass();
+  }
+  numbers end_lease(session_id session) {
+    core->end_lease(session);
+    return pass();
+  }
+
+  [[nodiscard]] numbers on_lane(std::size_t index) const {
+    return {driver.lanes[index].begin(), driver.lanes[index].end()};
+  }
+  v1::Outcome outcome(number node, session_id session = ann) { return heard[session].outcomes.at(node); }
+
+  const numbers none;
+  fake_driver driver;
+  std::map<session_id, recorder> heard;
+  std::map<number, std::weak_ptr<const built_program>> programs;
+  std::unique_ptr<engine> core;
+  engine::time_point now = engine::time_point{} + 1h;
+};
+
+TEST_F(dispatch, a_chain_is_pipelined_on_one_lane_and_independent_nodes_run_beside_it) {
+  start(3);
+  launch(ann, 1);
+  launch(ann, 2, {{1}});
+  transfer(ann, 3, {2});
+  launch(ann, 4);
+  EXPECT_EQ(on_lane(1), (numbers{1, 2, 3}));
+  EXPECT_EQ(on_lane(2), numbers{4});
+  for (const number node : numbers{4, 1, 2, 3}) end(node);
+  EXPECT_EQ(outcome(3), v1::OUTCOME_SUCCEEDED);
+  EXPECT_EQ(core->pending_nodes(), 0U);
+  EXPECT_FALSE(core->is_running());
+}
+
+TEST_F(dispatch, a_node_joins_no_lane_behind_a_stranger_or_with_a_predecessor_elsewhere) {
+  start(3);
+  launch(ann, 1);
+  launch(ann, 2, {{1}});
+  EXPECT_EQ(launch(ann, 3, {{1}}), none);
+  EXPECT_EQ(end(1), numbers{3});
+  EXPECT_EQ(launch(ann, 4, {{2, 3}}), none);
+  EXPECT_EQ(end(2), none);
+  EXPECT_EQ(end(3), numbers{4});
+}
+
+TEST_F(dispatch, a_lane_is_filled_only_to_its_depth) {
+  start(2);
+  for (number node = 1; node <= lane_depth + 2; ++node) launch(ann, node, {{node - 1}});
+  EXPECT_EQ(on_lane(1).size(), lane_depth);
+  EXPECT_EQ(on_lane(2), none);
+  EXPECT_EQ(end(1), numbers{lane_depth + 1});
+  EXPECT_EQ(end(2), numbers{lane_depth + 2});
+}
+
+TEST_F(dispatch, a_lane_drains_when_another_session_waits) {
+  start(1);
+  for (number node = 1; node <= 3 * lane_depth; ++node) launch(ann, node, {{node - 1}});
+  EXPECT_EQ(launch(bob, 1000), none);
+  for (number node = 1; node < lane_depth; ++node) EXPECT_EQ(end(node), none);
+  EXPECT_EQ(end(lane_depth), numbers{1000});
+  EXPECT_EQ(end(1000).size(), lane_depth);
+}
+
+TEST_F(dispatch, sessions_take_turns_however_much_each_has_waiting) {
+  start(1);
+  for (const number node : numbers{10, 11, 12, 13, 14}) launch(ann, node);
+  for (const number node : numbers{20, 21}) launch(bob, node);
+  launch(cat, 30);
+  numbers order{10};
+  while (order.size() < 8) order.push_back(end(order.back()).at(0));
+  EXPECT_EQ(order, (numbers{10, 11, 20, 30, 12, 21, 13, 14}));
+}
+
+TEST_F(dispatch, one_lane_is_kept_for_transfers) {
+  start(1);
+  launch(ann, 1);
+  EXPECT_EQ(transfer(ann, 2), numbers{2});
+  EXPECT_EQ(launch(ann, 3, {{2}}), none);
+  EXPECT_EQ(end(2), none);
+  EXPECT_EQ(transfer(ann, 4), numbers{4}) << "a waiting kernel does not hold a later transfer back";
+  EXPECT_EQ(on_lane(0), numbers{4});
+  EXPECT_EQ(end(1), numbers{3});
+}
+
+TEST_F(dispatch, a_device_with_one_lane_uses_it_for_everything) {
+  start(0);
+  EXPECT_EQ(launch(ann, 1), numbers{1});
+  EXPECT_EQ(transfer(bob, 2), none);
+  EXPECT_EQ(end(1), numbers{2});
+}
+
+TEST_F(dispatch, a_failure_is_remembered_until_it_is_acknowledged) {
+  start(2);
+  launch(ann, 1);
+  end(1, {.status = out_of_resources});
+  EXPECT_EQ(outcome(1), v1::OUTCOME_DRIVER_ERROR);
+  EXPECT_EQ(launch(ann, 2, {{1}}), none);
+  EXPECT_EQ(outcome(2), v1::OUTCOME_DEPENDENCY_FAILED);
+  EXPECT_EQ(launch(ann, 3, {.after = {1}, .passes_failure = false}), numbers{3});
+  core->forget_failure(ann, node_id{1});
+  EXPECT_EQ(launch(ann, 4, {{1}}), numbers{4});
+}
+
+TEST_F(dispatch, a_refused_node_ends_after_its_predecessors_and_order_passes_through_it) {
+  start(2);
+  driver.refused = {2};
+  launch(ann, 1);
+  launch(ann, 2, {{1}});
+  launch(ann, 3, {{2}});
+  EXPECT_EQ(launch(ann, 4, {.after = {3}, .passes_failure = false}), none);
+  EXPECT_TRUE(heard[ann].outcomes.empty());
+  EXPECT_EQ(end(1), numbers{4});
+  EXPECT_EQ(outcome(2), v1::OUTCOME_DRIVER_ERROR);
+  EXPECT_EQ(outcome(3), v1::OUTCOME_DEPENDENCY_FAILED);
+}
+
+TEST_F(dispatch, nothing_is_pipelined_on_a_board_whose_failures_do_not_propagate) {
+  start(2, true);
+  launch(ann, 1);
+  EXPECT_EQ(launch(ann, 2, {{1}}), none);
+  EXPECT_EQ(end(1, {.status = out_of_resources}), none);
+  EXPECT_EQ(outcome(2), v1::OUTCOME_DEPENDENCY_FAILED);
+}
+
+TEST_F(dispatch, closing_a_session_cancels_what_waits_and_keeps_what_runs_until_it_ends) {
+  start(1);
+  launch(ann, 1);
+  launch(ann, 2);
+  launch(ann, 3, {{2}});
+  launch(bob, 4);
+  core->close_session(ann);
+  EXPECT_EQ(pass(), none);
+  EXPECT_FALSE(programs[1].expired());
+  EXPECT_TRUE(programs[2].expired() && programs[3].expired());
+  EXPECT_EQ(end(1), numbers{4});
+  EXPECT_TRUE(programs[1].expired());
+  EXPECT_TRUE(heard[ann].outcomes.empty());
+  EXPECT_EQ(core->pending_nodes(), 1U);
+}
+
+TEST_F(dispatch, only_a_board_keeps_programs_apart) {
+  start(2);
+  launch(ann, 1);
+  EXPECT_EQ(launch(bob, 2, {.image = 2}), numbers{2});
+}
+
+TEST_F(dispatch, an_image_keeps_the_board_while_it_has_work_and_for_a_moment_after) {
+  start(3, true);
+  launch(ann, 1);
+  EXPECT_EQ(launch(bob, 2, {.image = 2}), none);
+  EXPECT_EQ(transfer(bob, 3), numbers{3});
+  EXPECT_EQ(end(1), none);
+  EXPECT_EQ(launch(cat, 4), numbers{4});
+  EXPECT_EQ(end(4), none);
+  EXPECT_EQ(core->rules().next_review(), now + admission::image_linger);
+  EXPECT_EQ(pass(admission::image_linger), numbers{2});
+}
+
+TEST_F(dispatch, a_busy_image_gives_way_after_its_turn_and_gets_another) {
+  start(3, true);
+  launch(ann, 1);
+  launch(bob, 100, {.image = 2});
+  end(1);
+  EXPECT_EQ(launch(ann, 2), numbers{2});
+  pass(admission::image_turn - 1ms);
+  EXPECT_EQ(launch(ann, 3), numbers{3});
+  pass(1ms);
+  EXPECT_EQ(launch(ann, 4), none);
+  EXPECT_EQ(end(2), none);
+  EXPECT_EQ(end(3), numbers{100});
+  EXPECT_EQ(end(100), none);
+  EXPECT_EQ(pass(admission::image_linger), numbers{4});
+}
+
+TEST_F(dispatch, a_lease_follows_earlier_kernels_and_keeps_later_ones_out_until_its_own_have_ended) {
+  start(3, true);
+  launch(bob, 1);
+  lease(ann);
+  EXPECT_EQ(launch(bob, 2), none);
+  EXPECT_EQ(heard[ann].leases, 0);
+  EXPECT_EQ(end(1), none);
+  EXPECT_EQ(heard[ann].leases, 1);
+  EXPECT_EQ(launch(ann, 3), numbers{3});
+  EXPECT_EQ(transfer(bob, 4), numbers{4});
+  EXPECT_EQ(end_lease(ann), none);
+  EXPECT_EQ(end(3), numbers{2});
+}
+
+TEST_F(dispatch, leases_nest_and_are_granted_in_order) {
+  start(2, true);
+  for (const session_id session : {ann, ann, cat, bob}) lease(session);
+  EXPECT_EQ(heard[ann].leases, 2);
+  end_lease(ann);
+  EXPECT_EQ(heard[cat].leases, 0);
+  end_lease(ann);
+  EXPECT_EQ(heard[cat].leases, 1);
+  EXPECT_EQ(heard[bob].leases, 0);
+  core->close_session(cat);
+  pass();
+  EXPECT_EQ(heard[bob].leases, 1);
+}
+
+TEST_F(dispatch, under_a_lease_a_kernel_waits_for_a_transfers_lane_but_fails_rather_than_wait_for_a_kernels) {
+  start(2, true);
+  lease(ann);
+  transfer(ann, 1);
+  launch(ann, 2);
+  EXPECT_EQ(launch(ann, 3), none);
+  EXPECT_EQ(end(1), numbers{3});
+  EXPECT_EQ(launch(ann, 4), none);
+  EXPECT_EQ(outcome(4), v1::OUTCOME_NO_LANE);
+}
+
+TEST_F(dispatch, a_lease_expires_only_by_keeping_another_waiting) {
+  start(2, true);
+  lease(ann);
+  pass(100 * lease_time);
+  EXPECT_EQ(launch(bob, 1), none);
+  EXPECT_EQ(pass(lease_time - 1ms), none);
+  EXPECT_TRUE(core->rules().holds_lease(ann));
+  EXPECT_EQ(pass(1ms), numbers{1});
+  EXPECT_EQ(launch(ann, 2), none);
+  EXPECT_EQ(outcome(2), v1::OUTCOME_LEASE_EXPIRED);
+  EXPECT_EQ(transfer(ann, 3), numbers{3});
+  end(3);
+  end_lease(ann);
+  EXPECT_EQ(launch(ann, 4), numbers{4});
+}
+
+TEST_F(dispatch, a_leases_clock_stops_when_the_waiter_leaves) {
+  start(2, true);
+  lease(ann);
+  launch(bob, 1);
+  pass(lease_time / 2);
+  core->close_session(bob);
+  pass();
+  pass(100 * lease_time);
+  launch(cat, 2);
+  EXPECT_EQ(pass(lease_time / 2 - 1ms), none);
+  EXPECT_EQ(pass(1ms), numbers{2});
+}
+
+TEST_F(dispatch, a_holder_whose_kernel_outlasts_the_lease_by_as_long_again_is_stuck) {
+  start(2, true);
+  lease(ann);
+  launch(ann, 1);
+  launch(bob, 2);
+  EXPECT_EQ(pass(lease_time), none);
+  EXPECT_EQ(pass(lease_time - 1ms), none);
+  EXPECT_FALSE(core->rules().stuck_holder());
+  pass(1ms);
+  EXPECT_EQ(core->rules().stuck_holder(), ann);
+}
+
+TEST_F(dispatch, sessions_take_turns_to_print_and_each_gets_its_own_text) {
+  start(4);
+  launch(ann, 1, {.prints = true});
+  EXPECT_EQ(launch(bob, 2, {.prints = true}), none);
+  EXPECT_EQ(launch(ann, 3, {.prints = true}), none);
+  EXPECT_EQ(launch(bob, 4), numbers{4});
+  EXPECT_EQ(end(1, {.output = "one"}), numbers{2});
+  EXPECT_EQ(end(2, {.output = "two"}), numbers{3});
+  EXPECT_EQ(heard[ann].output, "one");
+  EXPECT_EQ(heard[bob].output, "two");
+}
+
+}  // namespace
+}  // namespace clmux::server
