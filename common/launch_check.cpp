@@ -22,13 +22,6 @@ std::string range_text(const sizes& range) {
   return fmt::format("{{{}}}", fmt::join(range.rbegin(), range.rend(), ", "));
 }
 
-std::string parameter_text(const v1::KernelSignature& kernel, int index) {
-  const v1::Parameter& parameter = kernel.parameters(index);
-  const std::string declared =
-      parameter.name().empty() ? "" : fmt::format(" ({} {})", parameter.type(), parameter.name());
-  return printable(fmt::format("argument {}{} of kernel '{}'", index, declared, kernel.name()));
-}
-
 /// What the parameter takes, if that is not what it was given.
 const char* unmet_need(const v1::Parameter& parameter, const v1::Argument& argument) {
   switch (parameter.kind()) {
@@ -146,6 +139,14 @@ result<> check_launch(const v1::Launch& launch, const v1::KernelSignature& kerne
   const std::string groups = launch.local_size().empty() ? "" : " in work-groups of " + range_text(launch.local_size());
   return fail(error_code::nd_range, "cannot launch kernel '{}' over {}{}: {}", printable(kernel.name()),
               range_text(launch.global_size()), groups, fault);
+}
+
+std::string parameter_text(const v1::KernelSignature& kernel, int index) {
+  const v1::Parameter& parameter =
+      index < kernel.parameters_size() ? kernel.parameters(index) : v1::Parameter::default_instance();
+  const std::string declared =
+      parameter.name().empty() ? "" : fmt::format(" ({} {})", parameter.type(), parameter.name());
+  return printable(fmt::format("argument {}{} of kernel '{}'", index, declared, kernel.name()));
 }
 
 bool is_empty(const v1::Launch& launch) {

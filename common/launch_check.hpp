@@ -11,6 +11,9 @@ namespace clmux::common {
 /// calls it again, because drivers crash on some of what it refuses.
 result<> check_launch(const v1::Launch& launch, const v1::KernelSignature& kernel, const v1::Device& device);
 
+/// Such as "argument 1 (float scale) of kernel 'blur'".
+std::string parameter_text(const v1::KernelSignature& kernel, int index);
+
 /// Whether the launch has no work-items, and so runs nothing.
 bool is_empty(const v1::Launch& launch);
 

@@ -1,6 +1,7 @@
 #include "client/api/command_group.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "client/api/event_impl.hpp"
 #include "client/api/kernel_impl.hpp"
@@ -25,7 +26,7 @@ struct pointee {
 }  // namespace
 
 void command_group::require(const std::shared_ptr<const accessor_impl>& accessor) {
-  if (!accessor->data || std::find(m_accessors.begin(), m_accessors.end(), accessor) != m_accessors.end()) return;
+  if (!accessor->data || is_required(accessor)) return;
   if (accessor->cover.offset % device().base_alignment() != 0) {
     raise(errc::invalid,
           "a sub-buffer starts {} bytes into its buffer, and '{}' needs a multiple of {}: move it, or use an accessor "
@@ -33,6 +34,10 @@ void command_group::require(const std::shared_ptr<const accessor_impl>& accessor
           accessor->cover.offset, common::printable(device().name()), device().base_alignment());
   }
   m_accessors.push_back(accessor);
+}
+
+bool command_group::is_required(const std::shared_ptr<const accessor_impl>& accessor) const {
+  return std::find(m_accessors.begin(), m_accessors.end(), accessor) != m_accessors.end();
 }
 
 void command_group::set_name(std::string_view name) {
@@ -48,7 +53,7 @@ v1::Argument& command_group::set_argument(int index, memory_argument memory) {
     m_launch.add_arguments();
     m_arguments.emplace_back();
   }
-  m_arguments[static_cast<std::size_t>(index)] = {memory, true};
+  m_arguments[static_cast<std::size_t>(index)] = {std::move(memory), true};
   v1::Argument& argument = *m_launch.mutable_arguments(index);
   argument.Clear();
   return argument;
@@ -110,29 +115,30 @@ node_request command_group::finish(const std::shared_ptr<error_sink>& queue, boo
 bool command_group::finish_launch(const kernel& code) {
   const kernel_impl& chosen = *impl_of(code);
   const v1::KernelSignature& signature = chosen.signature();
-  const auto kernel_name = [&] { return common::printable(signature.name()); };
   if (&impl_of(chosen.bundle->owner)->target() != m_target) {
     raise(errc::kernel_not_supported, "kernel '{}' was built for another device: build it with this queue's context",
-          kernel_name());
+          common::printable(signature.name()));
   }
 
   boost::container::small_vector<pointee, 4> pointees;
   for (int index = 0; index < m_launch.arguments_size(); ++index) {
     const argument_source& source = m_arguments[static_cast<std::size_t>(index)];
-    if (!source.is_set)
-      raise(errc::kernel_argument, "argument {} of kernel '{}' was not set, though a later one was", index,
-            kernel_name());
+    const auto subject = [&] { return common::parameter_text(signature, index); };
+    if (!source.is_set) raise(errc::kernel_argument, "{} was not set, though a later one was", subject());
     byte_range range;
-    if (const auto* accessor = std::get_if<const accessor_impl*>(&source.memory);
-        accessor != nullptr && (*accessor)->cover.size != 0) {
-      range = (*accessor)->cover;
-      pointees.push_back({index, (*accessor)->data->bytes, placement_in((*accessor)->properties)});
+    if (const auto* accessor = std::get_if<std::shared_ptr<const accessor_impl>>(&source.memory)) {
+      if (!is_required(*accessor))
+        raise(errc::kernel_argument, "{} is an accessor from outside this command group: call require with it",
+              subject());
+      if ((*accessor)->cover.size != 0) {
+        range = (*accessor)->cover;
+        pointees.push_back({index, (*accessor)->data->bytes, placement_in((*accessor)->properties)});
+      }
     } else if (const auto* pointer = std::get_if<const void*>(&source.memory)) {
       const std::optional<usm_pointer> found = find_usm(*pointer);
       if (!found || found->owner != m_target) {
-        raise(errc::kernel_argument,
-              "argument {} of kernel '{}' does not point into USM of this device: use malloc_device, or a buffer",
-              index, kernel_name());
+        raise(errc::kernel_argument, "{} does not point into USM of this device: use malloc_device, or a buffer",
+              subject());
       }
       range = {found->offset, found->allocation->size() - found->offset};
       pointees.push_back({index, found->allocation, {}});
@@ -192,13 +198,16 @@ void handler::set_pointer_arg(int index, const void* pointer) {
 }
 
 void handler::set_accessor_arg(int index, const detail::accessor_base& data) {
-  add_accessor(data);
-  const detail::accessor_impl* accessor = impl_of(data).get();
-  m_group->set_argument(index, accessor->data ? detail::command_group::memory_argument{accessor} : nullptr);
+  m_group->set_argument(index, impl_of(data)->data ? detail::command_group::memory_argument{impl_of(data)} : nullptr);
 }
 
 void handler::set_local_arg(int index, std::size_t element_size, const detail::triple& extent) {
-  m_group->set_argument(index).set_local_size(detail::byte_count(element_size, extent));
+  // A size that overflows is refused with every other that is too large.
+  std::size_t size = element_size;
+  for (const std::size_t length : extent) {
+    if (__builtin_mul_overflow(size, length, &size)) size = std::numeric_limits<std::size_t>::max();
+  }
+  m_group->set_argument(index).set_local_size(size);
 }
 
 void handler::launch(const kernel& code, int dimensions, const detail::triple& global, const detail::triple* local,

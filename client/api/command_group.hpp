@@ -41,7 +41,7 @@ class command_group {
   // command_group.cpp: launches and host tasks.
 
   /// Null for a null pointer.
-  using memory_argument = std::variant<std::nullptr_t, const accessor_impl*, const void*>;
+  using memory_argument = std::variant<std::nullptr_t, std::shared_ptr<const accessor_impl>, const void*>;
   v1::Argument& set_argument(int index, memory_argument memory = nullptr);
   void set_launch(const kernel& code, int dimensions, const triple& global, const triple* local, const triple& offset);
   void set_host_task(std::function<void()> task);
@@ -76,6 +76,7 @@ class command_group {
   };
   using action = std::variant<std::monostate, kernel, host_work, copy_action, fill_action>;
 
+  [[nodiscard]] bool is_required(const std::shared_ptr<const accessor_impl>& accessor) const;
   void set_action(action chosen);
   /// False if there are no work-items, and so nothing to do.
   bool finish_launch(const kernel& code);

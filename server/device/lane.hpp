@@ -11,6 +11,14 @@ namespace clmux::server {
 /// Enqueued work cannot be recalled, so this bounds what a session can have ahead of another's turn.
 inline constexpr std::size_t lane_depth = 32;
 
+// NVIDIA's driver passes transfers through a few tens of MiB of its own memory, and blocks the caller while that is
+// full.
+
+/// The largest transfer that may be enqueued behind other work, where it might wait for a long kernel.
+inline constexpr std::size_t max_pipelined_transfer = std::size_t{16} << 10;
+/// Longer transfers are cut into pieces of this size, each enqueued when the last has ended.
+inline constexpr std::size_t max_transfer_piece = std::size_t{8} << 20;
+
 struct command_end {
   /// 0, or a negative OpenCL status.
   std::int32_t status = 0;

@@ -15,7 +15,7 @@ namespace {
 /// What a lane keeps of a command until it has ended.
 struct pending_command {
   cl::Event event;
-  std::vector<cl::Buffer> sub_buffers;
+  std::vector<std::shared_ptr<sub_buffer_set>> sub_buffers;
   std::uint64_t enqueued_ns = 0;
   bool profiled = false;
   bool prints = false;
@@ -76,11 +76,13 @@ struct enqueuer {
       return clSetKernelArgSVMPointer(kernel, index, &pointer.buffer->host[pointer.offset]);
     }
     if (pointer.offset != 0) {
-      const cl_buffer_region region{pointer.offset, pointer.size};
+      constexpr std::size_t most_kept = 256;
+      std::shared_ptr<sub_buffer_set>& parts = pointer.buffer->memory->parts;
+      if (!parts || (parts->size() > most_kept && parts.use_count() == 1)) parts = std::make_shared<sub_buffer_set>();
+      pending.sub_buffers.push_back(parts);
       cl_int status = CL_SUCCESS;
-      memory = clCreateSubBuffer(memory, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
+      memory = parts->find_or_create(memory, {pointer.offset, pointer.size}, status);
       if (status != CL_SUCCESS) return status;
-      pending.sub_buffers.emplace_back(memory);
     }
     return clSetKernelArg(kernel, index, sizeof(cl_mem), &memory);
   }

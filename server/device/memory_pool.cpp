@@ -124,9 +124,10 @@ void memory_pool::trim() {
     released.swap(m_free);
   }
   for (auto& [place, memory] : released) {
-    memory->buffer = cl::Buffer{};
+    memory.reset();
+    const auto& [size, location, channel] = place;
     const std::lock_guard lock{m_mutex};
-    m_accounts[memory->location].pooled -= memory->size;
+    m_accounts[location].pooled -= size;
   }
 }
 

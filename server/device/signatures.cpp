@@ -18,6 +18,18 @@ std::uint32_t builtin_size(std::string_view type) {
   return scalar != scalars.end() && width != widths.end() ? scalar->second * width->second : 0;
 }
 
+/// 0 unless the driver accepts exactly one size.
+std::uint32_t size_by_trial(const cl::Kernel& kernel, cl_uint index) {
+  static const std::array<char, 32 << 10> zeros{};
+  const auto accepts = [&](std::size_t size) {
+    return clSetKernelArg(kernel(), index, size, zeros.data()) == CL_SUCCESS;
+  };
+  for (std::uint32_t size = 1; size < zeros.size(); ++size) {
+    if (accepts(size)) return accepts(size + 1) ? 0 : size;
+  }
+  return 0;
+}
+
 v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
   v1::Parameter parameter;
   cl_kernel_arg_address_qualifier space = 0;
@@ -33,7 +45,7 @@ v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
     parameter.set_kind(v1::Parameter::KIND_OPAQUE);
   } else if (space == CL_KERNEL_ARG_ADDRESS_PRIVATE) {
     parameter.set_kind(v1::Parameter::KIND_VALUE);
-    parameter.set_size(builtin_size(type));
+    parameter.set_size(builtin_size(type) != 0 ? builtin_size(type) : size_by_trial(kernel, index));
   } else {
     parameter.set_kind(space == CL_KERNEL_ARG_ADDRESS_LOCAL ? v1::Parameter::KIND_LOCAL : v1::Parameter::KIND_BUFFER);
   }

@@ -172,6 +172,8 @@ void engine::consider(tenant& owner, job_state& node) {
 
 engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& node) {
   if (m_is_board || m_lanes_wanted) return nullptr;
+  const auto* transfer = std::get_if<transfer_command>(&node.work);
+  if (transfer != nullptr && transfer->size > max_pipelined_transfer) return nullptr;
   lane_state* shared = nullptr;
   bool one_lane = true;
   bool behind_tail = false;

@@ -53,9 +53,19 @@ result<> intake::add_node(const v1::Node& node) {
 
   auto work = translate(node);
   if (!work) return pass_on(work);
+  if (auto* transfer = std::get_if<transfer_command>(&*work)) add_leading_pieces(*transfer);
   ++m_pending;
   m_engine->add(m_session, {id, std::move(*work), node.profiled(), node.name()}, m_edges);
   return {};
+}
+
+void intake::add_leading_pieces(transfer_command& rest) {
+  for (; rest.size > max_transfer_piece; rest.offset += max_transfer_piece, rest.size -= max_transfer_piece) {
+    const node_id piece{++m_last_internal};
+    m_engine->add(m_session, {piece, transfer_command{rest.way, rest.buffer, rest.offset, max_transfer_piece}},
+                  m_edges);
+    m_edges.assign({{.from = piece, .passes_failure = true}});
+  }
 }
 
 result<command> intake::translate(const v1::Node& node) {

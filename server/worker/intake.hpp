@@ -27,6 +27,8 @@ class intake {
 
  private:
   common::result<> add_node(const v1::Node& node);
+  /// Leaves the last piece in `rest`, and the node behind the others.
+  void add_leading_pieces(transfer_command& rest);
   common::result<command> translate(const v1::Node& node);
   common::result<command> translate(const v1::Launch& launch);
   common::result<command> translate(const v1::Copy& copy);
