@@ -136,7 +136,7 @@ class dispatch : public testing::Test {
   }
   v1::Outcome outcome(number node, session_id session = ann) { return heard[session].outcomes.at(node); }
 
-  const numbers none;
+  const numbers none{};
   fake_driver driver;
   std::map<session_id, recorder> heard;
   std::map<number, std::weak_ptr<const built_program>> programs;

@@ -53,6 +53,10 @@ class device_words {
 
 /// A daemon of its own, and a queue on its device. An asynchronous error that the test does not take fails it.
 class served : public testing::Test {
+ public:
+  served();
+  ~served() override;
+
  protected:
   struct location_use {
     std::string name;
@@ -61,8 +65,6 @@ class served : public testing::Test {
     bool operator==(const location_use&) const = default;
   };
 
-  served();
-  ~served() override;
   void TearDown() override;
 
   void serve(const std::string& config, const environment& changes);
