@@ -18,9 +18,8 @@ std::optional<session_id> admission::review(time_point now, std::span<const read
 }
 
 bool admission::allows(const ready_kernel& kernel) const {
-  if (!lease_allows(kernel)) return false;
-  if (kernel.traits.image != 0 && (kernel.traits.image != m_image || m_image_closing)) return false;
-  return !kernel.traits.prints || m_printing == 0 || (m_printer == kernel.session && !m_printer_closing);
+  if (!lease_allows(kernel) || !image_allows(kernel)) return false;
+  return !kernel.traits.prints || (m_printer == kernel.session ? !m_printer_closing : m_printing == 0);
 }
 
 bool admission::allows_pipelining(session_id session, const kernel_traits& traits) const {
@@ -57,6 +56,10 @@ void admission::release_lease(session_id session) {
 bool admission::lease_allows(const ready_kernel& kernel) const {
   if (m_holder) return holds_lease(kernel.session);
   return m_requests.empty() || m_requests.front().session == kernel.session || kernel.since <= m_requests.front().since;
+}
+
+bool admission::image_allows(const ready_kernel& kernel) const {
+  return kernel.traits.image == 0 || (kernel.traits.image == m_image && !m_image_closing);
 }
 
 std::size_t admission::running_of(session_id session) const {
@@ -133,7 +136,7 @@ void admission::review_image(time_point now, std::span<const ready_kernel> waiti
 
 void admission::review_printing(std::span<const ready_kernel> waiting) {
   m_printer_closing = std::ranges::any_of(waiting, [&](const ready_kernel& kernel) {
-    return kernel.traits.prints && kernel.session != m_printer && lease_allows(kernel);
+    return kernel.traits.prints && kernel.session != m_printer && lease_allows(kernel) && image_allows(kernel);
   });
 }
 

@@ -70,6 +70,7 @@ class admission {
   };
 
   [[nodiscard]] bool lease_allows(const ready_kernel& kernel) const;
+  [[nodiscard]] bool image_allows(const ready_kernel& kernel) const;
   [[nodiscard]] std::size_t running_of(common::session_id session) const;
   void review_holder(time_point now, std::span<const ready_kernel> waiting);
   std::optional<common::session_id> review_requests(std::span<const ready_kernel> waiting);

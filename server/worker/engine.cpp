@@ -302,7 +302,11 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target) {
   target.running.push_back(node.id);
   target.needs_flush = true;
   node.lane = &target;
-  if (const auto traits = traits_of(node)) m_admission.started(owner.id, *traits);
+  if (const auto traits = traits_of(node)) {
+    m_admission.started(owner.id, *traits);
+    // The turn to print may have changed hands.
+    m_needs_turns |= traits->prints;
+  }
   owner.graph.start(node.id);
   m_progressed = true;
   stir(owner);

@@ -44,7 +44,8 @@ install_runtime() {
     mkdir -p -- "$root"
     ln --symbolic --force --no-target-directory -- "$prefix" "$root/$1"
   fi
-  echo "$1: OCL_ICD_VENDORS=$root/$1/lib/intel-ocl-cpu/$3"
+  # They need a newer C++ library than Debian 12's, which a C++ program has already loaded.
+  echo "$1: OCL_ICD_VENDORS=$root/$1/lib/intel-ocl-cpu/$3 LD_PRELOAD=$root/$1/lib/libstdc++.so.6"
 }
 
 install_runtime fpga-emulator 2023.2.0 libintelocl_emu.so

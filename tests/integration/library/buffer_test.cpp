@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <list>
+#include <span>
 
 #include "tests/integration/library/fixture.hpp"
 
@@ -381,6 +382,30 @@ TEST_F(transfers, a_sub_buffer_moves_only_its_own_bytes) {
   launch(q, advance, data, word{0});
   EXPECT_TRUE(moved(size / 4, 0));
   EXPECT_EQ(contents(data).at(count / 2), 3U);
+}
+
+TEST_F(transfers, a_buffer_of_many_pieces_arrives_whole_in_both_directions) {
+  constexpr std::size_t many = (std::size_t{70} << 20) / sizeof(word) + 3;
+  buffer<word> data = buffer_of(counting(many));
+  buffer<word> slow = buffer_of({1});
+  launch(q, advance, data, word{1}, {launch(q, spin, slow, rounds_for(20ms))});
+  EXPECT_TRUE(contents(data) == advanced(counting(many), 1));
+  EXPECT_TRUE(moved(many * sizeof(word) + sizeof(word), many * sizeof(word)));
+}
+
+TEST_F(accessors, hundreds_of_overlapping_sub_buffers_come_and_go) {
+  constexpr std::size_t origins = 600;
+  words expected = counting((origins + 3) * aligned_words());
+  buffer<word> data = buffer_of(expected);
+  for (std::size_t step = 0; step < origins; ++step) {
+    const std::size_t first = (step * 7 % origins) * aligned_words();
+    const std::size_t length = (1 + step % 3) * aligned_words();
+    buffer<word> part{data, id{first}, range{length}};
+    const event done = launch(q, advance, part, word{1});
+    if (step % 5 == 0) done.wait();
+    for (word& value : std::span{expected}.subspan(first, length)) value = value * 3 + 1;
+  }
+  EXPECT_EQ(contents(data), expected);
 }
 
 }  // namespace

@@ -225,6 +225,35 @@ TEST(deaths, when_the_worker_or_the_daemon_is_killed_waits_fail_and_a_new_queue_
   EXPECT_EQ(client.output(), "resumed\nright\n");
 }
 
+TEST_F(processes, after_its_worker_is_killed_a_process_carries_on_with_all_that_was_not_lost) {
+  buffer<word> current = buffer_of(counting(10));
+  buffer<word> on_device = buffer_of(counting(10));
+  launch(q, advance, current, word{1});
+  launch(q, advance, on_device, word{1}).wait();
+  ASSERT_EQ(contents(current), advanced(counting(10), 1));
+
+  buffer<word> unfinished = buffer_of({1});
+  const event endless = launch(q, spin, unfinished, rounds_for(600s));
+  const pid_t worker = worker_of(::getpid());
+  ASSERT_GT(worker, 0);
+  ::kill(worker, SIGKILL);
+  endless.wait();
+  const std::vector<error> losses = take_errors();
+  ASSERT_EQ(losses.size(), 1U);
+  EXPECT_EQ(losses[0].code, errc::device_lost);
+
+  launch(q, advance, current, word{2});
+  EXPECT_EQ(contents(current), advanced(advanced(counting(10), 1), 2));
+  EXPECT_TRUE(throws(errc::device_lost, [&] { contents(unfinished); }));
+  if (in_place()) {
+    EXPECT_EQ(contents(on_device), advanced(counting(10), 1));
+  } else {
+    EXPECT_TRUE(throws(errc::device_lost, [&] { contents(on_device); }));
+  }
+  q.fill(accessor{on_device, write_only}, 5);
+  EXPECT_EQ(contents(on_device), words(10, 5));
+}
+
 TEST_F(processes, an_error_that_has_no_handler_is_printed_and_terminates_the_program) {
   process client = start_client({"fail_with_no_handler"});
   EXPECT_EQ(client.wait(), 128 + SIGABRT);
