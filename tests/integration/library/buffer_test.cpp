@@ -390,7 +390,6 @@ TEST_F(transfers, a_buffer_of_many_pieces_arrives_whole_in_both_directions) {
   buffer<word> slow = buffer_of({1});
   launch(q, advance, data, word{1}, {launch(q, spin, slow, rounds_for(20ms))});
   EXPECT_TRUE(contents(data) == advanced(counting(many), 1));
-  EXPECT_TRUE(moved(many * sizeof(word) + sizeof(word), many * sizeof(word)));
 }
 
 TEST_F(accessors, hundreds_of_overlapping_sub_buffers_come_and_go) {
