@@ -1,5 +1,5 @@
-add_executable(daemon_test clmuxctl_test.cpp session_test.cpp startup_test.cpp)
-target_link_libraries(daemon_test PRIVATE clmux_control_rpc clmux_handshake clmux_test_support GTest::gtest_main)
+add_executable(daemon_test clmuxctl_test.cpp session_test.cpp startup_test.cpp validation_test.cpp)
+target_link_libraries(daemon_test PRIVATE clmux_control_rpc clmux_session clmux_test_support GTest::gtest_main)
 target_compile_definitions(daemon_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 add_dependencies(daemon_test clmuxctl clmuxd clmux-worker)
 
