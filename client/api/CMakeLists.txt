@@ -1,5 +1,6 @@
 add_library(clmux SHARED
   accessor.cpp
+  board_lease.cpp
   buffer.cpp
   command_group.cpp
   context.cpp

@@ -112,10 +112,10 @@ buffer_impl::~buffer_impl() {
   node_request last{.uses = {{data->bytes, range, use_kind::order_as_writer}}, .kind = "a buffer's write-back"};
   if (writes) last.uses.push_back({data->bytes, range, use_kind::read});
   const write_back copy{data, std::move(m_origin.write_back), range.offset};
-  if (runtime::is_finishing_host_node()) {
-    // A host task held the last copy, and the commands to wait for include that task.
+  last.on_behalf_of = runtime::finishing_host_node();
+  if (last.on_behalf_of != common::node_id{}) {
+    // A host task held the last copy, and the commands to wait for include that task. Its queue waits instead.
     if (writes) last.work = host_work{[copy, owner = m_origin.owner] { copy(); }};
-    last.group = std::make_shared<error_sink>();
     process.add(std::move(last));
     return;
   }

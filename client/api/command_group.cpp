@@ -1,6 +1,7 @@
 #include "client/api/command_group.hpp"
 
 #include <algorithm>
+#include <cstdio>
 #include <limits>
 
 #include "client/api/event_impl.hpp"
@@ -22,6 +23,16 @@ struct pointee {
   std::shared_ptr<storage> data;
   placement wanted;
 };
+
+void print_output(link& through) {
+  // One at a time, since each takes all the text that there is.
+  static auto& mutex = *new std::mutex;
+  const std::lock_guard lock{mutex};
+  if (const auto reply = through.connection->worker().call(v1::TakeOutputRequest{})) {
+    std::fwrite(reply->text().data(), 1, reply->text().size(), stdout);
+    std::fflush(stdout);
+  }
+}
 
 }  // namespace
 
@@ -81,12 +92,7 @@ void command_group::set_action(action chosen) {
   m_action = std::move(chosen);
 }
 
-bool command_group::prints() const {
-  const kernel* code = std::get_if<kernel>(&m_action);
-  return code != nullptr && impl_of(*code)->signature().prints();
-}
-
-node_request command_group::finish(const std::shared_ptr<error_sink>& queue, bool profiled) {
+command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& queue, bool profiled) {
   bool uses_accessors = false;
   if (const kernel* code = std::get_if<kernel>(&m_action)) {
     uses_accessors = finish_launch(*code);
@@ -95,9 +101,9 @@ node_request command_group::finish(const std::shared_ptr<error_sink>& queue, boo
     m_request.kind = "a host task";
     uses_accessors = true;
   } else if (auto* copy = std::get_if<copy_action>(&m_action)) {
-    finish_copy(*copy);
+    finish_copy(*copy, profiled);
   } else if (auto* fill = std::get_if<fill_action>(&m_action)) {
-    finish_fill(*fill);
+    finish_fill(*fill, profiled);
   }
   for (const auto& accessor : m_accessors) {
     const placement wanted = placement_in(accessor->properties);
@@ -109,7 +115,7 @@ node_request command_group::finish(const std::shared_ptr<error_sink>& queue, boo
   }
   if (auto* work = std::get_if<device_work>(&m_request.work)) work->command.set_profiled(profiled);
   m_request.group = queue;
-  return std::move(m_request);
+  return {std::move(m_request), std::move(m_sequel)};
 }
 
 bool command_group::finish_launch(const kernel& code) {
@@ -175,6 +181,8 @@ bool command_group::finish_launch(const kernel& code) {
   }
   device_work& work = m_request.work.emplace<device_work>(device_work{.through = m_link, .code = chosen.bundle->code});
   work.command.mutable_launch()->Swap(&m_launch);
+  if (signature.prints())
+    m_sequel = {.work = host_work{[through = m_link] { print_output(*through); }}, .reports_failure = false};
   return true;
 }
 

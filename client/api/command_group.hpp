@@ -54,10 +54,14 @@ class command_group {
   void set_copy(region from, region to, std::shared_ptr<const void> owner = nullptr);
   void set_fill(region to, std::string pattern);
 
+  struct nodes {
+    node_request first;
+    /// What must follow before the command's event completes: collecting printed text, or uploading what was copied.
+    std::optional<node_request> sequel;
+  };
+
   /// Validates and binds, and so may throw. It changes nothing in the graph.
-  node_request finish(const std::shared_ptr<error_sink>& queue, bool profiled);
-  /// Whether the node is a launch whose printed text must be collected.
-  [[nodiscard]] bool prints() const;
+  nodes finish(const std::shared_ptr<error_sink>& queue, bool profiled);
 
  private:
   struct argument_source {
@@ -80,15 +84,18 @@ class command_group {
   void set_action(action chosen);
   /// False if there are no work-items, and so nothing to do.
   bool finish_launch(const kernel& code);
-  void finish_copy(copy_action& copy);
-  void finish_fill(fill_action& fill);
+  void finish_copy(copy_action& copy, bool profiled);
+  void finish_fill(fill_action& fill, bool profiled);
+  void write_on_host(const region& to, bool profiled, std::function<void()> task);
   [[nodiscard]] bool suits_device(const region& end) const;
   [[nodiscard]] std::uint64_t bind(const region& end) const;
   void add_uses(const region& end, use_kind kind);
 
   const device_impl* m_target;
   std::shared_ptr<link> m_link;
-  node_request m_request;
+  /// `submit` supplies its state.
+  node_request m_request{.state = nullptr};
+  std::optional<node_request> m_sequel;
   boost::container::small_vector<std::shared_ptr<const accessor_impl>, 4> m_accessors;
   action m_action;
   v1::Launch m_launch;

@@ -25,6 +25,7 @@ std::shared_ptr<link> device_impl::attached() const {
   if (auto live = live_link(*this)) return live;
   const std::lock_guard attaching{attach_mutex};
   if (auto live = live_link(*this)) return live;
+  if (current && current->connection->was_expelled()) throw to_exception(*current->ended_by);
   std::shared_ptr<link> made = value_or_throw(process.attach(directory, facts.index()));
   if (made->device().name() != facts.name() || made->device().in_place() != facts.in_place()) {
     made->connection->hang_up();

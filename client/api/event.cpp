@@ -12,9 +12,10 @@ const event_impl& profiled(const event_impl& subject) {
                 "this event has no profiling information: make its queue with property::queue::enable_profiling");
 }
 
-const detail::node_state& ended_times(const event_impl& subject) {
+/// Waits for the command, and gives the node whose end is the command's.
+const detail::node_state& last_timed(const event_impl& subject) {
   detail::enter().wait_for_end(profiled(subject));
-  return subject.timed ? *subject.timed : subject;
+  return subject.ends_with_first ? *subject.first : subject;
 }
 
 }  // namespace
@@ -53,15 +54,15 @@ std::uint64_t event::profile(info::event_profiling::command_submit) const { retu
 
 std::uint64_t event::profile(info::event_profiling::command_start) const {
   // A host task may be waiting for the very thread that asks.
-  detail::enter().wait_for_start(profiled(impl()));
-  const bool started = impl().status == node_status::running && !impl().timed;
-  return std::max(started ? impl().start_ns : ended_times(impl()).start_ns, impl().submit_ns);
+  const detail::node_state& first = profiled(impl()).first ? *impl().first : impl();
+  detail::enter().wait_for_start(first);
+  return std::max(first.start_ns, impl().submit_ns);
 }
 
 std::uint64_t event::profile(info::event_profiling::command_end) const {
-  return std::max(ended_times(impl()).end_ns, impl().submit_ns);
+  return std::max(last_timed(impl()).end_ns, impl().submit_ns);
 }
 
-bool event::profile(info::event_profiling::estimated) const { return ended_times(impl()).estimated; }
+bool event::profile(info::event_profiling::estimated) const { return last_timed(impl()).estimated; }
 
 }  // namespace clmux

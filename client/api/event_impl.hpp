@@ -11,8 +11,9 @@ struct event_impl : node_state {
   std::weak_ptr<error_sink> queue;
   /// 0 unless its queue profiles.
   std::uint64_t submit_ns = 0;
-  /// The node whose times it reports, if that is not its own.
-  node_ref timed;
+  /// For a command of two nodes, this being the second: the first, and whether the command ends with that.
+  node_ref first;
+  bool ends_with_first = false;
 };
 
 }  // namespace clmux::detail

@@ -105,14 +105,13 @@ void command_group::set_fill(region to, std::string pattern) {
   set_action(fill_action{std::move(to), std::move(pattern)});
 }
 
-void command_group::finish_copy(copy_action& copy) {
+void command_group::finish_copy(copy_action& copy, bool profiled) {
   m_request.kind = "a copy";
   if (copy.from.runs.empty()) return;
   add_uses(copy.from, use_kind::read);
   add_uses(copy.to, use_kind::overwrite);
   if (!suits_device(copy.from) || !suits_device(copy.to)) {
-    m_request.work = host_work{[copy = std::move(copy)] { copy_on_host(copy.from, copy.to); }};
-    return;
+    return write_on_host(copy.to, profiled, [copy] { copy_on_host(copy.from, copy.to); });
   }
   device_work work{m_link};
   v1::Copy& command = *work.command.mutable_copy();
@@ -124,13 +123,12 @@ void command_group::finish_copy(copy_action& copy) {
   m_request.work = std::move(work);
 }
 
-void command_group::finish_fill(fill_action& fill) {
+void command_group::finish_fill(fill_action& fill, bool profiled) {
   m_request.kind = "a fill";
   if (fill.to.runs.empty()) return;
   add_uses(fill.to, use_kind::overwrite);
   if (!suits_device(fill.to) || !common::is_fillable(fill.pattern.size(), fill.to.runs[0].offset)) {
-    m_request.work = host_work{[fill = std::move(fill)] { fill_on_host(fill.to, fill.pattern); }};
-    return;
+    return write_on_host(fill.to, profiled, [fill] { fill_on_host(fill.to, fill.pattern); });
   }
   device_work work{m_link};
   v1::Fill& command = *work.command.mutable_fill();
@@ -139,6 +137,20 @@ void command_group::finish_fill(fill_action& fill) {
   command.set_size(fill.to.runs[0].size);
   command.set_pattern(std::move(fill.pattern));
   m_request.work = std::move(work);
+}
+
+void command_group::write_on_host(const region& to, bool profiled, std::function<void()> task) {
+  m_request.work = host_work{std::move(task)};
+  // Once it has claimed part of a USM allocation, every kernel that is given the allocation waits for it.
+  m_request.stages_late = profiled || (to.data && to.data->order() == storage::ordering::by_user);
+  if (device().in_place() || !suits_device(to)) return;
+  // A node with no command that reads the bytes on the device, and so brings them there.
+  static_cast<void>(bind(to));
+  m_sequel = {.work = device_work{m_link},
+              .uses = {{to.data, to.runs[0], use_kind::read}},
+              .name = m_request.name,
+              .kind = m_request.kind};
+  m_request.reports_failure = false;
 }
 
 bool command_group::suits_device(const region& end) const {

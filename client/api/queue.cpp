@@ -1,8 +1,6 @@
-#include <cstdio>
-
+#include "clmux/queue.hpp"
 #include "client/api/command_group.hpp"
 #include "client/api/event_impl.hpp"
-#include "clmux/board_lease.hpp"
 
 namespace clmux {
 namespace detail {
@@ -65,49 +63,7 @@ class queue_impl {
 
 const property_list& properties_of(const queue_impl& queue) { return queue.properties; }
 
-class lease_impl {
- public:
-  explicit lease_impl(std::shared_ptr<link> through) : m_link{std::move(through)} {
-    value_or_throw(m_link->connection->worker().call(v1::LeaseRequest{}));
-  }
-  lease_impl(const lease_impl&) = delete;
-  lease_impl& operator=(const lease_impl&) = delete;
-
-  /// Kernels that have been submitted may not have been sent yet, and still need the lease.
-  ~lease_impl() {
-    node_request ending{.state = std::make_shared<node_state>()};
-    ending.work = host_work{[through = m_link] {
-      v1::Entry entry;
-      entry.set_end_lease(true);
-      runtime::get().send(through, entry);
-    }};
-    const runtime::transaction adding;
-    adding.graph().add_unfinished_on(*m_link, ending.dependencies);
-    adding.graph().add(std::move(ending));
-  }
-
- private:
-  std::shared_ptr<link> m_link;
-};
-
 namespace {
-
-/// The node that follows a printing kernel and stands for it, so that its text is out before its event completes.
-node_request print_after(node_request& launch) {
-  launch.state = std::make_shared<node_state>();
-  node_request printing{.group = launch.group, .reports_failure = false};
-  printing.dependencies.add(launch.state, true);
-  printing.work = host_work{[through = std::get<device_work>(launch.work).through] {
-    // One at a time, since each takes all the text that there is.
-    static auto& mutex = *new std::mutex;
-    const std::lock_guard lock{mutex};
-    if (const auto reply = through->connection->worker().call(v1::TakeOutputRequest{})) {
-      std::fwrite(reply->text().data(), 1, reply->text().size(), stdout);
-      std::fflush(stdout);
-    }
-  }};
-  return printing;
-}
 
 bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
   if (!queue.is_bound()) return true;
@@ -117,8 +73,8 @@ bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
       [&] {
         const auto& unfinished = queue.commands->unfinished;
         if (unfinished.empty()) return common::node_id{};
-        newest = newest.value_or(unfinished.back().state->id);
-        return unfinished.front().state->id <= *newest ? unfinished.front().state->id : common::node_id{};
+        newest = newest.value_or(unfinished.back().rank);
+        return unfinished.front().rank <= *newest ? unfinished.front().state->id : common::node_id{};
       },
       limit);
 }
@@ -160,21 +116,22 @@ event queue::submit_group(const std::function<void(handler&)>& describe) {
   describe(gatherer);
 
   const bool profiled = has_property<property::queue::enable_profiling>();
-  detail::node_request request = group.finish(self.commands, profiled);
+  auto [request, sequel] = group.finish(self.commands, profiled);
   auto state = std::make_shared<detail::event_impl>();
   state->queue = self.commands;
   if (profiled) state->submit_ns = common::now_ns();
-  std::optional<detail::node_request> printing;
-  if (group.prints() && std::holds_alternative<detail::device_work>(request.work)) {
-    printing = detail::print_after(request);
-    state->timed = request.state;
+  (sequel ? *sequel : request).state = state;
+  if (sequel) {
+    state->first = request.state = std::make_shared<detail::node_state>();
+    state->ends_with_first = std::holds_alternative<detail::device_work>(request.work);
+    sequel->dependencies.add(request.state, true);
+    sequel->group = self.commands;
   }
-  (printing ? *printing : request).state = state;
 
   const detail::runtime::transaction adding;
   if (is_in_order()) request.dependencies.add(std::exchange(self.last, state), false);
   adding.graph().add(std::move(request));
-  if (printing) adding.graph().add(std::move(*printing));
+  if (sequel) adding.graph().add(std::move(*sequel));
   return {detail::from_impl{}, std::move(state)};
 }
 
@@ -196,8 +153,5 @@ bool queue::wait_at_most(std::chrono::nanoseconds timeout) const {
 }
 bool queue::khr_empty() const { return wait_at_most({}); }
 void queue::khr_flush() const { static_cast<void>(khr_empty()); }
-
-board_lease::board_lease(const queue& user)
-    : handle{detail::make_parent_owned<detail::lease_impl>(impl_of(user.get_context())->target().attached())} {}
 
 }  // namespace clmux

@@ -51,7 +51,6 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
           "buffer",
           common::printable(target.facts.name()));
   }
-  constexpr std::size_t page_size = 4096;
   std::size_t size = 0;
   if (count == 0 || __builtin_mul_overflow(element_size, count, &size) || !std::has_single_bit(alignment) ||
       alignment > page_size)

@@ -94,7 +94,8 @@ void command_graph::add(node_request&& request) {
   const node_id id{++m_last_id};
   node& added = *m_nodes.emplace(id, std::make_unique<node>(std::move(request))).first->second;
   added.state->id = id;
-  if (added.group) added.group->unfinished.push_back(added);
+  if (auto* work = std::get_if<device_work>(&added.work)) work->command.set_leased(work->through->leases != 0);
+  join_group(added);
   for (const use& used : added.uses) {
     if (used.data->order() == storage::ordering::by_use)
       used.data->history().collect(used.range, used.kind, added.dependencies);
@@ -106,6 +107,16 @@ void command_graph::add(node_request&& request) {
   m_order.add(id);
   add_edges(added, added.dependencies);
   added.dependencies = {};
+}
+
+void command_graph::join_group(node& added) {
+  added.rank = added.state->id;
+  if (added.group) return added.group->unfinished.push_back(added);
+  const auto principal = m_nodes.find(added.on_behalf_of);
+  if (principal == m_nodes.end() || !principal->second->group) return;
+  added.group = principal->second->group;
+  added.rank = principal->second->rank;
+  added.group->unfinished.insert(added.group->unfinished.iterator_to(*principal->second), added);
 }
 
 void command_graph::add_edges(node& target, dependency_list& dependencies) {
@@ -125,6 +136,13 @@ void command_graph::add_edges(node& target, dependency_list& dependencies) {
     const bool early = from != nullptr && (link_for(target) == nullptr || link_for(target) == from);
     m_order.add_edge(target.state->id, {needed.on->id, early ? gate::started : gate::ended, needed.passes_failure});
   }
+}
+
+void command_graph::begin_host_node(node_id id) {
+  node_state& state = *m_nodes.at(id)->state;
+  if (state.start_ns == 0) state.start_ns = common::now_ns();
+  if (!m_order.doomed_by(id)) state.status = node_status::running;
+  has_changed = true;
 }
 
 void command_graph::end_host_node(node_id id, host_outcome outcome) {
@@ -205,6 +223,10 @@ void command_graph::consider(node& offered) {
   const node_id id = offered.state->id;
   link* through = link_for(offered);
   if (through != nullptr) m_order.doom(id, through->ended_by);
+  if (offered.stages_late && !offered.staged) {
+    if (!m_order.is_free(id)) return m_order.defer(id);
+    offered.state->start_ns = common::now_ns();
+  }
   if (!offered.staged && !m_order.doomed_by(id) && stage(offered)) return;
   if (through != nullptr && !m_order.doomed_by(id)) return offer_to_worker(offered, *through);
   // A node that will not run still ends after its predecessors, so that order passes through it.
@@ -263,13 +285,14 @@ void command_graph::start_on_host(node& offered) {
   const node_id id = offered.state->id;
   blame_suspects(offered);
   const bool runs = !m_order.doomed_by(id);
-  offered.state->start_ns = offered.state->end_ns = common::now_ns();
-  auto* work = std::get_if<host_work>(&offered.work);
-  if (work == nullptr && !(runs && std::holds_alternative<host_hold>(offered.work))) return end(offered, std::nullopt);
-  m_order.start(id);
-  if (runs) offered.state->status = node_status::running;
-  if (work != nullptr) jobs.push_back({id, std::exchange(work->task, nullptr), runs});
-  has_changed = true;
+  if (auto* work = std::get_if<host_work>(&offered.work)) {
+    m_order.start(id);
+    jobs.push_back({id, std::exchange(work->task, nullptr), runs});
+    return;
+  }
+  begin_host_node(id);
+  if (runs && std::holds_alternative<host_hold>(offered.work)) return m_order.start(id);
+  end_host_node(id, {offered.state->start_ns});
 }
 
 void command_graph::blame_suspects(const node& subject) {
@@ -328,7 +351,7 @@ void command_graph::end(node& done, std::optional<command_error> own) {
     done.group->errors.push_back(own ? std::move(*own)
                                      : command_error{consequence_of(*cause, describe(done) + " did not complete")});
   }
-  if (cause && !done.staged) {
+  if (cause) {
     for (const use& used : done.uses) {
       if (changes_contents(used.kind) && used.data->order() == storage::ordering::by_user)
         used.data->whereabouts().blame(used.range, done.state);

@@ -30,6 +30,8 @@ class command_graph {
  public:
   /// Adds edges for the uses of storage that is ordered by use. Nothing starts before `advance`.
   void add(node_request&& request);
+  /// For a job that a thread of the pool has taken.
+  void begin_host_node(common::node_id id);
   /// For a job that the pool has finished, or a hold that the program has let go.
   void end_host_node(common::node_id id, host_outcome outcome);
   /// Reads the completions that have come.
@@ -41,7 +43,6 @@ class command_graph {
 
   /// Whether any node is not with a worker, and so may be waiting for a completion to be read.
   [[nodiscard]] bool has_local_nodes() const { return m_nodes.size() > m_sent; }
-  [[nodiscard]] common::node_id last_id() const { return common::node_id{m_last_id}; }
   /// Null unless it is an unfinished device node.
   [[nodiscard]] const link* link_of(common::node_id id) const;
   void add_unfinished_on(const link& through, dependency_list& into) const;
@@ -54,6 +55,7 @@ class command_graph {
  private:
   class stager;
 
+  void join_group(node& added);
   void add_edges(node& target, dependency_list& dependencies);
   void consider(node& offered);
   /// Returns whether the node must wait to be offered again.

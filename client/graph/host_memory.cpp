@@ -59,7 +59,6 @@ class host_segment {
 
 namespace {
 
-constexpr std::size_t page_size = 4096;
 /// A new segment has room for a quarter of what is in use, within these bounds, so that descriptors stay few.
 constexpr std::size_t smallest_segment = std::size_t{256} << 10;
 constexpr std::size_t largest_shared_segment = std::size_t{256} << 20;

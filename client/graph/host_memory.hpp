@@ -7,6 +7,8 @@
 
 namespace clmux::detail {
 
+inline constexpr std::size_t page_size = 4096;
+
 class host_segment;
 
 /// A range of a segment, with its pages reserved. Small blocks share segments. Any thread, without the runtime's mutex.

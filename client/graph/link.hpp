@@ -25,6 +25,8 @@ struct link {
   /// still name a node that has since been sent or has failed.
   std::deque<common::node_id> free_backlog;
   std::deque<common::node_id> chained_backlog;
+  /// The leases that the program holds.
+  std::size_t leases = 0;
   /// Threads that are waiting on the carrier's wake word, and will reap.
   std::size_t watchers = 0;
   /// Whether outstanding nodes keep alive what the program has dropped.

@@ -46,11 +46,15 @@ struct node_request {
   std::variant<no_work, device_work, host_work, host_hold> work;
   boost::container::small_vector<use, 4> uses;
   dependency_list dependencies;
-  std::shared_ptr<node_state> state;
+  std::shared_ptr<node_state> state = std::make_shared<node_state>();
   /// The queue that it counts towards, if any.
   std::shared_ptr<node_group> group;
   /// Whether its failure becomes one of the group's errors.
   bool reports_failure = true;
+  /// For a host node: plan its transfers only once its predecessors have ended, and count them in its time.
+  bool stages_late = false;
+  /// An unfinished node whose queue and whose place in it this one shares, in place of `group`.
+  common::node_id on_behalf_of{};
   /// For messages: the user's name for it, if any; and what it is, unless it is a launch.
   std::string name;
   const char* kind = "a command";
@@ -62,6 +66,8 @@ struct node : node_request, boost::intrusive::list_base_hook<> {
 
   /// Whether the transfers that it needs have been planned.
   bool staged = false;
+  /// Its place among its queue's commands.
+  common::node_id rank{};
   /// How many nodes had been sent, with this one.
   std::uint64_t sent_as = 0;
   /// Unfinished writers of its USM, which it may or may not follow. It fails if one has by the time it ends.
@@ -77,7 +83,7 @@ struct command_error {
 
 /// A queue, as far as the graph knows one. Guarded by the runtime's mutex.
 struct node_group {
-  /// In the order of their ids.
+  /// In the order of their ranks.
   boost::intrusive::list<node> unfinished;
   std::vector<command_error> errors;
 };

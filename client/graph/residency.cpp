@@ -21,6 +21,8 @@ struct whereabouts {
   /// Empty for bytes that have never been written, which need no moving.
   boost::container::small_vector<holder, 2> holders;
   node_ref writer;
+  /// Whether `writer` needs nothing of what was there.
+  bool overwritten = false;
 
   bool operator==(const whereabouts&) const = default;
 };
@@ -123,7 +125,7 @@ void residency::claim(byte_range range, use_kind kind, place where, const node_r
       if (old.where == where && kind == use_kind::modify) arriving.emplace_back(piece, old);
     }
   });
-  m_pieces->assign(range, {{holder{where}}, writer});
+  m_pieces->assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
   for (const auto& [piece, kept] : arriving) add_holder(*m_pieces, piece, kept);
 }
 
@@ -132,7 +134,11 @@ void residency::last_writers(byte_range range, dependency_list& into) {
 }
 
 void residency::blame(byte_range range, const node_ref& writer) {
-  m_pieces->for_each(range, [&](byte_range /*piece*/, whereabouts& known) { known.writer = writer; });
+  m_pieces->for_each(range, [&](byte_range /*piece*/, whereabouts& known) {
+    if (known.overwritten && !known.writer->has_ended()) return;
+    known.writer = writer;
+    known.overwritten = false;
+  });
 }
 
 }  // namespace clmux::detail

@@ -38,7 +38,7 @@ class residency {
 
   /// Adds the nodes that last claimed the range, or were blamed for it.
   void last_writers(byte_range range, dependency_list& into);
-  /// For a writer that failed before it could claim the range.
+  /// For a writer that has failed, whoever has claimed the range since, except where one has yet to overwrite it.
   void blame(byte_range range, const node_ref& writer);
 
  private:

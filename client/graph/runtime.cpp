@@ -13,7 +13,7 @@ namespace {
 
 using common::node_id;
 
-thread_local bool finishing_host_node = false;
+thread_local node_id finishing_node{};
 
 }  // namespace
 
@@ -51,7 +51,6 @@ common::result<std::shared_ptr<link>> runtime::attach(const std::string& directo
 }
 
 node_ref runtime::add(node_request&& request) {
-  if (!request.state) request.state = std::make_shared<node_state>();
   node_ref state = request.state;
   const transaction adding;
   m_graph.add(std::move(request));
@@ -120,7 +119,7 @@ void runtime::wait_for_start(const node_state& awaited) {
   wait([&] { return awaited.status == node_status::waiting ? awaited.id : node_id{}; });
 }
 
-bool runtime::is_finishing_host_node() { return finishing_host_node; }
+node_id runtime::finishing_host_node() { return finishing_node; }
 
 void runtime::reap() {
   for (const std::shared_ptr<link>& through : m_links) m_graph.reap(*through);
@@ -165,6 +164,7 @@ std::shared_ptr<link> runtime::link_to_watch(node_id awaited) const {
 }
 
 void runtime::run(host_job& job) {
+  transaction{}.graph().begin_host_node(job.id);
   host_outcome outcome;
   try {
     if (job.runs) job.task();
@@ -177,9 +177,9 @@ void runtime::run(host_job& job) {
   }
   outcome.end_ns = common::now_ns();
   // Before the end, so that a program which has waited for the task holds the last copy of whatever it captured.
-  finishing_host_node = true;
+  finishing_node = job.id;
   job.task = nullptr;
-  finishing_host_node = false;
+  finishing_node = {};
   const transaction ending;
   m_graph.end_host_node(job.id, std::move(outcome));
 }

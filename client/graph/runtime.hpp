@@ -59,8 +59,9 @@ class runtime {
   /// Until a host node is running, or any node has ended.
   void wait_for_start(const node_state& awaited);
 
-  /// Whether this thread is destroying a task whose node has yet to end, so that it must not wait for the graph.
-  static bool is_finishing_host_node();
+  /// The node whose task this thread is destroying, if any. It has yet to end, so the thread must not wait for the
+  /// graph.
+  static common::node_id finishing_host_node();
 
  private:
   runtime() = default;

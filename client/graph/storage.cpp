@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "client/graph/runtime.hpp"
+#include "common/allocation_check.hpp"
 #include "common/locations.hpp"
-#include "common/text.hpp"
 
 namespace clmux::detail {
 
@@ -39,12 +39,7 @@ result<std::byte*> storage::host_data() {
   return m_block->data();
 }
 
-result<> storage::check_size(const v1::Device& device) const {
-  if (size() <= device.max_allocation_size()) return {};
-  return fail(
-      error_code::memory_allocation, "cannot allocate {}: the largest buffer that '{}' allows is {}. Split the data",
-      common::size_text(size()), common::printable(device.name()), common::size_text(device.max_allocation_size()));
-}
+result<> storage::check_size(const v1::Device& device) const { return common::check_allocation(device, size()); }
 
 result<> storage::place_on(const link& through, const placement& wanted) {
   const std::lock_guard lock{m_bind_mutex};

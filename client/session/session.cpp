@@ -116,6 +116,7 @@ result<> session::read_notices() {
     const std::string name = common::printable(m_device.name());
     if (!received)
       return fail(error_code::device_lost, "the worker for '{}' has gone: the daemon's log says why", name);
+    m_expelled = notice.has_ended();
     if (notice.has_ended())
       return fail(error_code::device_lost, "the worker for '{}' ended the session: {}", name, notice.ended().message());
   }

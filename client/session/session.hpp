@@ -33,6 +33,8 @@ class session {
   Id new_id() {
     return Id{++m_last_id};
   }
+  /// Whether a worker that lives on has ended the session, so that its kernels may still be running on the segments.
+  [[nodiscard]] bool was_expelled() const { return m_expelled; }
   /// Ends the session, as if the worker had.
   void hang_up() const;
   common::result<common::segment_id> add_segment(const common::descriptor& segment);
@@ -60,6 +62,7 @@ class session {
   std::unique_ptr<worker_client> m_worker;
   std::unique_ptr<carrier> m_carrier;
   std::atomic<std::uint64_t> m_last_id = 0;
+  std::atomic<bool> m_expelled = false;
   /// Held from an offer until the call that claims it has returned.
   std::mutex m_offer_mutex;
   std::uint64_t m_sequence = 0;

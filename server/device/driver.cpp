@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "common/allocation_check.hpp"
 #include "common/text.hpp"
 #include "server/device/discovery.hpp"
 #include "server/device/lanes.hpp"
@@ -39,12 +40,8 @@ class opencl_driver final : public driver {
   }
 
   common::result<device_buffer> create_buffer(buffer_request request) override {
-    if (request.host.size() > facts().max_allocation_size()) {
-      return common::fail(common::error_code::memory_allocation,
-                          "cannot allocate {}: the largest buffer that '{}' allows is {}. Split the data",
-                          common::size_text(request.host.size()), common::printable(facts().name()),
-                          common::size_text(facts().max_allocation_size()));
-    }
+    if (auto allowed = common::check_allocation(facts(), request.host.size()); !allowed)
+      return common::pass_on(allowed);
     auto memory = facts().in_place() ? wrap(request.host) : m_pool.take(request);
     if (!memory) return common::pass_on(memory);
     native_memory& native = **memory;

@@ -23,11 +23,13 @@ bool admission::allows(const ready_kernel& kernel) const {
 }
 
 bool admission::allows_pipelining(session_id session, const kernel_traits& traits) const {
-  return traits == kernel_traits{} && (!has_leases() || holds_lease(session));
+  return traits.image == 0 && !traits.prints && (!has_leases() || holds_lease(session));
 }
 
 void admission::started(session_id session, const kernel_traits& traits) {
-  ++m_running[session];
+  running_kernels& running = m_running[session];
+  ++running.all;
+  if (traits.leased) ++running.leased;
   ++m_all_running;
   if (traits.prints) {
     ++m_printing;
@@ -36,7 +38,9 @@ void admission::started(session_id session, const kernel_traits& traits) {
 }
 
 void admission::ended(session_id session, const kernel_traits& traits, time_point now) {
-  if (const auto count = m_running.find(session); --count->second == 0) m_running.erase(count);
+  running_kernels& running = m_running.at(session);
+  if (traits.leased) --running.leased;
+  if (--running.all == 0) m_running.erase(session);
   --m_all_running;
   if (traits.prints) --m_printing;
   m_image_last_used = now;
@@ -62,9 +66,9 @@ bool admission::image_allows(const ready_kernel& kernel) const {
   return kernel.traits.image == 0 || (kernel.traits.image == m_image && !m_image_closing);
 }
 
-std::size_t admission::running_of(session_id session) const {
+admission::running_kernels admission::running_of(session_id session) const {
   const auto count = m_running.find(session);
-  return count != m_running.end() ? count->second : 0;
+  return count != m_running.end() ? count->second : running_kernels{};
 }
 
 void admission::review_holder(time_point now, std::span<const ready_kernel> waiting) {
@@ -75,15 +79,14 @@ void admission::review_holder(time_point now, std::span<const ready_kernel> wait
     m_ending = true;
     m_just_expired = m_holder;
   }
-  if (m_ending && running_of(*m_holder) == 0) {
+  if (m_ending && running_of(*m_holder).leased == 0) {
     m_holder.reset();
     m_contended_at.reset();
     if (!m_requests.empty()) m_requests.front().since = now;
     return;
   }
-  const bool contended = !m_requests.empty() || std::ranges::any_of(waiting, [&](const ready_kernel& kernel) {
-    return kernel.session != *m_holder;
-  });
+  const auto is_anothers = [&](const auto& waiter) { return waiter.session != *m_holder; };
+  const bool contended = std::ranges::any_of(m_requests, is_anothers) || std::ranges::any_of(waiting, is_anothers);
   m_contended_at = contended ? std::optional{now} : std::nullopt;
   if (!contended) return;
   constexpr duration least_grace = std::chrono::seconds{2};
@@ -96,7 +99,7 @@ std::optional<session_id> admission::review_requests(std::span<const ready_kerne
   if (m_holder || m_requests.empty()) return std::nullopt;
   const session_id next = m_requests.front().session;
   const auto goes_first = [&](const ready_kernel& kernel) { return kernel.session != next && lease_allows(kernel); };
-  if (m_all_running != running_of(next) || std::ranges::any_of(waiting, goes_first)) return std::nullopt;
+  if (m_all_running != running_of(next).all || std::ranges::any_of(waiting, goes_first)) return std::nullopt;
   m_requests.pop_front();
   m_holder = next;
   m_ending = false;
@@ -118,7 +121,7 @@ void admission::review_image(time_point now, std::span<const ready_kernel> waiti
   m_image_closing = false;
   if (rival == nullptr) return;
   // A lease holder's running kernels may be waiting for the very kernels that closing would hold back.
-  if (m_image_loaded && !(m_holder && m_all_running != 0)) {
+  if (m_image_loaded && !(m_holder && running_of(*m_holder).leased != 0)) {
     const time_point turn_end = std::max(rival->since, *m_image_loaded) + image_turn;
     m_image_closing = now >= turn_end;
     if (!m_image_closing) review_again_at(turn_end);

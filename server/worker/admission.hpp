@@ -16,6 +16,8 @@ struct kernel_traits {
   /// Its program, on a board that holds one at a time; otherwise 0.
   std::uint64_t image = 0;
   bool prints = false;
+  /// Whether it was submitted under a lease, and so may be joined to others by pipes.
+  bool leased = false;
 
   bool operator==(const kernel_traits&) const = default;
 };
@@ -54,7 +56,7 @@ class admission {
   void ended(common::session_id session, const kernel_traits& traits, time_point now);
 
   void request_lease(common::session_id session, time_point now);
-  /// Also withdraws a request. The device stays closed to others until the session's running kernels have ended.
+  /// Also withdraws a request. The device stays closed to others until the session's leased kernels have ended.
   void release_lease(common::session_id session);
   [[nodiscard]] bool holds_lease(common::session_id session) const { return m_holder == session && !m_ending; }
   /// The session whose lease the last review took away, if any.
@@ -63,6 +65,11 @@ class admission {
   [[nodiscard]] std::optional<common::session_id> stuck_holder() const { return m_stuck ? m_holder : std::nullopt; }
 
  private:
+  struct running_kernels {
+    std::size_t all = 0;
+    std::size_t leased = 0;
+  };
+
   struct lease_request {
     common::session_id session;
     /// Other sessions' kernels that were ready by then go first.
@@ -71,7 +78,7 @@ class admission {
 
   [[nodiscard]] bool lease_allows(const ready_kernel& kernel) const;
   [[nodiscard]] bool image_allows(const ready_kernel& kernel) const;
-  [[nodiscard]] std::size_t running_of(common::session_id session) const;
+  [[nodiscard]] running_kernels running_of(common::session_id session) const;
   void review_holder(time_point now, std::span<const ready_kernel> waiting);
   std::optional<common::session_id> review_requests(std::span<const ready_kernel> waiting);
   void review_image(time_point now, std::span<const ready_kernel> waiting);
@@ -80,7 +87,7 @@ class admission {
 
   duration m_lease_time;
   std::optional<time_point> m_next_review;
-  std::map<common::session_id, std::size_t> m_running;
+  std::map<common::session_id, running_kernels> m_running;
   std::size_t m_all_running = 0;
 
   std::deque<lease_request> m_requests;

@@ -128,8 +128,8 @@ void client_session::on_end(const job& ended, const common::completion_record& r
     spdlog::info("{} of process {} failed: {}", job_text(ended), m_identity.pid,
                  common::driver_status_text(record.driver_status));
   }
+  m_intake.node_ended(ended, record.outcome == v1::OUTCOME_SUCCEEDED);
   if (is_internal(ended.id)) return;
-  m_intake.node_ended();
   if (m_channel) {
     m_channel->write_completion(record);
     m_unannounced = true;

@@ -108,7 +108,7 @@ std::size_t engine::pending_nodes() const {
 std::optional<kernel_traits> engine::traits_of(const job& node) const {
   const auto* launch = std::get_if<launch_command>(&node.work);
   if (launch == nullptr) return std::nullopt;
-  return kernel_traits{m_is_board ? launch->program->serial : 0, launch->signature().prints()};
+  return kernel_traits{m_is_board ? launch->program->serial : 0, launch->signature().prints(), node.leased};
 }
 
 void engine::stir(tenant& owner) {
@@ -188,7 +188,8 @@ engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& n
   if (node.profiled && !shared->native->profiles()) return nullptr;
   if (const auto traits = traits_of(node)) {
     const bool kept_for_transfers = shared == &m_lanes.front() && m_lanes.size() > 1;
-    if (kept_for_transfers || owner.lease_expired || !m_admission.allows_pipelining(owner.id, *traits)) return nullptr;
+    if (kept_for_transfers || owner.has_outlived_lease(*traits) || !m_admission.allows_pipelining(owner.id, *traits))
+      return nullptr;
   }
   return shared;
 }
@@ -215,7 +216,7 @@ void engine::review() {
   for (const tenant* owner : m_turns) {
     for (const line& waiting : owner->lines) {
       if (waiting.entries.empty() || !waiting.kernel || (!all && *waiting.kernel == kernel_traits{})) continue;
-      if (!owner->lease_expired)
+      if (!owner->has_outlived_lease(*waiting.kernel))
         m_waiting_kernels.push_back({owner->id, *waiting.kernel, waiting.entries.front().since});
     }
   }
@@ -251,10 +252,10 @@ bool engine::take_turn(tenant& owner) {
     const line::entry& head = candidate.entries.front();
     if (chosen != nullptr && chosen->entries.front().since <= head.since) continue;
     const bool is_kernel = candidate.kernel.has_value();
-    const bool expired = is_kernel && owner.lease_expired;
+    const bool expired = is_kernel && owner.has_outlived_lease(*candidate.kernel);
     if (is_kernel && !expired && !m_admission.allows({owner.id, *candidate.kernel, head.since})) continue;
     lane_state* idle = expired ? nullptr : idle_lane(is_kernel, owner.jobs.at(head.node).profiled);
-    const bool must_fail = expired || (is_kernel && m_admission.holds_lease(owner.id) && kernels_hold_every_lane());
+    const bool must_fail = expired || (is_kernel && candidate.kernel->leased && leased_kernels_hold_every_lane());
     if (idle == nullptr && !must_fail) continue;
     chosen = &candidate;
     target = idle;
@@ -285,10 +286,11 @@ engine::lane_state* engine::idle_lane(bool for_kernel, bool profiled) {
   return other_kind == nullptr && may_use_first ? &m_lanes.front() : other_kind;
 }
 
-bool engine::kernels_hold_every_lane() const {
+bool engine::leased_kernels_hold_every_lane() const {
   return std::ranges::all_of(std::span{m_lanes}.subspan(m_lanes.size() > 1 ? 1 : 0), [&](const lane_state& candidate) {
-    return std::ranges::any_of(candidate.running,
-                               [&](node_id id) { return traits_of(candidate.owner->jobs.at(id)).has_value(); });
+    return std::ranges::any_of(candidate.running, [&](node_id id) {
+      return traits_of(candidate.owner->jobs.at(id)).value_or(kernel_traits{}).leased;
+    });
   });
 }
 
@@ -330,7 +332,7 @@ void engine::finish(tenant& owner, job_state& node, const command_end& end) {
     if (node.outcome == v1::OUTCOME_SUCCEEDED && owner.graph.doomed_by(id))
       node.outcome = v1::OUTCOME_DEPENDENCY_FAILED;
     const bool failed = node.outcome != v1::OUTCOME_SUCCEEDED;
-    if (failed) owner.unacknowledged_failures.insert(id);
+    if (failed && !is_internal(id)) owner.unacknowledged_failures.insert(id);
     owner.graph.end(id, failed ? m_failure : common::failure{});
     owner.listener->on_end(node, {common::raw(id), end.start_ns, end.end_ns, node.driver_status,
                                   static_cast<std::uint16_t>(node.outcome), end.estimated});

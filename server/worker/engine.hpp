@@ -16,12 +16,16 @@
 
 namespace clmux::server {
 
+/// Whether the worker added this node for its own purposes. The client hears nothing of it.
+constexpr bool is_internal(common::node_id node) { return common::raw(node) >> 63 != 0; }
+
 /// A validated node.
 struct job {
   common::node_id id{};
   command work;
   bool profiled = false;
   std::string name;
+  bool leased = false;
 };
 
 /// Where the engine reports to one session. It calls from within `advance`, and must not be called back.
@@ -113,6 +117,8 @@ class engine {
     /// Whether it is in `m_stirred` and in `m_turns`.
     bool stirred = false;
     bool has_turn = false;
+
+    [[nodiscard]] bool has_outlived_lease(const kernel_traits& kernel) const { return kernel.leased && lease_expired; }
   };
 
   struct lane_state {
@@ -136,7 +142,7 @@ class engine {
   void take_turns();
   [[nodiscard]] bool take_turn(tenant& owner);
   [[nodiscard]] lane_state* idle_lane(bool for_kernel, bool profiled);
-  [[nodiscard]] bool kernels_hold_every_lane() const;
+  [[nodiscard]] bool leased_kernels_hold_every_lane() const;
 
   void enqueue(tenant& owner, job_state& node, lane_state& target);
   void refuse(tenant& owner, job_state& node, v1::Outcome outcome, std::int32_t driver_status = 0);

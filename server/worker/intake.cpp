@@ -38,6 +38,15 @@ result<> intake::accept(std::string_view encoded) {
   }
 }
 
+void intake::node_ended(const job& ended, bool succeeded) {
+  if (!is_internal(ended.id)) {
+    --m_pending;
+  } else if (const auto* clearing = std::get_if<fill_command>(&ended.work); clearing != nullptr && !succeeded) {
+    // The next use tries again.
+    *clearing->buffer->cleared_for = {};
+  }
+}
+
 result<> intake::add_node(const v1::Node& node) {
   const node_id id{node.id()};
   if (node.id() == 0 || is_internal(id) || m_engine->is_pending(m_session, id))
@@ -55,7 +64,7 @@ result<> intake::add_node(const v1::Node& node) {
   if (!work) return pass_on(work);
   if (auto* transfer = std::get_if<transfer_command>(&*work)) add_leading_pieces(*transfer);
   ++m_pending;
-  m_engine->add(m_session, {id, std::move(*work), node.profiled(), node.name()}, m_edges);
+  m_engine->add(m_session, {id, std::move(*work), node.profiled(), node.name(), node.leased()}, m_edges);
   return {};
 }
 

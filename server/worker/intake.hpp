@@ -9,9 +9,6 @@
 
 namespace clmux::server {
 
-/// Whether the worker added this node for its own purposes. The client hears nothing of it.
-constexpr bool is_internal(common::node_id node) { return common::raw(node) >> 63 != 0; }
-
 /// Validates one session's entries, whichever carrier brought them, and acts on them. The dispatch thread's.
 class intake {
  public:
@@ -21,8 +18,7 @@ class intake {
   /// A failure means that the client has broken the protocol, and its session must end.
   common::result<> accept(std::string_view encoded);
 
-  /// One of the client's nodes has ended, which makes room in its window.
-  void node_ended() { --m_pending; }
+  void node_ended(const job& ended, bool succeeded);
   [[nodiscard]] std::uint32_t pending() const { return m_pending; }
 
  private:

@@ -83,6 +83,9 @@ class dispatch : public testing::Test {
     bool passes_failure = true;
   };
 
+  /// What each client would count as its live leases.
+  std::map<session_id, int> leases;
+
   /// One more lane is kept for transfers.
   void start(std::size_t kernel_lanes, bool is_board = false) {
     driver.lanes.resize(kernel_lanes + 1);
@@ -105,7 +108,7 @@ class dispatch : public testing::Test {
   numbers add(session_id session, number node, command work, const traits& how) {
     std::vector<common::edge> edges;
     for (const number from : how.after) edges.push_back({node_id{from}, common::gate::ended, how.passes_failure});
-    core->add(session, {node_id{node}, std::move(work)}, edges);
+    core->add(session, {.id = node_id{node}, .work = std::move(work), .leased = leases[session] != 0}, edges);
     return pass(1us);
   }
   numbers launch(session_id session, number node) { return launch(session, node, {}); }
@@ -123,10 +126,12 @@ class dispatch : public testing::Test {
     return pass(1us);
   }
   numbers lease(session_id session) {
+    ++leases[session];
     core->request_lease(session, now += 1us);
     return pass();
   }
   numbers end_lease(session_id session) {
+    --leases[session];
     core->end_lease(session);
     return pass();
   }
@@ -335,6 +340,20 @@ TEST_F(dispatch, under_a_lease_a_kernel_waits_for_a_transfers_lane_but_fails_rat
   EXPECT_EQ(end(1), numbers{3});
   EXPECT_EQ(launch(ann, 4), none);
   EXPECT_EQ(outcome(4), v1::OUTCOME_NO_LANE);
+}
+
+TEST_F(dispatch, a_kernel_submitted_after_the_lease_was_dropped_is_an_ordinary_one) {
+  start(1, true);
+  lease(ann);
+  launch(ann, 1);
+  leases[ann] = 0;
+  EXPECT_EQ(launch(ann, 2), none);
+  EXPECT_EQ(end(1), numbers{2});
+  core->end_lease(ann);
+  lease(ann);
+  pass(100 * lease_time);
+  EXPECT_FALSE(core->rules().stuck_holder());
+  EXPECT_TRUE(core->rules().holds_lease(ann));
 }
 
 TEST_F(dispatch, a_lease_expires_only_by_keeping_another_waiting) {

@@ -50,6 +50,10 @@ class buffer : public detail::shaped_buffer<std::remove_const_t<T>, Dimensions> 
   buffer(const std::shared_ptr<U>& data, const shape& extent, const property_list& properties = {})
       : base{extent, sharing(data, extent.size()), properties} {}
 
+  template <typename U, typename Deleter, if_element<U> = 0>
+  buffer(std::unique_ptr<U, Deleter>&& data, const shape& extent, const property_list& properties = {})
+      : buffer{std::shared_ptr<U>{std::move(data)}, extent, properties} {}
+
   /// Copies the elements, and writes nothing back.
   template <typename Iterator, if_iterator<Iterator> = nullptr>
   buffer(Iterator first, Iterator last, const property_list& properties = {})

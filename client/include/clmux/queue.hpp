@@ -138,25 +138,15 @@ class CLMUX_API queue : public detail::handle_with_properties<detail::queue_impl
 
   template <typename From, typename To>
   event copy(const From& from, const To& to) {
-    return submit([&](handler& group) {
-      if constexpr (std::is_base_of_v<detail::accessor_base, From>) group.require(from);
-      if constexpr (std::is_base_of_v<detail::accessor_base, To>) group.require(to);
-      group.copy(from, to);
-    });
+    return submit([&](handler& group) { group.copy(from, to); });
   }
   template <typename T, int Dimensions, access_mode Mode, target Target>
   event fill(const accessor<T, Dimensions, Mode, Target>& to, const std::remove_const_t<T>& value) {
-    return submit([&](handler& group) {
-      group.require(to);
-      group.fill(to, value);
-    });
+    return submit([&](handler& group) { group.fill(to, value); });
   }
   template <typename T, int Dimensions, access_mode Mode, target Target>
   event update_host(const accessor<T, Dimensions, Mode, Target>& from) {
-    return submit([&](handler& group) {
-      group.require(from);
-      group.update_host(from);
-    });
+    return submit([&](handler& group) { group.update_host(from); });
   }
 
  private:

@@ -237,6 +237,34 @@ TEST_F(leases, f10_with_too_few_lanes_a_kernel_fails_with_the_reason) {
   EXPECT_EQ(launches_of("meet"), 2U);
 }
 
+TEST_F(leases, kernels_submitted_after_the_lease_object_has_gone_wait_for_a_lane) {
+  start("[[device]]\nlanes = 2");
+  device_words open{q, 1};
+  device_words marks{q, 8};
+  {
+    const board_lease lease{q};
+    q.single_task(get("hold"), open.get());
+  }
+  for (int index = 0; index < 8; ++index) q.single_task(get("put"), marks.get(), index);
+  q.fill(open.get(), 1, 1);
+  EXPECT_EQ(take_errors(q).size(), 0U);
+  EXPECT_EQ(marks.read(), (std::vector{1, 2, 3, 4, 5, 6, 7, 8}));
+}
+
+TEST_F(leases, a_copy_that_waits_for_one_of_two_joined_kernels_does_not_hold_the_other_back) {
+  start();
+  const std::size_t stride = q.get_device().get_info<info::device::mem_base_addr_align>() / 8 / sizeof(int);
+  device_words all{q, 3 * stride};
+  const int late = 9;
+  const board_lease lease{q};
+  const event first = q.single_task(get("meet"), all.get(), 2, all.get() + stride);
+  q.copy(&late, all.get() + 1, 1, first);
+  q.single_task(get("meet"), all.get(), 2, all.get() + 2 * stride);
+  ASSERT_TRUE(q.wait_for(deadline));
+  const std::vector<int> words = all.read();
+  EXPECT_EQ((std::vector{words[0], words[1], words[stride], words[2 * stride]}), (std::vector{2, late, 2, 2}));
+}
+
 TEST_F(leases, another_clients_kernel_waits_until_the_lease_ends) {
   start();
   device_words sum{q, 1};

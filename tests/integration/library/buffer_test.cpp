@@ -43,6 +43,28 @@ TEST_F(write_back, happens_when_the_last_copy_goes_and_in_every_dimension) {
   EXPECT_EQ(values, expected);
 }
 
+TEST_F(write_back, is_covered_by_the_queues_wait_when_a_host_task_held_the_last_copy) {
+  for (word round = 1; round <= 200; ++round) {
+    word value = 0;
+    gate start;
+    {
+      buffer<word> data{&value, range{1}};
+      q.submit([&](handler& group) {
+        group.host_task([data, round, pass = start.waiter(), out = accessor{data, group}] { pass(), out[0] = round; });
+      });
+    }
+    start.open();
+    q.wait();
+    ASSERT_EQ(value, round);
+  }
+}
+
+TEST_F(write_back, a_buffer_takes_over_a_unique_pointer) {
+  buffer<word> data{std::make_unique<word>(2), range{1}};
+  launch(q, advance, data, word{1});
+  EXPECT_EQ(contents(data), words{7});
+}
+
 TEST_F(write_back, const_memory_and_iterators_are_never_written) {
   words values = counting(10);
   std::list<word> listed{values.begin(), values.end()};
@@ -370,6 +392,15 @@ TEST_F(transfers, only_what_is_stale_moves_and_in_place_nothing_does) {
   launch(q, advance, out, word{1});
   host_accessor{out, write_only, no_init}[0] = 1;
   EXPECT_TRUE(moved(0, 0)) << "no_init needs no download";
+}
+
+TEST_F(transfers, a_copy_to_the_device_is_complete_only_once_it_is_there) {
+  const words values = counting(count);
+  buffer<word> data{range{count}};
+  q.copy(values.data(), accessor{data, write_only, no_init});
+  EXPECT_TRUE(moved(size, 0));
+  launch(q, advance, data, word{1});
+  EXPECT_TRUE(moved(0, 0));
 }
 
 TEST_F(transfers, a_sub_buffer_moves_only_its_own_bytes) {

@@ -254,6 +254,24 @@ TEST_F(processes, after_its_worker_is_killed_a_process_carries_on_with_all_that_
   EXPECT_EQ(contents(on_device), words(10, 5));
 }
 
+TEST_F(processes, usm_that_a_lost_kernel_was_writing_is_unreadable_though_a_later_kernel_succeeded_on_it) {
+  word* array = malloc_device<word>(2 * aligned_words(), q);
+  q.fill(array, word{1}, 2 * aligned_words()).wait();
+  q.single_task(advance, array, word{1}).wait();
+  const event endless = q.single_task(spin, array, rounds_for(600s));
+  q.single_task(advance, array + aligned_words(), word{1}).wait();
+  const pid_t worker = worker_of(::getpid());
+  ASSERT_GT(worker, 0);
+  ::kill(worker, SIGKILL);
+  endless.wait();
+  word first = 0;
+  q.copy(array, &first, 1);
+  const std::vector<error> losses = take_errors();
+  ASSERT_EQ(losses.size(), 2U);
+  EXPECT_EQ(losses[1].code, errc::device_lost);
+  free(array, q);
+}
+
 TEST_F(processes, an_error_that_has_no_handler_is_printed_and_terminates_the_program) {
   process client = start_client({"fail_with_no_handler"});
   EXPECT_EQ(client.wait(), 128 + SIGABRT);
