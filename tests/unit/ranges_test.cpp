@@ -229,11 +229,12 @@ TEST_F(whereabouts, a_download_is_repeated_where_writers_may_still_be_running) {
   EXPECT_EQ(fetch(whole, place::segment).size(), 1U);
 }
 
-TEST_F(whereabouts, a_writer_that_failed_early_takes_the_blame_for_its_range) {
-  const node writer = write(whole, first_device);
+TEST_F(whereabouts, a_failed_writer_takes_the_blame_for_its_range_except_what_is_about_to_be_overwritten) {
+  end(write({0, 8}, first_device));
+  const node writer = write({8, 8}, first_device);
   const node failed = new_node();
   end(failed, true);
-  bytes->blame({0, 8}, failed);
+  bytes->blame({0, 16}, failed);
   dependency_list found;
   bytes->last_writers({7, 2}, found);
   EXPECT_EQ(merged(found), (edges{{failed, true}, {writer, true}}));
