@@ -92,7 +92,9 @@ std::string work_group_fault(const v1::Launch& launch, const v1::KernelSignature
   const sizes& required = kernel.required_work_group_size();
   for (int axis = 0; axis < required.size(); ++axis) {
     if (required[axis] != (axis < local.size() ? local[axis] : 1)) {
-      return fmt::format("the kernel requires work-groups of {}", range_text(required));
+      sizes shown = required;
+      while (shown.size() > launch.global_size_size() && shown[shown.size() - 1] == 1) shown.RemoveLast();
+      return fmt::format("the kernel requires work-groups of {}", range_text(shown));
     }
   }
   std::uint64_t items = 1;

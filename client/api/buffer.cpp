@@ -103,7 +103,9 @@ buffer_impl::~buffer_impl() {
   runtime& process = runtime::get();
   // Memory that only the buffer still holds needs nothing written to it, and nobody can be waiting to reuse it.
   const bool abandoned = m_origin.owner.use_count() == 1;
-  const bool writes = m_write_back && m_origin.write_back && data->has_been_written() && (m_redirected || !abandoned);
+  const bool has_destination = m_write_back && m_origin.write_back && (m_redirected || !abandoned);
+  if (!m_parent) data->is_past_write_back = has_destination;
+  const bool writes = has_destination && data->has_been_written();
   if (!writes && (!m_origin.blocks || abandoned)) {
     if (data->bytes.use_count() > 1) process.collect_garbage_promptly();
     return;
@@ -155,7 +157,8 @@ std::shared_ptr<buffer_impl> make_sub_buffer(const std::shared_ptr<buffer_impl>&
     raise(errc::invalid, "a sub-buffer cannot be made from another: make it from their buffer");
   check_bounds(part, "a sub-buffer");
   const std::optional<byte_range> run = contiguous_run(part);
-  if (!run) raise(errc::invalid, "a sub-buffer must be contiguous: take whole rows, or use an accessor with a range");
+  if (!run)
+    raise(errc::invalid, "a sub-buffer must be contiguous: take whole rows, or pass the whole buffer and its box");
   return make_parent_owned<buffer_impl>(parent, *run);
 }
 

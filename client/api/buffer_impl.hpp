@@ -35,6 +35,8 @@ class buffer_data {
   /// `queue` is null for a host accessor.
   void note_writer(const std::shared_ptr<error_sink>& queue);
   [[nodiscard]] bool has_been_written() const { return m_written; }
+  /// Whether the buffer has gone, and with it the write-back that a later writer would expect.
+  std::atomic<bool> is_past_write_back = false;
   /// To the queue that last wrote.
   void report(const common::error& failure);
 

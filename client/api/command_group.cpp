@@ -40,8 +40,8 @@ void command_group::require(const std::shared_ptr<const accessor_impl>& accessor
   if (!accessor->data || is_required(accessor)) return;
   if (accessor->cover.offset % device().base_alignment() != 0) {
     raise(errc::invalid,
-          "a sub-buffer starts {} bytes into its buffer, and '{}' needs a multiple of {}: move it, or use an accessor "
-          "with an offset",
+          "a sub-buffer starts {} bytes into its buffer, and '{}' needs a multiple of {}: move it, or pass the whole "
+          "buffer, and the offset as a value",
           accessor->cover.offset, common::printable(device().name()), device().base_alignment());
   }
   m_accessors.push_back(accessor);
@@ -93,6 +93,12 @@ void command_group::set_action(action chosen) {
 }
 
 command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& queue, bool profiled) {
+  for (const auto& accessor : m_accessors) {
+    if (accessor->mode == access_mode::read || !accessor->data->is_past_write_back) continue;
+    raise(errc::invalid,
+          "the command writes to a buffer that has been destroyed, so nothing would be written back: declare the "
+          "buffer outside the command group");
+  }
   bool uses_accessors = false;
   if (const kernel* code = std::get_if<kernel>(&m_action)) {
     uses_accessors = finish_launch(*code);

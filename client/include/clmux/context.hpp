@@ -26,6 +26,10 @@ class CLMUX_API context : public detail::handle_with_properties<detail::context_
       : context{devices, async_handler{}, properties} {}
   explicit context(const std::vector<device>& devices, const async_handler& on_errors,
                    const property_list& properties = {});
+  explicit context(const platform& all, const property_list& properties = {})
+      : context{all.get_devices(), properties} {}
+  explicit context(const platform& all, const async_handler& on_errors, const property_list& properties = {})
+      : context{all.get_devices(), on_errors, properties} {}
   context(detail::from_impl, std::shared_ptr<detail::context_impl> impl) : handle_with_properties{std::move(impl)} {}
 
   [[nodiscard]] std::vector<device> get_devices() const;

@@ -72,6 +72,18 @@ class CLMUX_API handler {
            detail::padded(items.get_offset(), 0));
   }
 
+  // These only explain themselves.
+  template <typename Name = void, typename Code, std::enable_if_t<!std::is_convertible_v<Code, kernel>, int> = 0>
+  void single_task(const Code& /*code*/) {
+    static_assert(std::is_convertible_v<Code, kernel>,
+                  "clmux cannot run C++ as a kernel: write it in OpenCL C, and use build_source");
+  }
+  template <typename Name = void, typename Range, typename Code,
+            std::enable_if_t<!std::is_convertible_v<Code, kernel>, int> = 0>
+  void parallel_for(const Range& /*items*/, const Code& code) {
+    single_task(code);
+  }
+
   /// Calls `task()` on a thread of the library's. What it throws becomes an asynchronous error.
   template <typename Task>
   void host_task(Task&& task) {

@@ -20,6 +20,9 @@ CLMUX_API const property_list& properties_of(const queue_impl& queue);
 /// Where commands are submitted. It is only a name, and costs nothing in the daemon. It reaches the daemon at its first
 /// use, and tries again at the next if that fails. Its destructor does not wait.
 class CLMUX_API queue : public detail::handle_with_properties<detail::queue_impl> {
+  template <typename T>
+  using if_context = std::enable_if_t<std::is_same_v<T, context>, int>;
+
  public:
   explicit queue(const property_list& properties = {}) : queue{default_selector_v, properties} {}
   explicit queue(const async_handler& on_errors, const property_list& properties = {})
@@ -37,11 +40,12 @@ class CLMUX_API queue : public detail::handle_with_properties<detail::queue_impl
       : queue{target, async_handler{}, properties} {}
   explicit queue(const device& target, const async_handler& on_errors, const property_list& properties = {});
 
-  template <typename Selector, detail::if_selector<Selector> = 0>
-  explicit queue(const context& owner, const Selector& selector, const property_list& properties = {})
+  // The context is deduced and checked first, so that a generic handler in second place is never tried as a selector.
+  template <typename Context, typename Selector, if_context<Context> = 0, detail::if_selector<Selector> = 0>
+  explicit queue(const Context& owner, const Selector& selector, const property_list& properties = {})
       : queue{owner, device{selector}, properties} {}
-  template <typename Selector, detail::if_selector<Selector> = 0>
-  explicit queue(const context& owner, const Selector& selector, const async_handler& on_errors,
+  template <typename Context, typename Selector, if_context<Context> = 0, detail::if_selector<Selector> = 0>
+  explicit queue(const Context& owner, const Selector& selector, const async_handler& on_errors,
                  const property_list& properties = {})
       : queue{owner, device{selector}, on_errors, properties} {}
 

@@ -59,6 +59,16 @@ TEST_F(write_back, is_covered_by_the_queues_wait_when_a_host_task_held_the_last_
   }
 }
 
+TEST_F(write_back, a_buffer_that_dies_inside_its_command_group_is_refused) {
+  words values{1};
+  const auto describe = [&](handler& group) {
+    buffer inside{values};
+    group.set_args(accessor{inside, group}, word{1});
+    group.single_task(advance);
+  };
+  EXPECT_TRUE(throws(errc::invalid, [&] { q.submit(describe); }, {"outside the command group"}));
+}
+
 TEST_F(write_back, a_buffer_takes_over_a_unique_pointer) {
   buffer<word> data{std::make_unique<word>(2), range{1}};
   launch(q, advance, data, word{1});

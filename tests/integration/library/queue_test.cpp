@@ -79,6 +79,14 @@ TEST_F(queues, commands_outlive_their_queue_whose_destructor_does_not_wait) {
   EXPECT_EQ(contents(data), words{4});
 }
 
+TEST_F(queues, a_generic_lambda_after_a_selector_is_the_handler) {
+  std::size_t count = 0;
+  queue generic{default_selector_v, [&](auto thrown) { count += thrown.size(); }};
+  on_host(generic, [] { throw std::runtime_error{"expected"}; });
+  generic.wait_and_throw();
+  EXPECT_EQ(count, 1U);
+}
+
 TEST_F(queues, wait_for_gives_up_without_cancelling) {
   buffer<word> data = buffer_of({1});
   gate start;
