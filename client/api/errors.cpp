@@ -50,8 +50,12 @@ void print_first(const char* heading, const std::vector<detail::command_error>& 
 
 const std::error_category& sycl_category() noexcept {
   // Never destroyed, since destructors of statics make errors too.
-  static const auto& instance = *new category;
-  return instance;
+  static const union immortal {
+    category instance;
+    immortal() : instance{} {}
+    ~immortal() {}
+  } holder;
+  return holder.instance;
 }
 
 exception::exception(std::error_code code, const std::string& message)
