@@ -171,7 +171,9 @@ TEST_F(processes, g8_a_child_forked_before_first_use_is_a_client_like_any_other)
 }
 
 TEST_F(processes, g8_a_child_forked_after_first_use_gets_errors_and_its_parent_loses_nothing) {
-  process parent = start_client({"fork_with_work_pending", "withdraw", "compute"});
+  // The child must never destroy what it has inherited, which a leak check would report.
+  process parent =
+      start_client({"fork_with_work_pending", "withdraw", "compute"}, {{"ASAN_OPTIONS", "detect_leaks=0"}});
   for (int call = 0; call < 5; ++call) {
     EXPECT_TRUE(mentions(parent.read_line(), {error_line(errc::invalid), "fork"})) << "call " << call;
   }
