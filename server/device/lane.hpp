@@ -4,12 +4,10 @@
 #include <cstdint>
 #include <optional>
 
+#include "server/activity.hpp"
 #include "server/device/command.hpp"
 
 namespace clmux::server {
-
-/// Enqueued work cannot be recalled, so this bounds what a session can have ahead of another's turn.
-inline constexpr std::size_t lane_depth = 32;
 
 // NVIDIA's driver passes transfers through a few tens of MiB of its own memory, and blocks the caller while that is
 // full.

@@ -313,8 +313,8 @@ std::vector<device_plan> plan_devices(const configuration& config, const v1::Dev
     if (device.type() == v1::DEVICE_TYPE_ACCELERATOR) plan.domains = isolation::shared;
     *plan.start.mutable_device() = device;
     plan.start.set_lanes(default_lanes);
-    plan.start.set_session_memory(config.session_memory);
-    plan.start.set_lease_time_ms(static_cast<std::uint64_t>(config.lease_time.count()));
+    plan.start.mutable_limits()->set_session_memory(config.session_memory);
+    plan.start.mutable_limits()->set_lease_time(static_cast<std::uint64_t>(config.lease_time.count()));
     for (const device_rule& each : config.rules) {
       if (common::matches(device, each.match)) apply(each, device, plan);
     }

@@ -137,7 +137,7 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
     std::_Exit(EXIT_FAILURE);
   }
   const auto service = worker_service::start(**device);
-  answer.set_ready(true);
+  answer.mutable_ready();
   report(supervisor, answer);
   take_orders(supervisor, **device, *service);
   (*device)->stop();

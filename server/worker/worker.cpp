@@ -16,7 +16,7 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings,
                                               std::function<void(common::session_id)> report_end) {
   auto device = driver::open(settings);
   if (!device) return pass_on(device);
-  std::unique_ptr<worker> made{new worker{std::move(*device), settings.session_memory()}};
+  std::unique_ptr<worker> made{new worker{std::move(*device), settings.limits().session_memory()}};
   worker* self = made.get();
 
   dispatcher::callbacks hooks;
@@ -30,7 +30,7 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings,
   };
   hooks.on_idle = [self] { self->m_chores.put([self] { self->m_driver->trim_memory(); }); };
   auto dispatch =
-      dispatcher::create(*self->m_driver, std::chrono::milliseconds{settings.lease_time_ms()}, std::move(hooks));
+      dispatcher::create(*self->m_driver, std::chrono::milliseconds{settings.limits().lease_time()}, std::move(hooks));
   if (!dispatch) return pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
 
