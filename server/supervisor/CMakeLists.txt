@@ -1,6 +1,7 @@
 add_executable(clmuxd
   configuration.cpp
   event_loop.cpp
+  ledgers.cpp
   main.cpp
   reception.cpp
   rpc_server.cpp

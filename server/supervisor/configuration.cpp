@@ -313,8 +313,22 @@ std::vector<device_plan> plan_devices(const configuration& config, const v1::Dev
     if (device.type() == v1::DEVICE_TYPE_ACCELERATOR) plan.domains = isolation::shared;
     *plan.start.mutable_device() = device;
     plan.start.set_lanes(default_lanes);
-    plan.start.mutable_limits()->set_session_memory(config.session_memory);
-    plan.start.mutable_limits()->set_lease_time(static_cast<std::uint64_t>(config.lease_time.count()));
+    v1::Limits& limits = *plan.start.mutable_limits();
+    limits.set_session_memory(config.session_memory);
+    limits.set_user_memory(0);
+    limits.set_user_sessions(4096);
+    limits.set_user_workers(64);
+    limits.set_session_objects(1'000'000);
+    limits.set_source_size(64 << 20);
+    limits.set_binary_size(std::uint64_t{2} << 30);
+    limits.set_message_size(64 << 20);
+    limits.set_build_time(600'000);
+    limits.set_kernel_time(0);
+    limits.set_weight(1);
+    limits.set_lease_time(static_cast<std::uint64_t>(config.lease_time.count()));
+    limits.set_orphan_time(10'000);
+    limits.set_drain_time(5'000);
+    limits.set_hello_time(10'000);
     for (const device_rule& each : config.rules) {
       if (common::matches(device, each.match)) apply(each, device, plan);
     }

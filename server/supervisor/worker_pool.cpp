@@ -21,7 +21,8 @@ using common::session_id;
 constexpr std::chrono::seconds start_time{90};
 constexpr std::chrono::seconds census_time{2};
 
-common::result<> send_adoption(worker_process& process, session_id session, const client& newcomer) {
+common::result<> send_adoption(worker_process& process, session_id session, const client& newcomer,
+                               const v1::Limits& limits, const ledger_line& line) {
   internal::Order order;
   internal::Adopt& adopt = *order.mutable_adopt();
   adopt.set_session(raw(session));
@@ -29,7 +30,10 @@ common::result<> send_adoption(worker_process& process, session_id session, cons
   adopt.set_uid(newcomer.uid);
   adopt.set_version(newcomer.version);
   *adopt.mutable_attach() = newcomer.attach;
-  std::vector descriptors{newcomer.connection.get()};
+  *adopt.mutable_limits() = limits;
+  adopt.set_ledger_line(line.number());
+  adopt.set_name(newcomer.name);
+  std::vector descriptors{newcomer.connection.get(), line.segment().get()};
   for (const common::descriptor& each : newcomer.attachments) descriptors.push_back(each.get());
   return process.send(order, descriptors);
 }
@@ -91,6 +95,7 @@ void worker_pool::attach(client newcomer) {
 void worker_pool::start_worker(domain& home) {
   internal::Order order;
   *order.mutable_start() = m_plans.at(home.key.device).start;
+  if (home.key.uid) order.mutable_start()->set_uid(*home.key.uid);
   auto process = worker_process::spawn(
       m_loop, std::move(order),
       {.on_report = [this, &home](const internal::Report& report) { handle_report(home, report); },
@@ -129,7 +134,12 @@ void worker_pool::send_orders(domain& home) {
   if (!home.waiting.empty()) target.idle_timer = {};
   while (!home.waiting.empty()) {
     const auto& [session, newcomer] = home.waiting.front();
-    if (const auto sent = send_adoption(*target.process, session, newcomer)) {
+    auto& line = target.lines[newcomer.uid];
+    common::result<> sent;
+    if (!line) sent = m_ledgers.take_line(newcomer.uid).map([&](auto taken) { line = std::move(taken); });
+    if (sent)
+      sent = send_adoption(*target.process, session, newcomer, m_plans.at(home.key.device).start.limits(), *line);
+    if (sent) {
       target.sessions.emplace(session, open_account(session, newcomer, target.process->pid()));
     } else if (sent.error().system_code == EAGAIN || !target.is_serving()) {
       return;  // The client waits on, for room or for the next worker.

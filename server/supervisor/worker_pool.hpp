@@ -6,6 +6,7 @@
 
 #include "common/ids.hpp"
 #include "server/supervisor/configuration.hpp"
+#include "server/supervisor/ledgers.hpp"
 #include "server/supervisor/worker_process.hpp"
 
 namespace clmux::supervisor {
@@ -63,6 +64,7 @@ class worker_pool {
 
   struct worker {
     std::unique_ptr<worker_process> process;
+    std::map<uid_t, std::unique_ptr<ledger_line>> lines;
     bool ready = false;
     /// The supervisor has asked it to exit.
     bool dismissed = false;
@@ -110,6 +112,7 @@ class worker_pool {
   event_loop& m_loop;
   std::vector<device_plan> m_plans;
   std::chrono::milliseconds m_idle_timeout;
+  ledgers m_ledgers;
   std::map<domain_key, domain> m_domains;
   std::uint64_t m_last_session = 0;
   std::map<std::uint64_t, census_request> m_censuses;

@@ -68,7 +68,11 @@ worker_process::ending describe(const siginfo_t& exit) {
 result<std::unique_ptr<worker_process>> worker_process::spawn(event_loop& loop, internal::Order first,
                                                               handlers notify) {
   auto worker = std::make_unique<worker_process>(loop, std::move(notify));
+  std::vector<int> attachments;
   if (first.has_start()) {
+    auto activity = shared_record<server::activity_record>::create();
+    if (!activity) return common::pass_on(activity);
+    attachments.push_back(worker->m_activity.emplace(std::move(*activity)).segment().get());
     if (const auto made = worker->make_scratch_directory(); !made) return common::pass_on(made);
     first.mutable_start()->set_scratch_directory(worker->m_scratch_directory);
   }
@@ -89,7 +93,8 @@ result<std::unique_ptr<worker_process>> worker_process::spawn(event_loop& loop, 
   if (!watching) return common::pass_on(watching);
   worker->m_socket_watch = std::move(*watching);
 
-  return worker->send(first).and_then([&] { return launch(far_end); }).map([&](pid_t pid) {
+  return worker->send(first, attachments).and_then([&] { return launch(far_end); }).map([&](pid_t pid) {
+    if (worker->m_activity) worker->m_activity->close_segment();
     worker->m_pid = pid;
     worker->m_running = true;
     return std::move(worker);

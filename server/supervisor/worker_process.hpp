@@ -7,7 +7,9 @@
 #include <string>
 
 #include "clmux/internal/supervision.pb.h"
+#include "server/activity.hpp"
 #include "server/supervisor/event_loop.hpp"
+#include "server/supervisor/shared_record.hpp"
 
 namespace clmux::supervisor {
 
@@ -59,6 +61,7 @@ class worker_process {
   bool m_running = false;
   bool m_awaiting_room = false;
   std::string m_scratch_directory;
+  std::optional<shared_record<server::activity_record>> m_activity;
   common::descriptor m_socket;
   watch m_socket_watch;
   watch m_kill_timer;

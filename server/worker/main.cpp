@@ -40,9 +40,9 @@ void report_end(const descriptor& supervisor, common::session_id session) {
 result<std::optional<session_ring>> open_ring(const internal::Adopt& order,
                                               const std::vector<descriptor>& attachments) {
   if (!order.attach().ring()) return std::nullopt;
-  if (attachments.size() != 2)
+  if (attachments.size() != 3)
     return common::fail(error_code::invalid, "a Hello that asks for a ring must carry its memfd");
-  auto memory = common::mapping::open(attachments[1]);
+  auto memory = common::mapping::open(attachments[2]);
   if (!memory) return common::pass_on(memory);
   if (memory->bytes().size() < sizeof(common::channel_layout))
     return common::fail(error_code::invalid, "the ring's memfd is too small");
