@@ -1,4 +1,4 @@
-#include "tests/integration/library/graph_plan.hpp"
+#include "tests/support/graphs/graph_plan.hpp"
 
 #include <algorithm>
 #include <random>
@@ -202,8 +202,8 @@ class generator {
   }
 
   void create(bool usm) {
-    // Now and then one too large to share a segment.
-    const std::size_t blocks = one_in(24) ? (128 << 10) / m_options.alignment * (1 + below(3)) : 1 + below(12);
+    const std::size_t blocks =
+        one_in(24) && m_options.large ? (128 << 10) / m_options.alignment * (1 + below(3)) : 1 + below(12);
     const storage kind = usm ? storage::usm : static_cast<storage>(below(3));
     step next = begin(action::create);
     next.subject = m_program.objects.size();
@@ -297,8 +297,8 @@ struct cell {
 
 class model {
  public:
-  model(const program& run, const std::vector<result>& results)
-      : m_program{run}, m_results{results}, m_memory(run.objects.size()) {}
+  model(const program& run, const std::vector<result>& results, bool lost)
+      : m_program{run}, m_results{results}, m_lost{lost}, m_memory(run.objects.size()), m_first(run.objects.size()) {}
 
   verdict run() {
     for (std::size_t index = 0; index < m_program.steps.size() && m_verdict.fault.empty(); ++index) {
@@ -343,13 +343,19 @@ class model {
   void create(const step& next) {
     const object& made = m_program.objects[next.subject];
     const bool known = made.kind == storage::copied_buffer || made.kind == storage::borrowing_buffer;
-    for (const std::uint8_t value : noise(next.salt, made.size)) m_memory[next.subject].push_back({value, known});
+    m_first[next.subject] = noise(next.salt, made.size);
+    for (const std::uint8_t value : m_first[next.subject]) m_memory[next.subject].push_back({value, known});
   }
 
   void destroy(const step& next, const result& actual) {
     if (m_program.objects[next.subject].kind != storage::borrowing_buffer) return;
     taint worst = taint::none;
     for (const cell& each : m_memory[next.subject]) worst = std::max(worst, each.failed);
+    if (m_lost && actual.seen == m_first[next.subject]) {
+      const auto holds = [](const cell& each, std::uint8_t value) { return !each.known || each.value == value; };
+      const bool unchanged = std::ranges::equal(m_memory[next.subject], actual.seen, holds);
+      worst = std::max(worst, unchanged ? taint::perhaps : taint::surely);
+    }
     if (worst == taint::none) compare(m_memory[next.subject], actual.seen);
     m_verdict.surely_lost += worst == taint::surely ? 1 : 0;
     m_verdict.perhaps_lost += worst == taint::none ? 0 : 1;
@@ -397,13 +403,18 @@ class model {
     for_reach(next, [&](const cell& each, taint reach, bool discarded, bool /*written*/) {
       if (!discarded) doomed = std::max(doomed, std::min(each.failed, reach));
     });
-    if (actual.failed && doomed == taint::none) return object_to("failed with no cause");
+    if (actual.failed && doomed == taint::none && !m_lost) return object_to("failed with no cause");
     if (!actual.failed && doomed == taint::surely) return object_to("succeeded, though a failure reaches it");
     if (!actual.failed) return apply(next, actual);
 
     if (next.is_command()) ++m_verdict.failed_commands;
     // A host accessor that throws has written nothing.
-    const taint most = next.is_command() ? taint::surely : taint::perhaps;
+    taint most = next.is_command() ? taint::surely : taint::perhaps;
+    // If only its upload was lost, the host still has the new bytes, and readers may be given those.
+    if (m_lost && next.what == action::copy_in && doomed != taint::surely) {
+      apply(next, actual);
+      most = taint::perhaps;
+    }
     for_reach(next, [&](cell& each, taint reach, bool /*discarded*/, bool written) {
       if (written) each.failed = std::max(each.failed, std::min(reach, most));
     });
@@ -443,7 +454,10 @@ class model {
 
   const program& m_program;
   const std::vector<result>& m_results;
+  bool m_lost;
   std::vector<std::vector<cell>> m_memory;
+  /// Each object's first contents, which a skipped write-back leaves.
+  std::vector<bytes> m_first;
   std::ostringstream m_log;
   verdict m_verdict;
 };
@@ -466,6 +480,8 @@ std::uint8_t blend(const step& writer, std::size_t n, std::uint8_t old, std::uin
   return static_cast<std::uint8_t>((writer.mode == write_mode::update ? old * 5 : 0) + input * 3 + scramble(salted));
 }
 
-verdict judge(const program& run, const std::vector<result>& results) { return model{run, results}.run(); }
+verdict judge(const program& run, const std::vector<result>& results, bool lost) {
+  return model{run, results, lost}.run();
+}
 
 }  // namespace clmux::test::plan

@@ -85,6 +85,8 @@ struct options {
   /// For sub-buffers' origins and kernels' pointers, in bytes.
   std::size_t alignment;
   bool failures;
+  /// Whether an object may be too large to share a segment.
+  bool large;
 };
 
 /// A program that cannot deadlock, has no race, and ends with everything read, destroyed and waited for.
@@ -116,7 +118,8 @@ struct verdict {
   std::size_t perhaps_lost = 0;
 };
 
-/// Runs the steps one after another, and compares.
-verdict judge(const program& run, const std::vector<result>& results);
+/// Runs the steps one after another, and compares. If a worker was `lost`, any step may fail and any write-back may be
+/// skipped, but the failure must still travel, and what is read must still be right.
+verdict judge(const program& run, const std::vector<result>& results, bool lost);
 
 }  // namespace clmux::test::plan
