@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// The processes that the stress program starts. Each takes orders as lines of its input, answers with lines of its
+// output, and exits with status 0 at the end of its input. Times are CLOCK_MONOTONIC nanoseconds.
+namespace clmux::test::stress {
+
+/// Writes one whole line, from any thread.
+void say(std::string line);
+
+/// Says `wrong`, and ends the process with the reason on its standard error.
+[[noreturn]] void give_up(const std::string& reason);
+
+/// Runs random graphs on several threads, beside data that lives as long as the process, and checks every result.
+///   graph THREAD BEGAN CLEAN      it has finished a graph; CLEAN is 1 if there was no error
+///   error CODE SINCE UNTIL TEXT   the library gave an error, whose cause must lie between those times
+/// CODE is `lost` or `unavailable`, with `start` for either before the process has attached, or else a number.
+void run_graphs(std::uint64_t seed, std::size_t threads, const std::vector<std::size_t>& devices);
+
+/// Attaches, says `ready`, and then does as it is told:
+///   check          launches a kernel, checks the result, and says `right TIME`
+///   recover        the same, but tries again after `device_lost`
+///   spin           starts an endless kernel of one work-group, and says `spinning`
+///   wait           waits for that, and says `ended exceeded TEXT` for `limit_exceeded`
+///   calibrate US   says how many rounds make a kernel that fills the device take so many microseconds
+///   flood PATTERN ROUNDS   keeps launching that kernel, as a `chain`, `independent` or each awaited: `wait`
+///   count          says how many of those have completed
+void run_puppet(std::size_t device);
+
+}  // namespace clmux::test::stress

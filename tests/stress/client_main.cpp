@@ -1,0 +1,42 @@
+//   stress-client graphs SEED THREADS DEVICE...
+//   stress-client puppet DEVICE
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "tests/stress/client.hpp"
+
+namespace clmux::test::stress {
+
+void say(std::string line) {
+  std::ranges::replace(line, '\n', ' ');
+  std::fputs((line + '\n').c_str(), stdout);
+  std::fflush(stdout);
+}
+
+void give_up(const std::string& reason) {
+  std::fputs((reason + '\n').c_str(), stderr);
+  say("wrong");
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace clmux::test::stress
+
+int main(int count, char** arguments) try {
+  using namespace clmux::test::stress;
+  const std::string role = count > 1 ? arguments[1] : "";
+  std::vector<std::size_t> numbers;
+  for (int at = 2; at < count; ++at) numbers.push_back(std::stoull(arguments[at]));
+  if (role == "graphs" && numbers.size() > 2) {
+    run_graphs(numbers[0], numbers[1], {numbers.begin() + 2, numbers.end()});
+  } else if (role == "puppet" && numbers.size() == 1) {
+    run_puppet(numbers[0]);
+  } else {
+    give_up("this program is for clmux-stress to start");
+  }
+  return EXIT_SUCCESS;
+} catch (const std::exception& failure) {
+  clmux::test::stress::give_up(failure.what());
+}

@@ -1,0 +1,142 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <deque>
+#include <iostream>
+#include <thread>
+
+#include "tests/integration/library/workload.hpp"
+#include "tests/stress/client.hpp"
+
+namespace clmux::test::stress {
+namespace {
+
+using namespace std::chrono_literals;
+using std::to_string;
+
+constexpr const char* source = R"(
+kernel void spin(global uint* data, ulong rounds) {
+  uint value = data[get_global_id(0)];
+  for (ulong i = 0; i < rounds; ++i) value = value * 1664525 + 1013904223;
+  data[get_global_id(0)] = value;
+}
+)";
+
+class puppet {
+ public:
+  explicit puppet(const device& target)
+      : m_queue{target, m_errors.collector()},
+        m_spin{build_source(m_queue.get_context(), source).get_kernel("spin")},
+        m_full_size{target.get_info<info::device::max_compute_units>() * std::size_t{2048}} {}
+
+  void obey(const std::string& order) {
+    if (order == "check" || order == "recover") {
+      order == "check" ? check() : recover();
+      say("right " + to_string(monotonic_now()));
+    } else if (order == "spin") {
+      spin();
+      say("spinning");
+    } else if (order == "wait") {
+      const std::vector<error> errors = settle();
+      if (errors.empty()) give_up("an endless kernel succeeded");
+      const bool exceeded = errors.front().code == errc::limit_exceeded;
+      say("ended " + (exceeded ? "exceeded" : to_string(static_cast<int>(errors.front().code))) + ' ' +
+          errors.front().text);
+    } else if (std::uint64_t number = 0; order == "calibrate" && std::cin >> number) {
+      say(to_string(calibrate(number * 1000)));
+    } else if (std::string pattern; order == "flood" && std::cin >> pattern >> number) {
+      m_flood = std::jthread{[this, pattern, number](const std::stop_token& stop) { flood(pattern, number, stop); }};
+    } else if (order == "count") {
+      say(to_string(m_completed));
+    } else {
+      give_up("unknown order: " + order);
+    }
+  }
+
+ private:
+  std::vector<error> settle() {
+    m_queue.wait_and_throw();
+    return m_errors.take();
+  }
+
+  void check() {
+    constexpr std::uint64_t rounds = 100;
+    // Unlike any other process's or check's.
+    const word first = static_cast<word>(::getpid()) * 1000 + ++m_checks;
+    host_accessor{m_cell, write_only, no_init}[0] = first;
+    launch(m_queue, m_spin, m_cell, rounds);
+    if (contents(m_cell) != words{spun(first, rounds)}) give_up("a wrong result");
+  }
+
+  void recover() {
+    for (;; std::this_thread::sleep_for(1ms)) {
+      try {
+        return check();
+      } catch (const exception& failure) {
+        if (failure.code() != errc::device_lost) throw;
+        settle();
+      }
+    }
+  }
+
+  void spin() {
+    launch(m_queue, m_spin, m_endless, std::uint64_t{1}).wait();
+    launch(m_queue, m_spin, m_endless, std::numeric_limits<std::uint64_t>::max());
+    // A session's ready kernels start in order, so once this has run the driver has the endless one.
+    check();
+  }
+
+  std::uint64_t calibrate(std::uint64_t wanted_ns) {
+    buffer<word> data = buffer_of(words(m_full_size));
+    const auto time_of = [&](std::uint64_t rounds) {
+      const std::uint64_t start = monotonic_now();
+      launch(m_queue, m_spin, data, rounds).wait();
+      return monotonic_now() - start;
+    };
+    for (std::uint64_t rounds = 16;; rounds *= 2) {
+      const std::uint64_t taken = std::min({time_of(rounds), time_of(rounds), time_of(rounds)});
+      if (taken >= std::max<std::uint64_t>(wanted_ns, 10'000'000)) return 1 + rounds * wanted_ns / taken;
+    }
+  }
+
+  void flood(const std::string& pattern, std::uint64_t rounds, const std::stop_token& stop) {
+    // More than a worker's lanes can hold, so that the session is always backlogged.
+    const std::size_t depth = pattern == "wait" ? 1 : 128;
+    std::vector<buffer<word>> buffers;
+    while (buffers.size() < (pattern == "independent" ? depth : 1)) buffers.push_back(buffer_of(words(m_full_size)));
+    std::deque<event> unfinished;
+    std::uint64_t launches = 0;
+    for (; !stop.stop_requested() || launches < buffers.size(); ++launches) {
+      unfinished.push_back(launch(m_queue, m_spin, buffers[launches % buffers.size()], rounds));
+      if (unfinished.size() < depth) continue;
+      unfinished.front().wait();
+      unfinished.pop_front();
+      ++m_completed;
+    }
+    for (std::size_t at = 0; at < buffers.size(); ++at) {
+      const std::uint64_t own = launches / buffers.size() + (at < launches % buffers.size() ? 1 : 0);
+      if (contents(buffers[at]) != words(m_full_size, spun(0, own * rounds))) give_up("a wrong result");
+    }
+  }
+
+  error_log m_errors;
+  queue m_queue;
+  kernel m_spin;
+  /// Enough items to occupy every compute unit.
+  std::size_t m_full_size;
+  buffer<word> m_cell{range{1}};
+  buffer<word> m_endless = buffer_of({1});
+  word m_checks = 0;
+  std::atomic<std::uint64_t> m_completed = 0;
+  std::jthread m_flood;
+};
+
+}  // namespace
+
+void run_puppet(std::size_t device) {
+  puppet self{device::get_devices().at(device)};
+  say("ready");
+  for (std::string order; std::cin >> order;) self.obey(order);
+}
+
+}  // namespace clmux::test::stress
