@@ -30,8 +30,10 @@ using common::result;
 constexpr int status_not_run = 127;
 constexpr int status_of_signals = 128;
 
-/// Longer than the daemon gives its own workers.
-constexpr std::chrono::seconds stopping_time{15};
+/// No daemon will follow this one, so whatever the command has left behind gains little from a long drain.
+constexpr std::chrono::seconds orderly_time{3};
+/// Longer than the daemon waits for a worker that it has killed.
+constexpr std::chrono::seconds hurried_time{12};
 
 /// Turns the signals that would end this process, and SIGCHLD, into input.
 class signal_inbox {
@@ -128,6 +130,7 @@ class private_daemon {
       // Out of the terminal's reach, so that a command that handles Ctrl-C still has its daemon.
       ::setsid();
       std::signal(SIGTERM, SIG_DFL);
+      std::signal(SIGINT, SIG_DFL);
       ::fcntl(far_end.get(), F_SETFD, 0);
     });
     if (!started) return common::pass_on(started);
@@ -160,16 +163,21 @@ class private_daemon {
                         "the private daemon ended as it started (status {}): run clmuxd by itself to see why", status);
   }
 
+  /// The daemon stops at once on a second signal. Two of one kind could merge.
   void stop() const {
-    ::kill(m_pid, SIGTERM);
-    const auto deadline = common::clock::now() + stopping_time;
+    if (stop_with(SIGTERM, orderly_time) || stop_with(SIGINT, hurried_time)) return;
+    ::kill(m_pid, SIGKILL);
+    reap(m_pid, 0);
+  }
+
+  [[nodiscard]] bool stop_with(int signal, std::chrono::seconds limit) const {
+    ::kill(m_pid, signal);
+    const auto deadline = common::clock::now() + limit;
     while (!reap(m_pid)) {
       const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
-      if (left > 0 && m_signals.next(-1, static_cast<int>(left))) continue;
-      ::kill(m_pid, SIGKILL);
-      reap(m_pid, 0);
-      return;
+      if (left <= 0 || !m_signals.next(-1, static_cast<int>(left))) return false;
     }
+    return true;
   }
 
   const signal_inbox& m_signals;

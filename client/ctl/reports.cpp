@@ -25,6 +25,13 @@ std::uint64_t memory_size(const v1::Device& device) {
 
 const char* transport(const v1::SessionStatus& session) { return session.ring() ? "ring" : "grpc"; }
 
+std::string confinement_text(const v1::WorkerStatus& worker) {
+  if (!worker.has_confinement()) return "";
+  const bool seccomp = worker.confinement().seccomp();
+  if (worker.confinement().landlock()) return seccomp ? "full" : "no seccomp";
+  return seccomp ? "no Landlock" : "no Landlock, no seccomp";
+}
+
 /// The columns that the text takes on a terminal, which fmt knows from padding it.
 std::size_t width_of(const std::string& text) {
   const std::size_t padding = fmt::formatted_size("{:<{}}", text, text.size()) - text.size();
@@ -79,7 +86,17 @@ json describe(const v1::Device& device) {
           {"platform", device.platform().name()},
           {"memory_bytes", memory_size(device)},
           {"in_place", device.in_place()},
+          {"node", device.node().empty() ? json(nullptr) : json(device.node())},
           {"locations", locations}};
+}
+
+json describe(const v1::Limits& limits) {
+  json fields = json::object();
+  for (int at = 0; at < v1::Limits::descriptor()->field_count(); ++at) {
+    const auto* field = v1::Limits::descriptor()->field(at);
+    fields[field->name()] = v1::Limits::GetReflection()->GetUInt64(limits, field);
+  }
+  return fields;
 }
 
 json describe(const v1::SessionStatus& session) {
@@ -99,7 +116,9 @@ json describe(const v1::SessionStatus& session) {
           {"launches", usage.launches()},
           {"uploaded_bytes", usage.uploaded_bytes()},
           {"downloaded_bytes", usage.downloaded_bytes()},
-          {"holds_lease", usage.holds_lease()}};
+          {"device_time_ns", usage.device_time_ns()},
+          {"holds_lease", usage.holds_lease()},
+          {"limits", describe(session.limits())}};
 }
 
 json describe(const v1::WorkerStatus& worker) {
@@ -114,6 +133,7 @@ json describe(const v1::WorkerStatus& worker) {
           {"uid", worker.has_uid() ? json(worker.uid()) : json(nullptr)},
           {"label", worker.label()},
           {"responding", worker.responding()},
+          {"confinement", {{"landlock", worker.confinement().landlock()}, {"seccomp", worker.confinement().seccomp()}}},
           {"native_queues", usage.native_queues()},
           {"buffers", usage.buffers()},
           {"events", usage.events()},
@@ -149,33 +169,44 @@ std::string as_tables(const v1::DeviceList& list) {
 }
 
 std::string as_tables(const v1::Status& status) {
-  table workers{
-      {"WORKER", "DEVICE", "UID", "RESPONDING", "QUEUES", "BUFFERS", "EVENTS", "POOLED", "LAUNCHES", "LABEL"}};
+  table workers{{"WORKER", "DEVICE", "UID", "RESPONDING", "QUEUES", "BUFFERS", "EVENTS", "POOLED", "LAUNCHES",
+                 "CONFINEMENT", "LABEL"}};
   table locations{{"WORKER", "LOCATION", "NAME", "USED", "SIZE"}};
   for (const v1::WorkerStatus& worker : status.workers()) {
     const v1::WorkerUsage& usage = worker.usage();
     workers.add({to_string(worker.pid()), to_string(worker.device()),
                  worker.has_uid() ? to_string(worker.uid()) : "all", worker.responding() ? "yes" : "no",
                  to_string(usage.native_queues()), to_string(usage.buffers()), to_string(usage.events()),
-                 size_text(usage.pooled_bytes()), to_string(usage.launches()), worker.label()});
+                 size_text(usage.pooled_bytes()), to_string(usage.launches()), confinement_text(worker),
+                 worker.label()});
     for (const v1::LocationUsage& each : usage.locations()) {
       locations.add({to_string(worker.pid()), to_string(each.id()), each.name(), size_text(each.used_bytes()),
                      each.size() == 0 ? "" : size_text(each.size())});
     }
   }
   table sessions{{"SESSION", "PID", "UID", "DEVICE", "WORKER", "TRANSPORT", "BUFFERS", "MEMORY", "PENDING", "LAUNCHES",
-                  "LEASE", "NAME"}};
+                  "TIME", "WEIGHT", "LEASE", "NAME"}};
   for (const v1::SessionStatus& session : status.sessions()) {
     const v1::SessionUsage& usage = session.usage();
     sessions.add({to_string(session.id()), to_string(session.pid()), to_string(session.uid()),
                   to_string(session.device()), to_string(session.worker_pid()), transport(session),
                   to_string(usage.buffers()), size_text(usage.buffer_bytes()), to_string(usage.pending()),
-                  to_string(usage.launches()), usage.holds_lease() ? "held" : "", session.name()});
+                  to_string(usage.launches()),
+                  fmt::format("{:.3f} s", static_cast<double>(usage.device_time_ns()) / 1e9),
+                  to_string(session.limits().weight()), usage.holds_lease() ? "held" : "", session.name()});
   }
   if (!workers.has_rows()) return "No workers or sessions.\n";
   return workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
          (sessions.has_rows() ? sessions.text() : "No sessions.\n");
 }
+
+std::string as_tables(const v1::ChangeLimitsReply& limits) {
+  table rows{{"LIMIT", "VALUE"}};
+  for (const v1::LimitText& each : limits.texts()) rows.add({each.key(), each.value()});
+  return rows.text();
+}
+
+std::string as_json(const v1::ChangeLimitsReply& limits) { return document({{"limits", describe(limits.limits())}}); }
 
 std::string as_json(const v1::DeviceList& list) { return document({{"devices", describe_all(list.devices())}}); }
 

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include "clmux/v1/device.pb.h"
-#include "clmux/v1/status.pb.h"
+#include "clmux/v1/control.pb.h"
 
 namespace clmux::ctl {
 
@@ -11,8 +10,10 @@ namespace clmux::ctl {
 
 std::string as_tables(const v1::DeviceList& list);
 std::string as_tables(const v1::Status& status);
+std::string as_tables(const v1::ChangeLimitsReply& limits);
 
 std::string as_json(const v1::DeviceList& list);
 std::string as_json(const v1::Status& status);
+std::string as_json(const v1::ChangeLimitsReply& limits);
 
 }  // namespace clmux::ctl

@@ -1,12 +1,25 @@
 add_executable(clmuxd
+  access.cpp
+  administration.cpp
+  back_off.cpp
+  client.cpp
   configuration.cpp
+  descriptor_budget.cpp
+  device_plan.cpp
+  domain.cpp
   event_loop.cpp
+  fate.cpp
   ledgers.cpp
+  limit_keys.cpp
+  limit_policy.cpp
+  lobby.cpp
   main.cpp
+  quantity.cpp
   reception.cpp
   rpc_server.cpp
   socket_directory.cpp
   supervisor.cpp
+  worker.cpp
   worker_pool.cpp
   worker_process.cpp)
 target_link_libraries(clmuxd PRIVATE

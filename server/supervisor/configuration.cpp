@@ -1,23 +1,17 @@
 #include "server/supervisor/configuration.hpp"
 
 #include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cmath>
 #include <limits>
 #include <sstream>
 
-#include <spdlog/spdlog.h>
-#include <toml++/toml.h>
-#include <boost/algorithm/string/predicate.hpp>
-#include <boost/algorithm/string/trim.hpp>
-
-#include "common/descriptor.hpp"
-#include "common/device_filter.hpp"
-#include "common/text.hpp"
+#include "server/activity.hpp"
+#include "server/supervisor/toml_field.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -25,101 +19,43 @@ namespace {
 using common::error_code;
 using common::printable;
 using common::result;
-using std::chrono::milliseconds;
 
-constexpr std::uint32_t default_lanes = 16;
-constexpr std::uint32_t max_lanes = 64;
 constexpr std::size_t max_file_size = 1 << 20;
-
-template <typename T>
-using named = std::pair<std::string_view, T>;
-template <typename T>
-using choices = std::initializer_list<named<T>>;
-
-/// A value in the file, with what a complaint about it needs.
-struct field {
-  const toml::node& node;
-  std::string_view file;
-  std::string_view key;
-  std::string_view example;
-
-  [[nodiscard]] std::string origin() const { return fmt::format("{}:{}", file, node.source().begin.line); }
-
-  [[nodiscard]] tl::unexpected<common::error> must_be(std::string_view expected) const {
-    // Quoted back, since the fault may be a character that an editor does not show.
-    const std::string found = node.is_string() ? fmt::format("is \"{}\" but ", printable(node.ref<std::string>())) : "";
-    return common::fail(error_code::invalid, "{}: `{}` {}must be {}, as in `{}`", origin(), key, found, expected,
-                        example);
-  }
-};
-
-template <typename T>
-std::string list_of(choices<T> all) {
-  std::string text;
-  for (const auto& each : all) text += fmt::format("{}{}", text.empty() ? "" : ", ", each.first);
-  return text;
-}
-
-template <typename T>
-std::optional<T> find_choice(choices<T> all, const std::string& text) {
-  const std::string wanted = boost::trim_copy(text);
-  for (const auto& each : all) {
-    if (boost::iequals(each.first, wanted)) return each.second;
-  }
-  return std::nullopt;
-}
-
-template <typename T>
-result<T> read_choice(const field& from, choices<T> all) {
-  if (const auto found = find_choice(all, from.node.value_or(std::string{}))) return *found;
-  return from.must_be(fmt::format("one of {}, in quotes", list_of(all)));
-}
-
-result<std::uint32_t> read_integer(const field& from, std::uint32_t least, std::uint32_t most) {
-  const auto number = from.node.value_exact<std::int64_t>();
-  if (number && *number >= least && *number <= most) return static_cast<std::uint32_t>(*number);
-  return from.must_be(fmt::format("a whole number from {} to {}, without quotes", least, most));
-}
-
-result<std::string> read_text(const field& from) {
-  if (const auto text = from.node.value_exact<std::string>()) return *text;
-  return from.must_be("text in quotes");
-}
-
-/// A number and a unit, as a count of the smallest unit.
-result<std::uint64_t> read_quantity(const field& from, choices<double> units, double least, double most) {
-  const std::string text = boost::trim_copy(from.node.value_or(std::string{}));
-  double number = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
-  const auto unit = find_choice(units, parsed.ptr);
-  if (parsed.ec != std::errc{} || !unit) {
-    return from.must_be(fmt::format("a number and a unit ({}), in quotes", list_of(units)));
-  }
-  const double amount = std::round(number * *unit);
-  if (!(amount >= least)) return from.must_be(fmt::format("at least {} {}", least, units.begin()->first));
-  const auto& largest = *std::prev(units.end());
-  if (amount > most) return from.must_be(fmt::format("at most {} {}", most / largest.second, largest.first));
-  return static_cast<std::uint64_t>(amount);
-}
-
-result<std::uint64_t> read_size(const field& from) {
-  const choices<double> units{{"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
-                              {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
-  return read_quantity(from, units, 1, 0x1p60);
-}
-
-result<milliseconds> read_time(const field& from, double least) {
-  constexpr double hour = 3600e3;
-  return read_quantity(from, {{"ms", 1}, {"s", 1e3}, {"min", 60e3}, {"h", hour}}, least, 100'000 * hour)
-      .map([](std::uint64_t count) { return milliseconds{count}; });
-}
+constexpr std::string_view list_of_tables = "a list of tables, each headed with double brackets";
 
 template <typename T, typename Target>
 result<> store(const result<T>& value, Target& target) {
-  return value.map([&](const T& good) { target = good; });
+  return value.map([&](const T& good) { target = static_cast<Target>(good); });
+}
+
+/// A user or a group, by name or else by number. `look_up` is getpwnam or getgrnam: there is only one thread yet.
+template <typename Entry>
+result<id_t> read_account(const field& from, Entry* (*look_up)(const char*), id_t Entry::*id, std::string_view kind) {
+  const std::string name = boost::trim_copy(from.text_or_number().value_or(""));
+  if (const Entry* known = from.node.is_string() ? look_up(name.c_str()) : nullptr) return known->*id;
+  const auto number = parse_quantity(name, {measure::count, 0, std::numeric_limits<id_t>::max() - 1});
+  if (number) return static_cast<id_t>(*number);
+  return from.must_be(fmt::format("the name of a {} that this node knows, or a {}'s number", kind, kind));
+}
+
+result<uid_t> read_user(const field& from) { return read_account(from, ::getpwnam, &passwd::pw_uid, "user"); }
+result<gid_t> read_group(const field& from) { return read_account(from, ::getgrnam, &group::gr_gid, "group"); }
+
+result<> read_accounts(const field& from, result<id_t> (*read)(const field&), std::set<id_t>& accounts) {
+  return from.each([&](const field& entry) { return read(entry).map([&](id_t id) { accounts.insert(id); }); });
+}
+
+result<> read_paths(const field& from, google::protobuf::RepeatedPtrField<std::string>& paths) {
+  return from.each([&](const field& entry) { return store(entry.path(), *paths.Add()); });
+}
+
+result<> read_limit(const field& from, v1::Limits& limits) {
+  const limit_key& key = *find_limit_key(from.key);
+  return from.amount(key.allowed).map([&](std::uint64_t value) { key.set(limits, value); });
 }
 
 result<> read_table(const field& from, configuration& config);
+result<> read_users(const field& from, configuration& config);
 result<> read_rules(const field& from, configuration& config);
 result<> read_locations(const field& from, configuration& config);
 
@@ -131,38 +67,74 @@ struct option {
   /// The key of the table that holds it; empty at the top level.
   std::string_view parent;
   std::string_view key;
-  std::string_view example;
+  std::string example;
   result<> (*read)(const field&, configuration&);
 };
 
-const std::initializer_list<option> options{
+std::vector<option> with_limits(std::vector<option> all) {
+  for (const limit_key& key : limit_keys()) {
+    const char* quote = key.allowed.kind == measure::count ? "" : "\"";
+    const std::string example = fmt::format("{} = {}{}{}", key.name, quote, key.example, quote);
+    all.push_back(
+        {"limits", key.name, example, [](auto& from, auto& config) { return read_limit(from, config.limits); }});
+    if (key.scope == limit_scope::node) continue;
+    all.push_back({"user", key.name, example,
+                   [](auto& from, auto& config) { return read_limit(from, config.users.back().limits); }});
+  }
+  return all;
+}
+
+const std::vector<option> options = with_limits({
     {"", "daemon", "[daemon]", read_table},
     {"daemon", "idle_timeout", R"(idle_timeout = "10 min")",
-     [](auto& from, auto& config) { return store(read_time(from, 0), config.idle_timeout); }},
+     [](auto& from, auto& config) {
+       return store(from.amount({measure::time, 0, any_time.most}), config.idle_timeout);
+     }},
 
     {"", "limits", "[limits]", read_table},
-    {"limits", "session_memory", R"(session_memory = "4 GiB")",
-     [](auto& from, auto& config) { return store(read_size(from), config.session_memory); }},
-    {"limits", "lease_time", R"(lease_time = "60 s")",
-     [](auto& from, auto& config) { return store(read_time(from, 1), config.lease_time); }},
+
+    {"", "user", "[[user]]", read_users},
+    {"user", "name", R"(name = "alice")",
+     [](auto& from, auto& config) { return store(read_user(from), config.users.back().uid); }},
+
+    {"", "access", "[access]", read_table},
+    {"access", "users", R"(users = ["alice", 1001])",
+     [](auto& from, auto& config) { return read_accounts(from, read_user, config.access.users); }},
+    {"access", "groups", R"(groups = ["staff"])",
+     [](auto& from, auto& config) { return read_accounts(from, read_group, config.access.groups); }},
+    {"access", "admin_group", R"(admin_group = "adm")",
+     [](auto& from, auto& config) { return store(read_group(from), config.access.admin_group); }},
+
+    {"", "confinement", "[confinement]", read_table},
+    {"confinement", "enabled", "enabled = true",
+     [](const field& from, auto& config) {
+       return from.flag().map([&](bool enabled) { config.confine.set_off(!enabled); });
+     }},
+    {"confinement", "read_paths", R"(read_paths = ["/opt/intel"])",
+     [](auto& from, auto& config) { return read_paths(from, *config.confine.mutable_read_paths()); }},
+    {"confinement", "write_paths", R"(write_paths = ["/var/tmp/driver"])",
+     [](auto& from, auto& config) { return read_paths(from, *config.confine.mutable_write_paths()); }},
 
     {"", "device", "[[device]]", read_rules},
     {"device", "match", R"(match = "gpu")",
-     [](const field& from, auto& config) {
-       const auto index = from.node.value_exact<std::int64_t>();
-       return store(index ? std::to_string(*index) : read_text(from), rule(config).match);
-     }},
+     [](auto& from, auto& config) { return store(from.text_or_number(), rule(config).match); }},
     {"device", "isolation", R"(isolation = "user")",
      [](auto& from, auto& config) {
        const choices<isolation> all{
            {"user", isolation::user}, {"session", isolation::session}, {"shared", isolation::shared}};
-       return store(read_choice(from, all), rule(config).domains);
+       return store(from.choice(all), rule(config).domains);
      }},
+    {"device", "multi_user", "multi_user = true",
+     [](auto& from, auto& config) { return store(from.flag(), rule(config).multi_user); }},
+    {"device", "node", R"(node = "/dev/nvidia0")",
+     [](auto& from, auto& config) { return store(from.path(), rule(config).node); }},
     {"device", "lanes", "lanes = 16",
-     [](auto& from, auto& config) { return store(read_integer(from, 1, max_lanes), rule(config).lanes); }},
-    {"device", "memory", R"(memory = "auto")",
      [](auto& from, auto& config) {
-       return store(read_choice<bool>(from, {{"auto", false}, {"discrete", true}}), rule(config).discrete);
+       return store(from.amount({measure::count, 1, server::max_lanes}), rule(config).lanes.emplace());
+     }},
+    {"device", "memory", R"(memory = "auto")",
+     [](const field& from, auto& config) {
+       return store(from.choice<bool>({{"auto", false}, {"discrete", true}}), rule(config).discrete);
      }},
     {"device", "completion", R"(completion = "auto")",
      [](auto& from, auto& config) {
@@ -170,32 +142,33 @@ const std::initializer_list<option> options{
                                                      {"callback", internal::COMPLETION_POLICY_CALLBACK},
                                                      {"flag", internal::COMPLETION_POLICY_FLAG},
                                                      {"poll", internal::COMPLETION_POLICY_POLL}};
-       return store(read_choice(from, all), rule(config).completion);
+       return store(from.choice(all), rule(config).completion);
      }},
 
     {"device", "locations", R"(locations = [{ id = 0, name = "DDR", size = "32 GiB" }])", read_locations},
     {"locations", "id", "id = 0",
-     [](auto& from, auto& config) {
-       return read_integer(from, 0, std::numeric_limits<std::int32_t>::max()).map([&](auto id) {
-         location(config).set_id(id);
+     [](const field& from, auto& config) {
+       return from.amount({measure::count, 0, std::numeric_limits<std::int32_t>::max()}).map([&](auto id) {
+         location(config).set_id(static_cast<std::uint32_t>(id));
        });
      }},
     {"locations", "name", R"(name = "DDR")",
-     [](auto& from, auto& config) { return store(read_text(from), *location(config).mutable_name()); }},
+     [](auto& from, auto& config) { return store(from.text(), *location(config).mutable_name()); }},
     {"locations", "size", R"(size = "32 GiB")",
-     [](auto& from, auto& config) { return read_size(from).map([&](auto size) { location(config).set_size(size); }); }},
-};
+     [](const field& from, auto& config) {
+       return from.amount(any_size).map([&](auto size) { location(config).set_size(size); });
+     }},
+});
 
 std::string cure_for_unknown(std::string_view parent, std::string_view key) {
   std::string valid;
   for (const option& each : options) {
     if (each.key == key && !each.parent.empty()) {
-      const auto* home =
-          std::find_if(options.begin(), options.end(), [&](auto& one) { return one.key == each.parent; });
+      const auto home = std::find_if(options.begin(), options.end(), [&](auto& one) { return one.key == each.parent; });
       return fmt::format("it belongs in `{}`", home->example);
     }
     if (each.parent != parent) continue;
-    valid += fmt::format("{}{}", valid.empty() ? "" : ", ", parent.empty() ? each.example : each.key);
+    valid += fmt::format("{}{}", valid.empty() ? "" : ", ", parent.empty() ? std::string_view{each.example} : each.key);
   }
   return "use one of " + valid;
 }
@@ -205,8 +178,8 @@ result<> read_table(const field& from, configuration& config) {
   if (table == nullptr) return from.must_be("a table");
   for (const auto& entry : *table) {
     const std::string_view key = entry.first.str();
-    const auto* known = std::find_if(options.begin(), options.end(),
-                                     [&](const option& each) { return each.parent == from.key && each.key == key; });
+    const auto known = std::find_if(options.begin(), options.end(),
+                                    [&](const option& each) { return each.parent == from.key && each.key == key; });
     if (known == options.end()) {
       return common::fail(error_code::invalid, "{}:{}: unknown key `{}`: {}", from.file,
                           entry.first.source().begin.line, printable(key), cure_for_unknown(from.key, key));
@@ -216,33 +189,40 @@ result<> read_table(const field& from, configuration& config) {
   return {};
 }
 
+result<> read_users(const field& from, configuration& config) {
+  const auto read_entry = [&](const field& entry) -> result<> {
+    config.users.emplace_back();
+    auto read = read_table(entry, config);
+    if (!read || entry.node.as_table()->contains("name")) return read;
+    return common::fail(error_code::invalid,
+                        "{}: `[[user]]` has no `name`: say whom it is for, as in `name = \"alice\"`", entry.origin());
+  };
+  return from.each(read_entry, list_of_tables);
+}
+
 result<> read_rules(const field& from, configuration& config) {
-  if (!from.node.is_array()) return from.must_be("a list of tables, each headed with double brackets");
-  for (const toml::node& node : *from.node.as_array()) {
-    const field entry{node, from.file, from.key, from.example};
+  const auto read_entry = [&](const field& entry) {
     config.rules.push_back({.origin = entry.origin()});
-    if (auto read = read_table(entry, config); !read) return read;
-  }
-  return {};
+    return read_table(entry, config);
+  };
+  return from.each(read_entry, list_of_tables);
 }
 
 result<> read_locations(const field& from, configuration& config) {
-  if (!from.node.is_array()) return from.must_be("a list");
   auto& all = rule(config).locations.emplace();
-  for (const toml::node& node : *from.node.as_array()) {
-    const field entry{node, from.file, from.key, from.example};
-    if (!node.is_table()) return entry.must_be("a list of tables");
+  return from.each([&](const field& entry) -> result<> {
+    if (!entry.node.is_table()) return entry.must_be("a list of tables");
     const v1::Location& added = all.emplace_back();
     if (auto read = read_table(entry, config); !read) return read;
     for (const char* key : {"id", "name", "size"}) {
-      if (!node.as_table()->contains(key)) return entry.must_be(fmt::format("given `{}` in every entry", key));
+      if (!entry.node.as_table()->contains(key)) return entry.must_be(fmt::format("given `{}` in every entry", key));
     }
     if (std::any_of(all.begin(), all.end() - 1, [&](const v1::Location& other) { return other.id() == added.id(); })) {
       return common::fail(error_code::invalid, "{}: `locations` has the id {} twice: give each location its own",
                           entry.origin(), added.id());
     }
-  }
-  return {};
+    return {};
+  });
 }
 
 result<std::string> read_file(const std::string& path) {
@@ -267,24 +247,6 @@ std::string key_on_line(const std::string& text, std::size_t number) {
   return printable(boost::trim_copy(line.substr(0, std::min(line.find('='), longest))));
 }
 
-void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan) {
-  v1::Device& device = *plan.start.mutable_device();
-  if (rule.domains) plan.domains = *rule.domains;
-  if (rule.lanes) plan.start.set_lanes(*rule.lanes);
-  if (rule.completion) plan.start.set_completion(*rule.completion);
-  if (rule.discrete) {
-    device.set_in_place(listed.in_place() && !*rule.discrete);
-    device.set_any_offset_in_place(listed.any_offset_in_place() && !*rule.discrete);
-  }
-  if (!rule.locations) return;
-  if (device.has_locations()) {
-    device.mutable_locations()->Assign(rule.locations->begin(), rule.locations->end());
-  } else if (!rule.locations->empty()) {
-    spdlog::warn("{}: `locations` is ignored for device {} ({}), whose driver cannot place buffers: narrow `match`",
-                 rule.origin, device.index(), printable(device.name()));
-  }
-}
-
 }  // namespace
 
 result<configuration> read_configuration(const std::string& path) {
@@ -303,44 +265,6 @@ result<configuration> read_configuration(const std::string& path) {
                         "{}:{}: not TOML at `{}` ({}): write each key once, as `key = \"value\"`, and save as UTF-8",
                         file, line, key_on_line(*text, line), printable(mistake.description()));
   }
-}
-
-std::vector<device_plan> plan_devices(const configuration& config, const v1::DeviceList& listed) {
-  std::vector<device_plan> plans;
-  for (const v1::Device& device : listed.devices()) {
-    device_plan& plan = plans.emplace_back();
-    // Only one process at a time can open an FPGA board.
-    if (device.type() == v1::DEVICE_TYPE_ACCELERATOR) plan.domains = isolation::shared;
-    *plan.start.mutable_device() = device;
-    plan.start.set_lanes(default_lanes);
-    v1::Limits& limits = *plan.start.mutable_limits();
-    limits.set_session_memory(config.session_memory);
-    limits.set_user_memory(0);
-    limits.set_user_sessions(4096);
-    limits.set_user_workers(64);
-    limits.set_session_objects(1'000'000);
-    limits.set_source_size(64 << 20);
-    limits.set_binary_size(std::uint64_t{2} << 30);
-    limits.set_message_size(64 << 20);
-    limits.set_build_time(600'000);
-    limits.set_kernel_time(0);
-    limits.set_weight(1);
-    limits.set_lease_time(static_cast<std::uint64_t>(config.lease_time.count()));
-    limits.set_orphan_time(10'000);
-    limits.set_drain_time(5'000);
-    limits.set_hello_time(10'000);
-    for (const device_rule& each : config.rules) {
-      if (common::matches(device, each.match)) apply(each, device, plan);
-    }
-  }
-  for (const device_rule& each : config.rules) {
-    const auto picked = [&](const device_plan& plan) { return common::matches(plan.start.device(), each.match); };
-    // A node with no devices has had its one warning.
-    if (plans.empty() || std::any_of(plans.begin(), plans.end(), picked)) continue;
-    spdlog::warn("{}: `match = \"{}\"` picks no device: use an index, a type or part of a name from `clmuxctl devices`",
-                 each.origin, printable(each.match));
-  }
-  return plans;
 }
 
 }  // namespace clmux::supervisor

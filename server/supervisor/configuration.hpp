@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "clmux/internal/supervision.pb.h"
-#include "common/result.hpp"
+#include "server/supervisor/access.hpp"
+#include "server/supervisor/limit_keys.hpp"
 
 namespace clmux::supervisor {
 
@@ -19,31 +20,30 @@ struct device_rule {
   std::string origin;
   std::string match;
   std::optional<isolation> domains;
+  std::optional<bool> multi_user;
+  std::optional<std::string> node;
   std::optional<std::uint32_t> lanes;
   std::optional<bool> discrete;
   std::optional<internal::CompletionPolicy> completion;
   std::optional<std::vector<v1::Location>> locations;
 };
 
+/// One `[[user]]` entry.
+struct user_rule {
+  uid_t uid = 0;
+  v1::Limits limits;
+};
+
 struct configuration {
   std::chrono::milliseconds idle_timeout = std::chrono::minutes{10};
-  /// 0 for no limit.
-  std::uint64_t session_memory = 0;
-  std::chrono::milliseconds lease_time = std::chrono::seconds{60};
+  v1::Limits limits = default_limits();
+  std::vector<user_rule> users;
+  access_rules access;
+  internal::Confine confine;
   std::vector<device_rule> rules;
 };
 
 /// An error is one line with the file, the line, the key and the cure.
 common::result<configuration> read_configuration(const std::string& path);
-
-/// How one device is to be run.
-struct device_plan {
-  isolation domains = isolation::user;
-  /// Complete but for the scratch directory.
-  internal::Start start;
-};
-
-/// Applies the configuration to the listed devices, and logs a warning for each part of it that has no effect.
-std::vector<device_plan> plan_devices(const configuration& config, const v1::DeviceList& listed);
 
 }  // namespace clmux::supervisor

@@ -45,6 +45,7 @@ int main(int argc, char** argv) {
   std::string config_file;
   std::string directory = supervisor::default_directory();
   std::string log_level = "info";
+  bool system = false;
   int ready = -1;
 
   CLI::App app{"Shares this node's OpenCL devices among its processes.", "clmuxd"};
@@ -56,6 +57,7 @@ int main(int argc, char** argv) {
       ->type_name("LEVEL")
       ->transform(CLI::IsMember({"debug", "info", "warn", "error", "off"}, CLI::ignore_case))
       ->capture_default_str();
+  app.add_flag("--system", system, "Run as the node's service, whose own user is no administrator");
   app.add_option("--ready-fd", ready)->group("");
   try {
     app.parse(argc, argv);
@@ -67,8 +69,9 @@ int main(int argc, char** argv) {
 
   prepare_descriptors();
   start_log(log_level);
-  const auto config = *configured ? supervisor::read_configuration(config_file) : supervisor::configuration{};
-  const auto outcome = config.and_then([&](const supervisor::configuration& settings) {
+  auto config = *configured ? supervisor::read_configuration(config_file) : supervisor::configuration{};
+  const auto outcome = config.and_then([&](supervisor::configuration& settings) {
+    settings.access.owner_administers = !system;
     return supervisor::run(settings, directory, common::descriptor{ready});
   });
   return outcome ? EXIT_SUCCESS : complain(outcome.error().message);

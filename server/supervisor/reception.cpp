@@ -1,15 +1,11 @@
 #include "server/supervisor/reception.hpp"
 
+#include <fcntl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
-#include <fstream>
 
-#include <spdlog/spdlog.h>
-
-#include "common/packet_socket.hpp"
-#include "common/protocol.hpp"
+#include "server/supervisor/descriptor_budget.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -19,118 +15,39 @@ using common::error_code;
 using common::fail;
 using common::result;
 
-constexpr std::chrono::seconds hello_time{10};
-constexpr std::chrono::milliseconds accept_pause{100};
-
-/// Empty if the process has gone, or is out of sight.
-std::string process_name(pid_t pid) {
-  std::array<char, 64> name{};
-  std::ifstream file{fmt::format("/proc/{}/comm", pid)};
-  file.read(name.data(), name.size());
-  // The name may hold newlines of its own; only the last is the kernel's.
-  return {name.data(), static_cast<std::size_t>(std::max<std::streamsize>(file.gcount() - 1, 0))};
-}
-
-result<> identify(client& caller) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(caller.connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-    return common::fail_system("the clmux daemon cannot identify its client", error_code::permission_denied);
-  }
-  caller.pid = peer.pid;
-  caller.uid = peer.uid;
-  return {};
-}
+constexpr std::chrono::seconds inquiry_time{2};
 
 }  // namespace
 
-result<> reception::open(const socket_directory& sockets) {
-  auto sessions = m_loop.on_input(sockets.session_socket(), [this, &sockets] {
-    // Descriptors share this flag with their copies, so leaving it off lets the worker choose.
-    if (auto connection = accept(sockets.session_socket(), m_sessions, 0)) await_hello(std::move(connection));
-  });
-  if (!sessions) return common::pass_on(sessions);
-  auto control = m_loop.on_input(sockets.control_socket(), [this, &sockets] {
-    if (auto connection = accept(sockets.control_socket(), m_control, SOCK_NONBLOCK)) {
-      serve_anonymously(std::move(connection));
-    }
-  });
-  if (!control) return common::pass_on(control);
-  m_sessions.arrivals = std::move(*sessions);
-  m_control.arrivals = std::move(*control);
-  return {};
+void reception::receive(caller guest, const v1::Hello& hello) {
+  if (const auto directed = direct(guest, hello); !directed) guest.refuse(directed.error());
 }
 
-descriptor reception::accept(const descriptor& socket, entrance& door, int flags) {
-  descriptor connection{::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC | flags)};
-  if (connection || errno == EAGAIN || errno == ECONNABORTED) return connection;
-  if (!std::exchange(door.warned, true)) {
-    spdlog::warn("{}: clients wait until others leave; raise the daemon's limit on open files",
-                 common::fail_system("cannot accept a connection").value().message);
-  }
-  // The connection is still queued, so the socket would wake the loop again at once.
-  door.arrivals.enable(false);
-  door.pause = m_loop.after(accept_pause, [&door] { door.arrivals.enable(true); });
-  return {};
-}
-
-void reception::serve_anonymously(descriptor connection) {
-  // Anyone may connect here, so half of the descriptors are kept for sessions. The lowest free number is given first.
-  if (connection.get() < ::sysconf(_SC_OPEN_MAX) / 2) m_rpc.serve(std::move(connection));
-}
-
-reception::visitor* reception::keep(descriptor connection, task on_input) {
-  auto input = m_loop.on_input(connection, std::move(on_input));
-  if (!input) {
-    spdlog::warn("closed a connection: {}", input.error().message);
-    return nullptr;
-  }
-  const int number = connection.get();
-  return &m_visitors.emplace(number, visitor{std::move(connection), std::move(*input)}).first->second;
-}
-
-void reception::await_hello(descriptor connection) {
-  const int number = connection.get();
-  if (visitor* guest = keep(std::move(connection), [this, number] { read_hello(number); })) {
-    guest->deadline = m_loop.after(hello_time, [this, number] { m_visitors.erase(number); });
-  }
-}
-
-void reception::read_hello(int number) {
-  visitor& guest = m_visitors.at(number);
-  v1::Hello hello;
-  auto received = common::receive_packet(guest.connection, hello, common::blocking::no);
-  const int cause = received ? 0 : received.error().system_code;
-  if (cause == EAGAIN) return;
-  client caller{.connection = std::move(guest.connection), .version = common::protocol_version};
-  m_visitors.erase(number);
-  if (cause == ECONNRESET) return;
-  if (!received) return caller.refuse({received.error().code, "the clmux daemon " + received.error().message});
-
-  caller.attachments = std::move(*received);
-  const auto directed = identify(caller).and_then([&] { return direct(caller, hello); });
-  if (!directed) caller.refuse(directed.error());
-}
-
-result<> reception::direct(client& caller, const v1::Hello& hello) {
+result<> reception::direct(caller& guest, const v1::Hello& hello) {
   if (hello.version() == 0) {
     return fail(error_code::invalid, "the Hello has no protocol version: set one; this daemon's newest is {}",
                 common::protocol_version);
   }
-  caller.version = std::min(hello.version(), common::protocol_version);
-  if (hello.has_attach()) return attach(caller, hello.attach());
-  if (hello.has_administer()) return administer(caller);
+  guest.version = std::min(hello.version(), common::protocol_version);
+  if (!hello.has_attach()) guest.attachments.clear();
+  if (hello.has_administer()) return administer(guest);
+  if (hello.has_inquire()) {
+    inquire(std::move(guest), hello.inquire().worker());
+    return {};
+  }
+  if (m_pool.is_stopping()) return tl::unexpected{daemon_stopping()};
+  if (hello.has_attach()) return attach(guest, hello.attach());
   if (!hello.has_list_devices()) {
     return fail(error_code::feature_not_supported,
                 "the Hello has no purpose that this clmux daemon knows: set one, or upgrade the daemon");
   }
   v1::Welcome welcome;
   *welcome.mutable_devices() = m_devices;
-  caller.answer(std::move(welcome));
+  guest.answer(std::move(welcome));
   return {};
 }
 
-result<> reception::attach(client& caller, const v1::Hello::Attach& request) {
+result<> reception::attach(caller& guest, v1::Hello::Attach request) {
   if (m_devices.devices().empty()) {
     return fail(error_code::runtime,
                 "the clmux daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
@@ -142,34 +59,105 @@ result<> reception::attach(client& caller, const v1::Hello::Attach& request) {
   if (request.label().size() > common::max_label_size) {
     return fail(error_code::invalid, "the label is longer than {} bytes: shorten CLMUX_DOMAIN", common::max_label_size);
   }
-  if (caller.attachments.size() != (request.ring() ? 1U : 0U)) {
-    return fail(error_code::invalid, "the Hello must carry one descriptor if it asks for a ring, and none otherwise");
+  if (guest.attachments.size() != (request.ring() ? 1U : 0U) + (request.node() ? 1U : 0U)) {
+    return fail(error_code::invalid,
+                "the Hello must carry one descriptor for each of `ring` and `node` that it sets, and no other");
   }
-  caller.name = process_name(caller.pid);
-  caller.attach = request;
+  descriptor offered;
+  if (request.node()) {
+    offered = std::move(guest.attachments.back());
+    guest.attachments.pop_back();
+    request.clear_node();
+  }
+  if (const std::string& node = m_devices.devices(static_cast<int>(request.device())).node(); !node.empty()) {
+    if (auto allowed = check_device_node(node, offered); !allowed) return allowed;
+  }
+  offered.reset();
   // What a newer client added means nothing here, and could be too large to pass on.
-  caller.attach.DiscardUnknownFields();
-  m_pool.attach(std::move(caller));
+  request.DiscardUnknownFields();
+  m_pool.attach(std::move(guest), std::move(request));
   return {};
 }
 
-result<> reception::administer(client& caller) {
+result<> reception::administer(caller& guest) {
+  const auto held =
+      static_cast<std::size_t>(std::count_if(m_admissions.begin(), m_admissions.end(), [&](const admission& each) {
+        return each.holder.who.uid == guest.who.uid;
+      }));
+  if (held >= administrative_connections_per_user()) {
+    return fail(error_code::limit_exceeded,
+                "user {} has {} administrative connections to the clmux daemon, which allows no more: close some",
+                guest.who.uid, held);
+  }
+  // The reserve has room for one connection of each user.
+  const claim kind = held == 0 ? claim::administration : claim::newcomer;
+  if (!may_keep(guest.connection, kind) || !may_open(3, kind)) return tl::unexpected{descriptor_shortage()};
   auto link = common::make_rpc_connection();
   if (!link) return fail(error_code::limit_exceeded, "the clmux daemon {}: try again", link.error().message);
+  descriptor rpc_end{::fcntl(link->server_end.get(), F_DUPFD_CLOEXEC, 0)};
+  if (!rpc_end) return tl::unexpected{descriptor_shortage()};
+
   const std::string token = link->token;
-  m_rpc.admit(token, caller.uid);
+  const auto entry = m_admissions.emplace(m_admissions.end());
+  // It has nothing more to send, so any input is its farewell.
+  auto farewell = m_loop.on_input(guest.connection, [this, token, entry] {
+    m_rpc.revoke(token);
+    ::shutdown(entry->rpc_end.get(), SHUT_RDWR);
+    m_admissions.erase(entry);
+  });
+  if (!farewell) {
+    m_admissions.erase(entry);
+    return fail(error_code::limit_exceeded, "the clmux daemon {}: try again", farewell.error().message);
+  }
+  m_rpc.admit(token, guest.who);
   m_rpc.serve(std::move(link->server_end));
   v1::Welcome welcome;
   welcome.mutable_admitted()->set_token(token);
-  caller.answer(std::move(welcome), std::array{link->client_end.get()});
-
-  // An administrator has nothing more to send, so any input is its farewell.
-  const task leave = [this, token, number = caller.connection.get()] {
-    m_rpc.revoke(token);
-    m_visitors.erase(number);
-  };
-  if (keep(std::move(caller.connection), leave) == nullptr) leave();
+  guest.answer(std::move(welcome), std::array{link->client_end.get()});
+  *entry = {std::move(guest), std::move(rpc_end), std::move(*farewell)};
   return {};
+}
+
+void reception::inquire(caller guest, std::uint64_t pid) {
+  const auto held =
+      static_cast<std::size_t>(std::count_if(m_inquiries.begin(), m_inquiries.end(),
+                                             [&](const inquiry& each) { return each.asker.who.uid == guest.who.uid; }));
+  if (find_worker(pid, guest.who) == nullptr || held >= idle_connections_per_user() ||
+      !may_keep(guest.connection, claim::returning_client)) {
+    return tell_fate(guest, pid);
+  }
+  const auto entry = m_inquiries.insert(m_inquiries.end(), {std::move(guest), pid});
+  entry->deadline = m_loop.after(inquiry_time, [this, entry] {
+    tell_fate(entry->asker, entry->worker);
+    m_inquiries.erase(entry);
+  });
+}
+
+void reception::answer_inquiries() {
+  for (auto entry = m_inquiries.begin(); entry != m_inquiries.end();) {
+    const bool reaped = find_worker(entry->worker, entry->asker.who) == nullptr;
+    if (reaped) tell_fate(entry->asker, entry->worker);
+    entry = reaped ? m_inquiries.erase(entry) : std::next(entry);
+  }
+}
+
+const worker* reception::find_worker(std::uint64_t pid, const peer& asker) const {
+  for (const auto& each : m_pool.workers()) {
+    if (std::cmp_equal(each.process.pid(), pid) && (asker.administrator || each.process.has_served(asker.uid))) {
+      return &each.process;
+    }
+  }
+  return nullptr;
+}
+
+void reception::tell_fate(const caller& asker, std::uint64_t pid) const {
+  v1::Welcome welcome;
+  if (const worker* present = find_worker(pid, asker.who)) {
+    welcome.set_fate(present->is_staying() ? "is still running" : "has stopped serving, but has not yet exited");
+  } else {
+    welcome.set_fate(m_pool.history().tell(pid, asker.who));
+  }
+  asker.answer(std::move(welcome));
 }
 
 }  // namespace clmux::supervisor

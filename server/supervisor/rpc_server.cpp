@@ -12,7 +12,7 @@
 
 #include "clmux/v1/control.grpc.pb.h"
 #include "common/protocol.hpp"
-#include "server/supervisor/worker_pool.hpp"
+#include "server/supervisor/administration.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -20,9 +20,6 @@ namespace {
 // Callers may be anonymous, so what they can make the daemon spend is bounded.
 constexpr int max_threads = 512;
 constexpr int max_request_size = 64 << 10;
-
-template <typename Reply>
-using delivery = std::function<void(const Reply&)>;
 
 /// Runs `question` on the loop's thread, and waits until it delivers the reply or drops the means to.
 template <typename Reply>
@@ -42,8 +39,8 @@ grpc::Status ask(event_loop& loop, Reply& reply, std::function<void(const delive
 
 class control_service final : public v1::Control::Service {
  public:
-  control_service(event_loop& loop, worker_pool& pool, v1::DeviceList devices)
-      : m_loop{loop}, m_pool{pool}, m_devices{std::move(devices)} {}
+  control_service(event_loop& loop, administration& desk, v1::DeviceList devices)
+      : m_loop{loop}, m_desk{desk}, m_devices{std::move(devices)} {}
 
   grpc::Status ListDevices(grpc::ServerContext*, const v1::ListDevicesRequest*, v1::DeviceList* reply) override {
     *reply = m_devices;
@@ -51,25 +48,20 @@ class control_service final : public v1::Control::Service {
   }
 
   grpc::Status GetTotals(grpc::ServerContext*, const v1::GetTotalsRequest*, v1::Totals* reply) override {
-    return ask<v1::Totals>(m_loop, *reply, [this](const delivery<v1::Totals>& deliver) {
-      v1::Totals totals;
-      totals.set_sessions(m_pool.session_count());
-      totals.set_workers(m_pool.worker_count());
-      deliver(totals);
-    });
+    return ask<v1::Totals>(m_loop, *reply, [this](const delivery<v1::Totals>& deliver) { deliver(m_desk.totals()); });
   }
 
  private:
   event_loop& m_loop;
-  worker_pool& m_pool;
+  administration& m_desk;
   const v1::DeviceList m_devices;
 };
 
 class admin_service final : public v1::Admin::Service {
  public:
-  admin_service(event_loop& loop, worker_pool& pool) : m_loop{loop}, m_pool{pool} {}
+  admin_service(event_loop& loop, administration& desk) : m_loop{loop}, m_desk{desk} {}
 
-  void admit(const std::string& token, uid_t user) {
+  void admit(const std::string& token, const peer& user) {
     const std::lock_guard lock{m_mutex};
     m_users.emplace(token, user);
   }
@@ -79,16 +71,30 @@ class admin_service final : public v1::Admin::Service {
     m_users.erase(token);
   }
 
-  grpc::Status GetStatus(grpc::ServerContext* call, const v1::GetStatusRequest*, v1::Status* reply) override {
-    const auto user = identify(*call);
-    if (!user) return {grpc::StatusCode::UNAUTHENTICATED, "no live token: send Hello.Administer on session.sock"};
-    return ask<v1::Status>(m_loop, *reply, [this, viewer = *user](const delivery<v1::Status>& deliver) {
-      m_pool.take_census(viewer, deliver);
-    });
+  grpc::Status GetStatus(grpc::ServerContext* call, const v1::GetStatusRequest* request, v1::Status* reply) override {
+    return forward(*call, *request, *reply, &administration::get_status);
+  }
+
+  grpc::Status ChangeLimits(grpc::ServerContext* call, const v1::ChangeLimitsRequest* request,
+                            v1::ChangeLimitsReply* reply) override {
+    return forward(*call, *request, *reply, &administration::change_limits);
+  }
+
+  grpc::Status EndSessions(grpc::ServerContext* call, const v1::EndSessionsRequest* request,
+                           v1::EndSessionsReply* reply) override {
+    return forward(*call, *request, *reply, &administration::end_sessions);
   }
 
  private:
-  std::optional<uid_t> identify(const grpc::ServerContext& call) {
+  template <typename Request, typename Reply, typename Method>
+  grpc::Status forward(const grpc::ServerContext& call, const Request& request, Reply& reply, Method method) {
+    const auto user = identify(call);
+    if (!user) return {grpc::StatusCode::UNAUTHENTICATED, "no live token: send Hello.Administer on session.sock"};
+    return ask<Reply>(m_loop, reply,
+                      [&](const delivery<Reply>& deliver) { (m_desk.*method)(*user, request, deliver); });
+  }
+
+  std::optional<peer> identify(const grpc::ServerContext& call) {
     const auto token = call.client_metadata().find(common::token_key);
     if (token == call.client_metadata().end()) return std::nullopt;
     const std::lock_guard lock{m_mutex};
@@ -97,16 +103,16 @@ class admin_service final : public v1::Admin::Service {
   }
 
   event_loop& m_loop;
-  worker_pool& m_pool;
+  administration& m_desk;
   std::mutex m_mutex;
   /// By token, under `m_mutex`.
-  std::map<std::string, uid_t> m_users;
+  std::map<std::string, peer> m_users;
 };
 
 class portless_server final : public rpc_server {
  public:
-  portless_server(event_loop& loop, worker_pool& pool, v1::DeviceList devices)
-      : m_control{loop, pool, std::move(devices)}, m_admin{loop, pool} {
+  portless_server(event_loop& loop, administration& desk, v1::DeviceList devices)
+      : m_control{loop, desk, std::move(devices)}, m_admin{loop, desk} {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     m_server = grpc::ServerBuilder{}
@@ -126,20 +132,31 @@ class portless_server final : public rpc_server {
   void serve(common::descriptor connection) override {
     grpc::AddInsecureChannelFromFd(m_server.get(), connection.release());
   }
-  void admit(const std::string& token, uid_t user) override { m_admin.admit(token, user); }
+  void admit(const std::string& token, const peer& user) override { m_admin.admit(token, user); }
   void revoke(const std::string& token) override { m_admin.revoke(token); }
+
+  void publish_health(const std::vector<bool>& devices) override {
+    // Each call wakes every watcher, whether or not anything has changed.
+    if (std::exchange(m_health, devices) == devices) return;
+    grpc::HealthCheckServiceInterface& health = *m_server->GetHealthCheckService();
+    for (std::size_t index = 0; index < devices.size(); ++index) {
+      health.SetServingStatus(fmt::format("device/{}", index), devices[index]);
+    }
+    health.SetServingStatus("", !devices.empty() && std::find(devices.begin(), devices.end(), false) == devices.end());
+  }
 
  private:
   control_service m_control;
   admin_service m_admin;
+  std::optional<std::vector<bool>> m_health;
   std::unique_ptr<grpc::Server> m_server;
 };
 
 }  // namespace
 
-common::result<std::unique_ptr<rpc_server>> rpc_server::start(event_loop& loop, worker_pool& pool,
+common::result<std::unique_ptr<rpc_server>> rpc_server::start(event_loop& loop, administration& desk,
                                                               v1::DeviceList devices) {
-  auto server = std::make_unique<portless_server>(loop, pool, std::move(devices));
+  auto server = std::make_unique<portless_server>(loop, desk, std::move(devices));
   if (!server->is_running()) return common::fail(common::error_code::runtime, "cannot start the gRPC server");
   return server;
 }

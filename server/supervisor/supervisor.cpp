@@ -9,6 +9,8 @@
 
 #include "common/device_filter.hpp"
 #include "common/text.hpp"
+#include "server/supervisor/administration.hpp"
+#include "server/supervisor/lobby.hpp"
 #include "server/supervisor/reception.hpp"
 
 namespace clmux::supervisor {
@@ -18,18 +20,17 @@ using common::printable;
 using common::result;
 
 constexpr std::chrono::seconds listing_time{60};
-/// A worker that is stuck inside its driver can outlast SIGKILL.
-constexpr std::chrono::seconds stopping_time{10};
+constexpr std::chrono::seconds stuck_check_interval{1};
 
 /// The daemon's life: it lists the devices, serves, and stops. It belongs to the loop's thread.
 class lifecycle {
  public:
   lifecycle(event_loop& loop, const configuration& config, const socket_directory& sockets, common::descriptor ready)
-      : m_loop{loop}, m_config{config}, m_sockets{sockets}, m_ready{std::move(ready)} {}
+      : m_loop{loop}, m_config{config}, m_sockets{sockets}, m_ready{std::move(ready)}, m_limits{config} {}
 
   result<> run(const std::vector<int>& signals) {
     for (const int number : signals) {
-      auto watching = m_loop.on_signal(number, [this, number] { number == SIGCHLD ? reap() : stop(); });
+      auto watching = m_loop.on_signal(number, [this, number] { handle(number); });
       if (!watching) return common::pass_on(watching);
       m_signals.push_back(std::move(*watching));
     }
@@ -39,6 +40,13 @@ class lifecycle {
 
  private:
   enum class phase { listing, serving, stopping };
+
+  void handle(int signal) {
+    if (signal == SIGCHLD) return reap();
+    if (m_phase != phase::stopping) return stop();
+    // A closing terminal may send two hang-ups.
+    if (signal != SIGHUP) stop_at_once();
+  }
 
   void list_devices() {
     if (m_phase != phase::listing) return;
@@ -59,6 +67,7 @@ class lifecycle {
 
   void reap() {
     if (m_pool) m_pool->reap();
+    if (m_reception) m_reception->answer_inquiries();
     if (const auto ending = m_lister ? m_lister->reap() : std::nullopt) {
       // Serving waits for this, since the lister may have a board open.
       m_lister.reset();
@@ -81,10 +90,16 @@ class lifecycle {
       const v1::Device& device = *devices.add_devices() = plan.start.device();
       spdlog::info("device {}: {} ({})", device.index(), printable(device.name()), common::type_name(device.type()));
     }
-    m_pool.emplace(m_loop, std::move(plans), m_config.idle_timeout);
-    m_outcome = rpc_server::start(m_loop, *m_pool, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
+    m_pool.emplace(m_loop, std::move(plans), m_limits, m_config.idle_timeout, [this] { review(); });
+    m_administration.emplace(m_loop, *m_pool, m_limits);
+    m_outcome = rpc_server::start(m_loop, *m_administration, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
       m_rpc = std::move(rpc);
-      return m_reception.emplace(m_loop, *m_pool, *m_rpc, devices).open(m_sockets);
+      review();
+      m_reception.emplace(m_loop, *m_pool, *m_rpc, devices);
+      lobby::handlers notify{
+          .on_hello = [this](caller guest, const v1::Hello& hello) { m_reception->receive(std::move(guest), hello); },
+          .on_anonymous = [this](common::descriptor connection) { m_rpc->serve(std::move(connection)); }};
+      return m_lobby.emplace(m_loop, m_config.access, m_limits, std::move(notify)).open(m_sockets);
     });
     if (!m_outcome) return stop();
 
@@ -94,28 +109,47 @@ class lifecycle {
     m_ready.reset();
   }
 
+  void review() {
+    if (m_rpc) m_rpc->publish_health(m_pool->health());
+    m_administration->review();
+  }
+
   void stop() {
-    if (std::exchange(m_phase, phase::stopping) == phase::stopping) return;
+    m_phase = phase::stopping;
     spdlog::info("stopping");
     sd_notify(0, "STOPPING=1");
-    m_reception.reset();
     if (m_lister) m_lister->stop();
     if (m_pool) m_pool->stop();
-    m_deadline = m_loop.after(stopping_time, [this] {
-      spdlog::error("a worker has outlasted SIGKILL: check its device's driver");
-      m_loop.stop();
-    });
     leave_when_alone();
   }
 
+  void stop_at_once() {
+    spdlog::info("stopping at once");
+    if (m_lister) m_lister->kill();
+    for (const auto& each : workers()) each.process.kill("was killed when the daemon was told to stop at once");
+  }
+
   void leave_when_alone() {
-    if (m_phase == phase::stopping && !m_lister && (!m_pool || m_pool->worker_count() == 0)) m_loop.stop();
+    if (m_phase != phase::stopping) return;
+    const auto left = workers();
+    if ((m_lister && !m_lister->is_stuck()) ||
+        std::any_of(left.begin(), left.end(), [](const auto& each) { return !each.process.is_stuck(); })) {
+      m_deadline = m_loop.after(stuck_check_interval, [this] { leave_when_alone(); });
+      return;
+    }
+    if (m_lister || !left.empty()) spdlog::error("a worker has outlasted SIGKILL: check its device's driver");
+    m_loop.stop();
+  }
+
+  [[nodiscard]] std::vector<worker_pool::member> workers() const {
+    return m_pool ? m_pool->workers() : std::vector<worker_pool::member>{};
   }
 
   event_loop& m_loop;
   const configuration& m_config;
   const socket_directory& m_sockets;
   common::descriptor m_ready;
+  limit_policy m_limits;
   phase m_phase = phase::listing;
   result<> m_outcome;
   std::vector<watch> m_signals;
@@ -125,7 +159,10 @@ class lifecycle {
   std::optional<v1::DeviceList> m_listed;
   std::optional<worker_pool> m_pool;
   std::unique_ptr<rpc_server> m_rpc;
+  /// It goes before the server, whose threads may be waiting for its replies.
+  std::optional<administration> m_administration;
   std::optional<reception> m_reception;
+  std::optional<lobby> m_lobby;
 };
 
 /// Blocks the signals that the loop will take, so that every later thread has them blocked too.

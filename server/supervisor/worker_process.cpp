@@ -23,6 +23,7 @@ using common::result;
 
 constexpr int worker_socket_number = 3;
 constexpr std::chrono::seconds exit_time{3};
+constexpr std::chrono::seconds dying_time{7};
 
 result<pid_t> launch(const common::descriptor& socket) {
   std::error_code ignored;
@@ -57,10 +58,11 @@ result<pid_t> launch(const common::descriptor& socket) {
 }
 
 worker_process::ending describe(const siginfo_t& exit) {
-  if (exit.si_code == CLD_EXITED) return {exit.si_status == 0, fmt::format("exited with status {}", exit.si_status)};
+  if (exit.si_code == CLD_EXITED)
+    return {exit.si_status == 0, false, fmt::format("exited with status {}", exit.si_status)};
   const char* name = ::sigabbrev_np(exit.si_status);
-  if (name == nullptr) return {false, fmt::format("was killed by signal {}", exit.si_status)};
-  return {false, fmt::format("was killed by SIG{}", name)};
+  if (name == nullptr) return {false, true, fmt::format("was killed by signal {}", exit.si_status)};
+  return {false, true, fmt::format("was killed by SIG{}", name)};
 }
 
 }  // namespace
@@ -82,18 +84,17 @@ result<std::unique_ptr<worker_process>> worker_process::spawn(event_loop& loop, 
     return common::fail_system("cannot create a socket pair");
   }
   worker->m_socket.reset(ends[0]);
-  const common::descriptor far_end{ends[1]};
+  worker->m_far_end.reset(ends[1]);
   auto watching = loop.on_input(worker->m_socket, [self = worker.get()] {
     self->receive();
-    if (self->is_connected() && std::exchange(self->m_awaiting_room, false)) {
-      self->m_socket_watch.await_room(false);
-      self->m_notify.on_room();
-    }
+    const bool awaited = std::exchange(self->m_awaiting_room, false);
+    if (awaited && self->m_socket) self->m_socket_watch.await_room(false);
+    if (self->m_notify.on_change && (awaited || !self->m_socket)) self->m_notify.on_change();
   });
   if (!watching) return common::pass_on(watching);
   worker->m_socket_watch = std::move(*watching);
 
-  return worker->send(first, attachments).and_then([&] { return launch(far_end); }).map([&](pid_t pid) {
+  return worker->send(first, attachments).and_then([&] { return launch(worker->m_far_end); }).map([&](pid_t pid) {
     if (worker->m_activity) worker->m_activity->close_segment();
     worker->m_pid = pid;
     worker->m_running = true;
@@ -127,22 +128,32 @@ result<> worker_process::send(const internal::Order& order, std::span<const int>
     m_awaiting_room = true;
     m_socket_watch.await_room(true);
   } else if (cause == EPIPE || cause == ECONNRESET) {
-    stop();
+    expect_exit();  // Its last reports are still to be read.
   }
   return sent;
 }
 
 void worker_process::stop() {
-  if (!is_connected()) return;
   m_socket_watch = {};
   m_socket.reset();
-  m_kill_timer = m_loop.after(exit_time, [this] {
-    if (m_running) ::kill(m_pid, SIGKILL);
-  });
+  expect_exit();
 }
 
+void worker_process::expect_exit() {
+  if (!m_kill_timer) m_kill_timer = m_loop.after(exit_time, [this] { kill(); });
+}
+
+void worker_process::kill() {
+  if (!m_running || m_killed) return;
+  ::kill(m_pid, SIGKILL);
+  m_killed = common::clock::now();
+  expect_exit();
+}
+
+bool worker_process::is_stuck() const { return m_running && m_killed && common::clock::now() - *m_killed > dying_time; }
+
 bool worker_process::receive() {
-  if (!is_connected()) return false;
+  if (!m_socket) return false;
   internal::Report report;
   const auto received = common::receive_packet(m_socket, report, common::blocking::no);
   if (received) {
@@ -164,6 +175,13 @@ std::optional<worker_process::ending> worker_process::reap() {
   m_running = false;
   while (receive()) continue;
   return describe(exit);
+}
+
+std::optional<std::vector<common::descriptor>> worker_process::take_unread(internal::Order& order) {
+  auto received = common::receive_packet(m_far_end, order, common::blocking::no);
+  if (received) return std::move(*received);
+  if (received.error().system_code == EMFILE) return std::vector<common::descriptor>{};
+  return std::nullopt;
 }
 
 }  // namespace clmux::supervisor

@@ -95,6 +95,8 @@ void take_orders(const descriptor& supervisor, worker& device, worker_service& s
       report(supervisor, message);
       continue;
     }
+    if (order.has_retire()) return;
+    if (!order.has_adopt()) continue;
     if (attachments) {
       const result<> adopted = adopt(device, service, order.adopt(), *attachments);
       if (adopted) continue;

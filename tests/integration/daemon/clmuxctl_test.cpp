@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "client/session/handshake.hpp"
 #include "tests/integration/daemon/checks.hpp"
 
 namespace clmux::test {
@@ -101,6 +102,25 @@ TEST_F(clmuxctl_run, leaves_nothing_running_when_it_is_killed) {
   EXPECT_TRUE(eventually([&] { return !is_running(command) && daemons().empty(); }));
 }
 
+TEST_F(clmuxctl_run, does_not_wait_out_a_drain_for_what_its_command_left_behind) {
+  const temporary_directory files;
+  process runner{{product_path("clmuxctl"), "run", "--config", files.write("my.toml", "[limits]\ndrain_time = '1 h'"),
+                  "--", "sh", "-c", "echo \"$CLMUX_DIR\"; read -r _; exit 0"},
+                 changes()};
+  const std::string directory = runner.read_line();
+  v1::Hello hello;
+  hello.mutable_attach();
+  const auto connection = detail::connect_to_daemon(directory);
+  ASSERT_TRUE(detail::say_hello(connection.value(), hello));
+  const json status = json::parse(clmuxctl({"status", "--json"}, {{"CLMUX_DIR", directory}}).output);
+  const pid_t worker = status.at("workers").at(0).at("pid");
+  ASSERT_EQ(::kill(worker, SIGSTOP), 0);
+  runner.close_input();
+  EXPECT_EQ(runner.wait(), 0);
+  EXPECT_FALSE(is_running(worker));
+  EXPECT_TRUE(left_nothing());
+}
+
 TEST_F(clmuxctl_run, works_where_the_temporary_directory_is_too_deep_for_a_socket) {
   const temporary_directory parent;
   const fs::path deep = parent.path() / std::string(100, 'x');
@@ -147,6 +167,11 @@ TEST(clmuxctl, no_daemon_and_bad_usage_get_one_line) {
   EXPECT_TRUE(complained(clmuxctl({"status", "--json"}, changes), 1, {empty.path(), "start clmuxd"}));
   EXPECT_TRUE(complained(clmuxctl({}, changes), 1, {"--help"}));
   EXPECT_TRUE(complained(clmuxctl({"stat\nus"}, changes), 1, {"stat\\nus", "--help"}));
+  EXPECT_TRUE(complained(clmuxctl({"limit", "weight", "3"}, changes), 1, {"`weight`", "KEY=VALUE"}));
+  EXPECT_TRUE(complained(clmuxctl({"limit", "--pid", "1", "--user", "0"}, changes), 1, {"--pid", "--user"}));
+  EXPECT_TRUE(complained(clmuxctl({"limit", "--user", "no one"}, changes), 1, {"`no one`", "name or uid"}));
+  EXPECT_TRUE(complained(clmuxctl({"end", "--pid", "-1"}, changes), 1, {"-1"}));
+  EXPECT_TRUE(complained(clmuxctl({"end"}, changes), 1, {"--pid or --session"}));
   EXPECT_TRUE(complained(clmuxctl({"run", "true"}, changes), 1, {"-- COMMAND"}));
   EXPECT_TRUE(complained(clmuxctl({"run", "--"}, changes), 1, {"-- COMMAND"}));
   EXPECT_TRUE(mentions(clmuxctl({"--version"}, changes).output, {"clmuxctl "}));

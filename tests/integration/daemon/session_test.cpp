@@ -1,122 +1,9 @@
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include <future>
-
-#include <grpcpp/create_channel_posix.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <nlohmann/json.hpp>
-
-#include "client/session/handshake.hpp"
-#include "clmux/v1/control.grpc.pb.h"
-#include "common/packet_socket.hpp"
-#include "common/protocol.hpp"
-#include "tests/integration/daemon/checks.hpp"
+#include "tests/integration/daemon/connections.hpp"
 
 namespace clmux::test {
 namespace {
-
-namespace fs = std::filesystem;
-using common::descriptor;
-using nlohmann::json;
-
-descriptor connect_to(const daemon& server, const char* name = common::session_socket_name, int type = SOCK_SEQPACKET) {
-  const sockaddr_un address = common::socket_address(server.dir() + "/" + name).value();
-  descriptor socket{::socket(AF_UNIX, type | SOCK_CLOEXEC, 0)};
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    throw std::system_error{errno, std::generic_category(), "connect"};
-  }
-  return socket;
-}
-
-descriptor connect_anonymously(const daemon& server) {
-  return connect_to(server, common::control_socket_name, SOCK_STREAM);
-}
-
-std::shared_ptr<grpc::Channel> channel_over(descriptor socket) {
-  ::fcntl(socket.get(), F_SETFL, O_NONBLOCK);
-  return grpc::CreateInsecureChannelFromFd("clmuxd", socket.release());
-}
-
-v1::Hello attach_hello(const std::string& label = {}, std::uint32_t device = 0) {
-  v1::Hello hello;
-  hello.set_version(common::protocol_version);
-  hello.mutable_attach()->set_device(device);
-  hello.mutable_attach()->set_label(label);
-  return hello;
-}
-
-bool has_input(const descriptor& socket) {
-  pollfd watched{socket.get(), POLLIN};
-  return ::poll(&watched, 1, static_cast<int>(patience.count())) == 1;
-}
-
-bool is_hung_up(const descriptor& socket) {
-  pollfd watched{socket.get(), POLLRDHUP};
-  return ::poll(&watched, 1, static_cast<int>(patience.count())) == 1;
-}
-
-v1::Welcome answer_on(const descriptor& socket) {
-  v1::Welcome welcome;
-  EXPECT_TRUE(has_input(socket) && common::receive_packet(socket, welcome, common::blocking::no));
-  return welcome;
-}
-
-/// Sends the Hello as it is, and does not wait.
-descriptor greet(const daemon& server, const v1::Hello& hello) {
-  descriptor socket = connect_to(server);
-  EXPECT_TRUE(common::send_packet(socket, hello, common::blocking::yes));
-  return socket;
-}
-
-std::string refusal(const daemon& server, const v1::Hello& hello) {
-  return answer_on(greet(server, hello)).error().message();
-}
-
-/// A connection and what came with its Welcome.
-struct link {
-  link(descriptor connected, const v1::Hello& hello) : socket{std::move(connected)} {
-    auto answer = detail::say_hello(socket, hello);
-    if (!answer) throw std::runtime_error{answer.error().message};
-    greeting = std::move(*answer);
-  }
-
-  descriptor socket;
-  detail::greeting greeting;
-};
-
-link attach(const daemon& server, const std::string& label = {}) { return {connect_to(server), attach_hello(label)}; }
-
-link administer(descriptor socket) {
-  v1::Hello hello;
-  hello.mutable_administer();
-  return {std::move(socket), hello};
-}
-
-grpc::StatusCode get_status(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
-                            v1::Status& reply) {
-  grpc::ClientContext call;
-  if (!token.empty()) call.AddMetadata(common::token_key, token);
-  return v1::Admin::Stub{channel}.GetStatus(&call, {}, &reply).error_code();
-}
-
-json await_counts(const daemon& server, std::size_t sessions, std::size_t workers) {
-  return server.await_status([&](const json& status) {
-    return status.at("sessions").size() == sessions && status.at("workers").size() == workers;
-  });
-}
-
-pid_t only_worker(const daemon& server) {
-  const json workers = server.status().at("workers");
-  EXPECT_EQ(workers.size(), 1U);
-  return workers.at(0).at("pid");
-}
-
-std::ptrdiff_t count_entries(const fs::path& directory) { return std::distance(fs::directory_iterator{directory}, {}); }
 
 TEST(hello, each_bad_one_is_told_the_cause) {
   const daemon server;
@@ -146,11 +33,13 @@ TEST(hello, a_newer_client_is_answered_in_the_daemons_version) {
 
 TEST(hello, with_no_device_an_attach_is_told_the_cure) {
   const temporary_directory empty;
-  EXPECT_TRUE(mentions(refusal(daemon{{}, without_drivers(empty)}, attach_hello()), {"no OpenCL device", "install"}));
+  const daemon server{{}, without_drivers(empty)};
+  EXPECT_TRUE(mentions(refusal(server, attach_hello()), {"no OpenCL device", "install"}));
+  EXPECT_FALSE(is_healthy(server));
 }
 
 TEST(hello, garbage_and_silence_harm_nobody_and_are_hung_up_on) {
-  const daemon server;
+  const daemon server{"[limits]\nhello_time = '2 s'"};
   const descriptor silent = connect_to(server);
   const descriptor silent_anonymous = connect_anonymously(server);
   const descriptor noisy = connect_to(server);
@@ -164,32 +53,9 @@ TEST(hello, garbage_and_silence_harm_nobody_and_are_hung_up_on) {
 
   const link client = attach(server);
   EXPECT_TRUE(is_hung_up(noisy_anonymous));
+  EXPECT_TRUE(is_refused(silent, v1::ERROR_CODE_LIMIT_EXCEEDED, {"`hello_time` of 2 s"}));
   EXPECT_TRUE(is_hung_up(silent));
   EXPECT_EQ(await_counts(server, 1, 1).at("workers").at(0).at("responding"), true);
-}
-
-TEST(hello, the_daemon_outlasts_a_shortage_of_descriptors) {
-  const daemon server;
-  rlimit plenty{};
-  ASSERT_EQ(::prlimit(server.pid(), RLIMIT_NOFILE, nullptr, &plenty), 0);
-  EXPECT_EQ(plenty.rlim_cur, plenty.rlim_max);
-  const rlimit few{.rlim_cur = 48, .rlim_max = plenty.rlim_max};
-  ASSERT_EQ(::prlimit(server.pid(), RLIMIT_NOFILE, &few, nullptr), 0);
-  std::vector<descriptor> crowd(few.rlim_cur);
-  for (descriptor& each : crowd) each = connect_anonymously(server);
-  EXPECT_TRUE(is_hung_up(crowd.back()));
-  EXPECT_EQ(server.status().at("schema_version"), 1) << "anonymous callers must leave room for the others";
-
-  for (descriptor& each : crowd) each = connect_to(server);
-  ASSERT_TRUE(eventually([&] { return mentions(server.log(), {"cannot accept", "open files"}); }));
-  crowd.clear();
-  v1::Hello hello = attach_hello();
-  hello.mutable_list_devices();
-  EXPECT_TRUE(answer_on(greet(server, hello)).has_devices());
-
-  // A worker inherits the limit, and a GPU's driver needs more.
-  ASSERT_EQ(::prlimit(server.pid(), RLIMIT_NOFILE, &plenty, nullptr), 0);
-  EXPECT_TRUE(attach(server).greeting.welcome.has_attached());
 }
 
 TEST(control, anyone_gets_health_devices_and_totals) {
@@ -209,16 +75,8 @@ TEST(control, anyone_gets_health_devices_and_totals) {
   EXPECT_EQ(totals.sessions(), 2U);
   EXPECT_EQ(totals.workers(), 1U);
 
-  grpc::ClientContext checking;
-  grpc::Slice bytes;
-  const grpc::ByteBuffer request{&bytes, 1};
-  grpc::ByteBuffer reply;
-  std::promise<bool> answered;
-  grpc::GenericStub health{channel};
-  health.UnaryCall(&checking, "/grpc.health.v1.Health/Check", {}, &request, &reply,
-                   [&](const grpc::Status& status) { answered.set_value(status.ok()); });
-  ASSERT_TRUE(answered.get_future().get() && reply.DumpToSingleSlice(&bytes).ok());
-  EXPECT_EQ(std::string(bytes.begin(), bytes.end()), "\x08\x01") << "status: SERVING";
+  EXPECT_TRUE(is_healthy(server));
+  EXPECT_TRUE(is_healthy(server, "device/0"));
 }
 
 TEST(control, admin_needs_a_token_whose_connection_is_open) {
@@ -231,7 +89,8 @@ TEST(control, admin_needs_a_token_whose_connection_is_open) {
   EXPECT_EQ(get_status(channel, "wrong", reply), grpc::UNAUTHENTICATED);
   EXPECT_EQ(get_status(channel, token, reply), grpc::OK);
   admin.socket.reset();
-  EXPECT_TRUE(eventually([&] { return get_status(channel, token, reply) == grpc::UNAUTHENTICATED; }));
+  EXPECT_TRUE(eventually([&] { return get_status(channel, token, reply) == grpc::UNAVAILABLE; }));
+  EXPECT_EQ(get_status(channel_over(connect_anonymously(server)), token, reply), grpc::UNAUTHENTICATED);
 }
 
 TEST(status, names_and_labels_stay_text) {
@@ -257,8 +116,9 @@ TEST(status, a_session_and_its_worker_have_every_field_with_zeros_printed) {
   const json& worker = status.at("workers").at(0);
   json session = json::parse(R"({"id": 1, "name": "daemon_test", "label": "", "device": 0, "transport": "grpc",
       "buffers": 0, "buffer_bytes": 0, "programs": 0, "pending": 0, "launches": 0, "uploaded_bytes": 0,
-      "downloaded_bytes": 0, "holds_lease": false})");
+      "downloaded_bytes": 0, "device_time_ns": 0, "holds_lease": false})");
   session.update({{"pid", ::getpid()}, {"uid", ::geteuid()}, {"worker_pid", worker.at("pid")}});
+  session["limits"] = json::parse(control(server, {"limit", "--json"}).output).at("limits");
   EXPECT_EQ(status.at("sessions"), json::array({session}));
   for (const char* key : {"device", "buffers", "events", "segments", "launches"}) EXPECT_EQ(worker.at(key), 0) << key;
   for (const char* key : {"native_queues", "pooled_bytes", "cached_programs", "builds"}) {
@@ -269,31 +129,21 @@ TEST(status, a_session_and_its_worker_have_every_field_with_zeros_printed) {
 }
 
 TEST(status, another_user_gets_a_worker_of_its_own_and_sees_no_other) {
-  constexpr uid_t nobody = 65534;
   if (::geteuid() != 0) GTEST_SKIP() << "only root can act as a second user";
   for (const std::string isolation : {"user", "shared"}) {
-    const daemon server{"[[device]]\nisolation = '" + isolation + "'"};
-    fs::permissions(server.dir(), fs::perms{0755});
-    fs::permissions(server.dir() + "/session.sock", fs::perms{0666});
-    const auto connect_as_nobody = [&] {
-      EXPECT_EQ(::seteuid(nobody), 0);
-      auto connected = std::async(std::launch::deferred, [&] { return connect_to(server); });
-      connected.wait();  // Holds back any exception until the user is restored.
-      EXPECT_EQ(::seteuid(0), 0);
-      return connected.get();
-    };
+    const daemon server{"[[device]]\nmulti_user = true\nisolation = '" + isolation + "'"};
     const link mine = attach(server);
-    const link theirs{connect_as_nobody(), attach_hello()};
+    const link theirs{connect_as(alice, server), attach_hello()};
     await_counts(server, 2, isolation == "user" ? 2 : 1);
 
-    link admin = administer(connect_as_nobody());
+    link admin = administer(connect_as(alice, server));
     v1::Status seen;
     ASSERT_EQ(get_status(channel_over(std::move(admin.greeting.attachments.at(0))),
                          admin.greeting.welcome.admitted().token(), seen),
               grpc::OK);
     ASSERT_EQ(seen.sessions_size(), 1);
     ASSERT_EQ(seen.workers_size(), 1);
-    EXPECT_EQ(seen.sessions(0).uid(), nobody);
+    EXPECT_EQ(seen.sessions(0).uid(), alice);
     EXPECT_EQ(seen.sessions(0).worker_pid(), seen.workers(0).pid());
   }
 }
@@ -395,7 +245,7 @@ TEST(workers, a_frozen_one_blocks_nobody_else_and_loses_no_client) {
 
 TEST(workers, they_end_with_the_daemon_even_when_frozen) {
   for (const int signal : {SIGTERM, SIGKILL}) {
-    daemon server;
+    daemon server{"[limits]\ndrain_time = '1 ms'"};
     const link client = attach(server);
     const pid_t worker = only_worker(server);
     ASSERT_EQ(::kill(worker, SIGSTOP), 0);

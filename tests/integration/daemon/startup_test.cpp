@@ -54,7 +54,11 @@ TEST(configuration, settings_that_have_no_effect_get_a_warning) {
   const daemon server{R"([[device]]
     match = "no such board"
     [[device]]
-    locations = [{ id = 0, name = "DDR", size = "32 GiB" }])"};
+    locations = [{ id = 0, name = "DDR", size = "32 GiB" }]
+    node = "/dev"
+    [confinement]
+    read_paths = ["/no/such/path"])"};
+  EXPECT_TRUE(mentions(server.log(), {"clmux.toml:3: `node = \"/dev\"` is not a character device", "/no/such/path"}));
   EXPECT_TRUE(mentions(server.log(), {"clmux.toml:1: `match = \"no such board\"` picks no device",
                                       "clmux.toml:3: `locations` is ignored for device 0"}));
   EXPECT_EQ(first_device(server).at("locations"), json::array());
@@ -69,8 +73,8 @@ TEST(configuration, each_mistake_gets_one_line_with_its_place_its_key_and_the_cu
   };
   const std::string place = "[[device]]\nlocations = [\n{ id = 0, name = 'DDR', size = '1 GiB' },\n";
   const std::vector<mistake> mistakes{
-      {"[limit]", 1, "`limit`", "[daemon], [limits], [[device]]"},
-      {"[limits]\n\nsesion_memory = '1 GiB'", 3, "`sesion_memory`", "session_memory, lease_time"},
+      {"[limit]", 1, "`limit`", "[daemon], [limits], [[user]], [access], [confinement], [[device]]"},
+      {"[limits]\n\nsesion_memory = '1 GiB'", 3, "`sesion_memory`", "session_memory, user_memory"},
       {"lanes = 4", 1, "`lanes`", "belongs in `[[device]]`"},
       {"[daemon]\n\"a\\nb\\u001b\" = 1", 2, R"(`a\nb\x1b`)", "idle_timeout"},
       {"daemon = 3", 1, "`daemon`", "[daemon]"},
@@ -83,6 +87,20 @@ TEST(configuration, each_mistake_gets_one_line_with_its_place_its_key_and_the_cu
       {"[limits]\nsession_memory = '4G'", 2, "`session_memory`", "GiB"},
       {"[limits]\nsession_memory = '1,5 GiB'", 2, "`session_memory`", "a number and a unit"},
       {"[limits]\nsession_memory = '0 B'", 2, "`session_memory`", "at least 1 B"},
+      {"[limits]\nmessage_size = '65 MiB'", 2, "`message_size`", "at most 64 MiB"},
+      {"[limits]\nbuild_time = 'off'", 2, "`build_time`", "a number and a unit"},
+      {"[limits]\nkernel_time = false", 2, "`kernel_time`", "off or"},
+      {"[limits]\nweight = 0", 2, "`weight`", "from 1 to 10000"},
+      {"[limits]\nweight = 1.5", 2, "`weight`", "whole number"},
+      {"[limits]\nuser_workers = 961", 2, "`user_workers`", "from 1 to 960"},
+      {"[[user]]\nweight = 2", 1, "`name`", "alice"},
+      {"[[user]]\nname = 'no such user'", 2, "`name`", "a user's number"},
+      {"[[user]]\nname = 0\ndrain_time = '1 s'", 3, "`drain_time`", "belongs in `[limits]`"},
+      {"[access]\nusers = 'root'", 2, "`users`", "a list"},
+      {"[access]\ngroups = [0,\n-1]", 3, "`groups`", "a group's number"},
+      {"[confinement]\nenabled = 'no'", 2, "`enabled`", "true or false"},
+      {"[confinement]\nread_paths = ['opt']", 2, "`read_paths`", "absolute"},
+      {"[[device]]\nnode = 'nvidia0'", 2, "`node`", "absolute"},
       {"[[device]]\nlanes = 65", 2, "`lanes`", "from 1 to 64"},
       {"[[device]]\nlanes = '8'", 2, "`lanes`", "without quotes"},
       {"[[device]]\nmatch = true", 2, "`match`", "in quotes"},
@@ -110,7 +128,7 @@ TEST(configuration, a_file_that_cannot_be_read_is_named) {
   EXPECT_TRUE(fs::is_empty(directory.path()));
 }
 
-TEST(directory, a_second_daemon_refuses_and_a_third_replaces_a_killed_one) {
+TEST(directory, f6_a_second_daemon_refuses_and_a_third_replaces_a_killed_one) {
   daemon first;
   EXPECT_TRUE(complained(run({product_path("clmuxd"), "--dir", first.dir()}), 1, {"another clmuxd", first.dir()}));
   EXPECT_EQ(first.status().at("schema_version"), 1);

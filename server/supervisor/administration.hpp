@@ -1,0 +1,61 @@
+#pragma once
+
+#include <list>
+
+#include "clmux/v1/control.pb.h"
+#include "server/supervisor/worker_pool.hpp"
+
+namespace clmux::supervisor {
+
+template <typename Reply>
+using delivery = std::function<void(const Reply&)>;
+
+/// Carries out the calls of Control and Admin. It belongs to the loop's thread.
+class administration {
+ public:
+  administration(event_loop& loop, worker_pool& pool, limit_policy& limits)
+      : m_loop{loop}, m_pool{pool}, m_limits{limits} {}
+
+  [[nodiscard]] v1::Totals totals() const;
+
+  // Each delivers once the workers concerned have done their part, or time is up.
+  void get_status(const peer& viewer, const v1::GetStatusRequest& request, const delivery<v1::Status>& deliver);
+  void change_limits(const peer& author, const v1::ChangeLimitsRequest& request,
+                     const delivery<v1::ChangeLimitsReply>& deliver);
+  void end_sessions(const peer& author, const v1::EndSessionsRequest& request,
+                    const delivery<v1::EndSessionsReply>& deliver);
+
+  /// For each change in the pool.
+  void review();
+
+ private:
+  struct found_session {
+    worker* host;
+    const worker::account* account;
+  };
+
+  struct pending_call {
+    std::function<bool()> is_done;
+    task finish;
+    watch deadline;
+  };
+
+  /// The oldest first. It fails if `viewer` may see none.
+  [[nodiscard]] common::result<std::vector<found_session>> find_sessions(const peer& viewer,
+                                                                         const v1::Target& target) const;
+  /// Changes the policy, and returns the limits that the target then has.
+  common::result<v1::Limits> apply(const peer& author, const v1::ChangeLimitsRequest& request);
+  [[nodiscard]] v1::Status describe(const peer& viewer, std::uint64_t census) const;
+
+  /// Takes a census of these workers. `finish` is given its number.
+  void after_census(const std::vector<worker*>& asked, const std::function<void(std::uint64_t)>& finish);
+  void await(std::function<bool()> is_done, task finish);
+
+  event_loop& m_loop;
+  worker_pool& m_pool;
+  limit_policy& m_limits;
+  std::uint64_t m_last_census = 0;
+  std::list<pending_call> m_pending;
+};
+
+}  // namespace clmux::supervisor
