@@ -3,6 +3,7 @@ add_library(clmux_common STATIC
   descriptor.cpp
   device_filter.cpp
   driver_status.cpp
+  host_room.cpp
   launch_check.cpp
   locations.cpp
   packet_socket.cpp

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "common/host_room.hpp"
 #include "common/text.hpp"
 
 namespace clmux::common {
@@ -27,12 +27,13 @@ result<> check_host_limits(std::size_t size) {
                 "cannot share {} of memory, as this process's files are limited to {}: raise `ulimit -f`",
                 size_text(size), size_text(file_size.rlim_cur));
   }
-  struct sysinfo host {};
-  if (::sysinfo(&host) == 0 && size / host.mem_unit > host.totalram + host.totalswap) {
-    return fail(error_code::memory_allocation, "cannot allocate {}, as the host has only {}: use smaller buffers",
-                size_text(size), size_text((host.totalram + host.totalswap) * host.mem_unit));
+  // Finding out costs more than a small segment does.
+  constexpr std::size_t large = std::size_t{16} << 20;
+  if (const std::optional<host_room> room = size >= large ? available_host_memory() : std::nullopt; room && size > room->size) {
+    return fail(error_code::memory_allocation, "cannot allocate {}, as {} has only {} free: use smaller buffers, or fewer",
+                size_text(size), room->holder, size_text(room->size));
   }
-  return {};
+return {};
 }
 
 /// In steps, since a signal undoes the whole of the call that it interrupts, and a profiler's timer always would.
@@ -54,6 +55,14 @@ result<descriptor> create_segment(std::size_t size) {
     const std::string cause = std::generic_category().message(errno);
     return fail(error_code::memory_allocation, "cannot allocate {} of shared memory: {}", size_text(size), cause);
   }
+  return segment;
+}
+
+result<descriptor> segment_holding(std::string_view bytes) {
+  auto segment = create_segment(bytes.size());
+  const auto memory = segment.and_then(mapping::open);
+  if (!memory) return pass_on(memory);
+  bytes.copy(reinterpret_cast<char*>(memory->bytes().data()), bytes.size());
   return segment;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 
 #include <boost/interprocess/mapped_region.hpp>
 
@@ -11,6 +12,9 @@ namespace clmux::common {
 
 /// A memfd of this size with its pages reserved and its size sealed, so that no access to a mapping of it can fault.
 result<descriptor> create_segment(std::size_t size);
+
+/// A segment of exactly these bytes, of which there are some.
+result<descriptor> segment_holding(std::string_view bytes);
 
 /// The whole of a segment, mapped for reading and writing. A forked child does not inherit it.
 class mapping {

@@ -19,4 +19,8 @@ std::string size_text(std::uint64_t bytes) {
   return fmt::format("{:.4g} {}", amount, units.at(unit));
 }
 
+std::string time_text(std::chrono::nanoseconds time) {
+  return fmt::format("{:g} s", std::chrono::duration<double>{time}.count());
+}
+
 }  // namespace clmux::common

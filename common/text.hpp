@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -11,5 +12,8 @@ std::string printable(std::string_view text);
 
 /// A size as people read it, such as "1.5 GiB".
 std::string size_text(std::uint64_t bytes);
+
+/// A time as people read it, such as "1.5 s".
+std::string time_text(std::chrono::nanoseconds time);
 
 }  // namespace clmux::common

@@ -9,7 +9,7 @@ namespace detail {
 class lease_impl {
  public:
   explicit lease_impl(std::shared_ptr<link> through) : m_link{std::move(through)} {
-    value_or_throw(m_link->connection->worker().call(v1::LeaseRequest{}));
+    value_or_throw(m_link->remote->lease());
     const runtime::transaction counting;
     ++m_link->leases;
   }

@@ -28,10 +28,9 @@ void print_output(link& through) {
   // One at a time, since each takes all the text that there is.
   static auto& mutex = *new std::mutex;
   const std::lock_guard lock{mutex};
-  if (const auto reply = through.connection->worker().call(v1::TakeOutputRequest{})) {
-    std::fwrite(reply->text().data(), 1, reply->text().size(), stdout);
-    std::fflush(stdout);
-  }
+  const std::string text = through.remote->take_output();
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "client/api/device_impl.hpp"
 #include "client/api/errors.hpp"
-#include "common/text.hpp"
 
 namespace clmux {
 namespace detail {
@@ -25,14 +24,8 @@ std::shared_ptr<link> device_impl::attached() const {
   if (auto live = live_link(*this)) return live;
   const std::lock_guard attaching{attach_mutex};
   if (auto live = live_link(*this)) return live;
-  if (current && current->connection->was_expelled()) throw to_exception(*current->ended_by);
-  std::shared_ptr<link> made = value_or_throw(process.attach(directory, facts.index()));
-  if (made->device().name() != facts.name() || made->device().in_place() != facts.in_place()) {
-    made->connection->hang_up();
-    raise(errc::device_lost,
-          "the daemon has been restarted with other devices, or other settings for '{}': make a new queue",
-          common::printable(facts.name()));
-  }
+  if (current && current->was_expelled) throw to_exception(*current->ended_by);
+  std::shared_ptr<link> made = value_or_throw(process.attach(directory, facts));
   const std::lock_guard lock{mutex};
   current = made;
   return made;

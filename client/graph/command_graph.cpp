@@ -13,14 +13,9 @@ using common::error_code;
 using common::gate;
 using common::node_id;
 
-link* link_for(const node& subject) {
-  const auto* work = std::get_if<device_work>(&subject.work);
-  return work != nullptr ? work->through.get() : nullptr;
-}
-
 /// The last quarter of the window is kept for nodes with no unfinished predecessor, so that no chain can block them.
 bool has_room(const link& through, bool is_free) {
-  const std::uint32_t window = through.connection->window();
+  const std::uint32_t window = through.remote->window();
   return through.outstanding < (is_free ? window : window - window / 4);
 }
 
@@ -74,7 +69,7 @@ class command_graph::stager final : public transfer_planner {
   node_ref add(place device, byte_range range, dependency_list after, v1::Transfer* (v1::Node::*direction)(),
                const char* kind) {
     const storage::binding& bound = *(*m_data)->binding_at(device);
-    device_work work{bound.through};
+    device_work work{.through = bound.through, .host = (*m_data)->known_host_data()};
     v1::Transfer& transfer = *(work.command.*direction)();
     transfer.set_buffer(common::raw(bound.id));
     transfer.set_offset(range.offset);
@@ -154,8 +149,9 @@ void command_graph::end_host_node(node_id id, host_outcome outcome) {
 }
 
 void command_graph::reap(link& from) {
+  if (from.is_paused) return;
   m_completions.clear();
-  from.connection->entries().exchange(m_completions);
+  from.remote->current()->entries().exchange(m_completions);
   for (const common::completion_record& record : m_completions) complete(from, record);
 }
 
@@ -170,34 +166,9 @@ void command_graph::complete(link& from, const common::completion_record& record
 
   v1::Entry entry;
   entry.set_acknowledge_failure(record.node);
-  from.connection->send(entry);
+  from.remote->send(entry);
   const bool inherited = record.outcome == v1::OUTCOME_DEPENDENCY_FAILED && m_order.doomed_by(done.state->id);
   end(done, inherited ? std::nullopt : std::optional{command_error{failure_in_worker(done, record)}});
-}
-
-void command_graph::end_link(link& ended_link, const common::error& cause) {
-  reap(ended_link);
-  ended_link.ended_by = std::make_shared<const common::error>(cause);
-  ended_link.has_ended = true;
-  m_sent -= std::exchange(ended_link.outstanding, 0);
-  std::vector<node_id> sent;
-  for (const auto& [id, unfinished] : m_nodes) {
-    if (link_for(*unfinished) != &ended_link) continue;
-    m_order.doom(id, ended_link.ended_by);
-    if (m_order.has_started(id)) {
-      sent.push_back(id);
-    } else {
-      m_order.defer(id);
-    }
-  }
-  // In the order of sending, so that each ends after its predecessors.
-  std::ranges::sort(sent, {}, [&](node_id id) { return m_nodes.at(id)->sent_as; });
-  const std::uint64_t now_ns = common::now_ns();
-  for (const node_id id : sent) {
-    node& lost = *m_nodes.at(id);
-    lost.state->start_ns = lost.state->end_ns = now_ns;
-    end(lost, std::nullopt);
-  }
 }
 
 void command_graph::advance(std::span<const std::shared_ptr<link>> links) {
@@ -222,7 +193,13 @@ void command_graph::add_unfinished_on(const link& through, dependency_list& into
 void command_graph::consider(node& offered) {
   const node_id id = offered.state->id;
   link* through = link_for(offered);
+  if (through != nullptr && through->ended_by && !m_order.doomed_by(id) && is_saved_download(offered)) {
+    if (!m_order.is_free(id)) return m_order.defer(id);
+    download_saved(offered);
+    return end(offered, std::nullopt);
+  }
   if (through != nullptr) m_order.doom(id, through->ended_by);
+  if (through != nullptr && through->is_paused && !m_order.doomed_by(id)) return;
   if (offered.stages_late && !offered.staged) {
     if (!m_order.is_free(id)) return m_order.defer(id);
     offered.state->start_ns = common::now_ns();
@@ -311,6 +288,7 @@ void command_graph::offer_to_worker(node& offered, link& through) {
 }
 
 bool command_graph::send_backlog(link& through) {
+  if (through.is_paused) return false;
   bool sent = false;
   for (const bool is_free : {true, false}) {
     std::deque<node_id>& backlog = is_free ? through.free_backlog : through.chained_backlog;
@@ -325,22 +303,29 @@ bool command_graph::send_backlog(link& through) {
 }
 
 void command_graph::send(node& ready, link& through) {
+  transmit(ready, through);
+  m_order.start(ready.state->id);
+  ready.sent_as = ++m_sends;
+  ++through.outstanding;
+  ++m_sent;
+}
+
+void command_graph::transmit(node& ready, link& through) {
   const node_id id = ready.state->id;
   v1::Node& command = std::get<device_work>(ready.work).command;
   command.set_id(common::raw(id));
   if (!ready.name.empty()) command.set_name(ready.name);
+  command.set_doomed(m_order.doomed_by(id) != nullptr);
+  command.clear_needs();
+  command.clear_after();
   m_order.for_each_unfinished(id, [&](const common::edge& edge) {
     (edge.passes_failure ? command.mutable_needs() : command.mutable_after())->Add(common::raw(edge.from));
   });
   // Lent, not copied.
   v1::Entry entry;
   entry.unsafe_arena_set_allocated_node(&command);
-  through.connection->send(entry);
+  through.remote->send(entry);
   entry.unsafe_arena_release_node();
-  m_order.start(id);
-  ready.sent_as = ++m_sends;
-  ++through.outstanding;
-  ++m_sent;
 }
 
 void command_graph::end(node& done, std::optional<command_error> own) {

@@ -36,10 +36,22 @@ class command_graph {
   void end_host_node(common::node_id id, host_outcome outcome);
   /// Reads the completions that have come.
   void reap(link& from);
-  /// Fails the link's nodes, and those that are added for it later.
-  void end_link(link& ended, const common::error& cause);
   /// Plans, sends, starts and ends whatever can be.
   void advance(std::span<const std::shared_ptr<link>> links);
+
+  // link_changes.cpp. A link whose worker has gone is paused, and at last resumed or ended.
+
+  void pause(link& left);
+  /// Fails with `cause` the nodes that the worker abandoned. It never started the others.
+  void take_handover(link& left, const v1::Handover& facts, const common::error& cause);
+  /// Fails the nodes that were sent, and those that count on the device's memory.
+  void lose_worker(link& left, const common::error& cause);
+  /// Whether any of its nodes is still to run.
+  [[nodiscard]] bool has_nodes_on(const link& through) const;
+  /// Sends again what had been sent.
+  void resume(link& moved);
+  /// Fails the link's nodes, and those that are added for it later.
+  void end_link(link& ended, const common::error& cause);
 
   /// Whether any node is not with a worker, and so may be waiting for a completion to be read.
   [[nodiscard]] bool has_local_nodes() const { return m_nodes.size() > m_sent; }
@@ -66,9 +78,16 @@ class command_graph {
   void offer_to_worker(node& offered, link& through);
   bool send_backlog(link& through);
   void send(node& ready, link& through);
+  void transmit(node& ready, link& through);
   void complete(link& from, const common::completion_record& record);
   /// `own` is the node's own failure, if it had one; otherwise it may have inherited one.
   void end(node& done, std::optional<command_error> own);
+
+  static bool is_saved_download(const node& subject);
+  static void download_saved(const node& subject);
+  [[nodiscard]] std::vector<node*> sent_on(const link& through) const;
+  void end_unanswered(node& sent, std::optional<command_error> own);
+  void offer_again(const link& through);
 
   common::scheduler m_order;
   std::unordered_map<common::node_id, std::unique_ptr<node>> m_nodes;

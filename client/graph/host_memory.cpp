@@ -16,7 +16,7 @@ using common::result;
 class host_segment {
  public:
   host_segment(common::descriptor file, common::mapping memory)
-      : m_file{std::move(file)}, m_memory{std::move(memory)} {}
+      : m_file{std::make_shared<parent_only_file>(std::move(file))}, m_memory{std::move(memory)} {}
   host_segment(const host_segment&) = delete;
   host_segment& operator=(const host_segment&) = delete;
   ~host_segment() {
@@ -35,7 +35,7 @@ class host_segment {
     for (const share& shared : m_shares) {
       if (shared.with.lock() == through) return shared.id;
     }
-    auto id = through->connection->add_segment(m_file);
+    auto id = through->remote->add_segment(m_file);
     if (id) m_shares.push_back({through, *id});
     return id;
   }
@@ -50,8 +50,7 @@ class host_segment {
   };
 
   /// Kept for other devices, and for a worker that replaces a lost one.
-  common::descriptor m_file;
-  closed_in_children m_guard{m_file.get()};
+  std::shared_ptr<const parent_only_file> m_file;
   common::mapping m_memory;
   std::mutex m_mutex;
   std::vector<share> m_shares;

@@ -11,14 +11,20 @@ namespace clmux::detail {
 
 /// A session, and the graph's account of it. One that has ended is never used again: a new link takes its place.
 struct link {
-  std::unique_ptr<session> connection;
-  /// Where its kernels find a buffer's bytes.
-  place memory = place::segment;
+  std::unique_ptr<session> remote;
   std::atomic<bool> has_ended = false;
 
-  // Guarded by the runtime's mutex.
+  // Guarded by the runtime's mutex. The first three do not change once it has ended.
 
   common::failure ended_by;
+  /// A worker that lives on has ended it, so that its kernels may still be running on the segments.
+  bool was_expelled = false;
+  /// What its last worker saved, if no other took over. Downloads are served from it.
+  std::shared_ptr<const handover> legacy;
+  /// Its session is between workers: no node is sent, and none is planned for.
+  bool is_paused = false;
+  /// Where its kernels find a buffer's bytes. A device's memory that a crash has emptied is a new place.
+  place memory = place::segment;
   /// Nodes sent whose completions have not been read.
   std::uint32_t outstanding = 0;
   /// Sendable nodes for which the window has no room: those with no unfinished predecessor, and the rest. Either may
@@ -32,7 +38,8 @@ struct link {
   /// Whether outstanding nodes keep alive what the program has dropped.
   bool holds_garbage = false;
 
-  [[nodiscard]] const v1::Device& device() const { return connection->device(); }
+  [[nodiscard]] const v1::Device& device() const { return remote->device(); }
+  [[nodiscard]] bool has_saved(common::buffer_id buffer) const { return legacy && legacy->offset_of(buffer); }
 };
 
 }  // namespace clmux::detail

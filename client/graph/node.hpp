@@ -30,6 +30,8 @@ struct device_work {
   /// Without its id, name and edges.
   v1::Node command;
   std::shared_ptr<program> code;
+  /// For a transfer: where its buffer starts in the segment.
+  std::byte* host = nullptr;
 };
 
 /// The pool runs it, and destroys it even if it must not run, so that no other thread meets the user's code.
@@ -87,6 +89,12 @@ struct node_group {
   boost::intrusive::list<node> unfinished;
   std::vector<command_error> errors;
 };
+
+/// Null unless it is a device node.
+inline link* link_for(const node_request& subject) {
+  const auto* work = std::get_if<device_work>(&subject.work);
+  return work != nullptr ? work->through.get() : nullptr;
+}
 
 /// Such as "kernel 'blur'".
 std::string describe(const node_request& request);

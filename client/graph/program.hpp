@@ -14,7 +14,7 @@ class program {
  public:
   static common::result<std::shared_ptr<program>> build(const std::shared_ptr<link>& through, v1::BuildRequest request);
 
-  explicit program(v1::BuildRequest request) : m_request{std::move(request)} {}
+  program() = default;
   program(const program&) = delete;
   program& operator=(const program&) = delete;
   ~program();
@@ -25,11 +25,17 @@ class program {
  private:
   common::result<v1::BuildReply> build_on(const std::shared_ptr<link>& through);
 
+  void release();
+
   std::vector<v1::KernelSignature> m_kernels;
   std::mutex m_mutex;
-  v1::BuildRequest m_request;
+  std::vector<std::string> m_names;
+  std::shared_ptr<const v1::BuildRequest> m_request;
+  /// The code, if it is too long for the request.
+  std::shared_ptr<const parent_only_file> m_code;
   std::shared_ptr<link> m_built_on;
   common::program_id m_id{};
+  common::segment_id m_code_id{};
 };
 
 }  // namespace clmux::detail

@@ -129,6 +129,18 @@ void residency::claim(byte_range range, use_kind kind, place where, const node_r
   for (const auto& [piece, kept] : arriving) add_holder(*m_pieces, piece, kept);
 }
 
+bool residency::depends_on(place device, std::size_t size) {
+  const auto is_safe = [](const holder& each) {
+    return each.where == place::segment && (!each.arrival || (each.arrival->has_ended() && !each.arrival->failure));
+  };
+  bool depends = false;
+  m_pieces->for_each({0, size}, [&](byte_range /*piece*/, const whereabouts& known) {
+    depends |= std::ranges::find(known.holders, device, &holder::where) != known.holders.end() &&
+               std::ranges::none_of(known.holders, is_safe);
+  });
+  return depends;
+}
+
 void residency::last_writers(byte_range range, dependency_list& into) {
   m_pieces->for_each(range, [&](byte_range /*piece*/, const whereabouts& known) { into.add(known.writer, true); });
 }

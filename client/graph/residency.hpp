@@ -36,6 +36,9 @@ class residency {
   /// Makes `where` the only holder, and adds the transfers that the writer must not overtake.
   void claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into);
 
+  /// Whether any of the first `size` bytes is at that device, and not safely in the segment.
+  [[nodiscard]] bool depends_on(place device, std::size_t size);
+
   /// Adds the nodes that last claimed the range, or were blamed for it.
   void last_writers(byte_range range, dependency_list& into);
   /// For a writer that has failed, whoever has claimed the range since, except where one has yet to overwrite it.

@@ -1,9 +1,5 @@
 #include "client/graph/runtime.hpp"
 
-#include <poll.h>
-#include <pthread.h>
-#include <sys/eventfd.h>
-
 #include <thread>
 
 #include "common/channel.hpp"
@@ -29,10 +25,10 @@ runtime::transaction::~transaction() {
   m_runtime->release(m_lock);
 }
 
-common::result<std::shared_ptr<link>> runtime::attach(const std::string& directory, std::uint32_t device) try {
-  auto connection = session::attach(directory, device, [] { const transaction reaping; });
-  if (!connection) return common::pass_on(connection);
-  const auto made = make_parent_owned<link>(std::move(*connection));
+common::result<std::shared_ptr<link>> runtime::attach(const std::string& directory, const v1::Device& device) try {
+  auto remote = session::attach({directory, device, [] { const transaction reaping; }});
+  if (!remote) return common::pass_on(remote);
+  const auto made = make_parent_owned<link>(std::move(*remote));
 
   const std::lock_guard lock{m_mutex};
   if (!m_doorbell) {
@@ -65,7 +61,7 @@ void runtime::end_hold(const node_state& hold) {
 void runtime::send(const std::weak_ptr<link>& through, v1::Entry& entry) {
   const std::shared_ptr<link> target = through.lock();
   const std::lock_guard lock{m_mutex};
-  if (target && !target->has_ended) target->connection->send(entry);
+  if (target && !target->has_ended) target->remote->send(entry);
 }
 
 void runtime::catch_up(const std::shared_ptr<link>& through) {
@@ -96,7 +92,8 @@ bool runtime::wait(const awaited_node& awaited, deadline limit) {
       continue;
     }
     const std::shared_ptr<link> watched = link_to_watch(unfinished);
-    carrier* entries = watched ? &watched->connection->entries() : nullptr;
+    const std::shared_ptr<connection> carrying = watched ? watched->remote->current() : nullptr;
+    carrier* entries = watched ? &carrying->entries() : nullptr;
     common::wake_word& word = watched ? entries->wake() : m_local_wake;
     const std::uint32_t seen = word.changes.load();
     // Whatever came before `seen` was read gives no later wake-up.
@@ -130,7 +127,8 @@ void runtime::settle() {
     m_graph.advance(m_links);
     again = false;
     for (const std::shared_ptr<link>& through : m_links) {
-      carrier& entries = through->connection->entries();
+      if (through->is_paused) continue;
+      carrier& entries = through->remote->current()->entries();
       const bool matters = through->outstanding != 0 && (m_graph.has_local_nodes() || through->holds_garbage);
       const bool wanted = matters && through->watchers == 0;
       entries.want_notice(wanted);
@@ -144,7 +142,7 @@ void runtime::settle() {
   if (!std::exchange(m_graph.has_changed, false)) return;
   if (m_local_watchers != 0) common::wake_all(m_local_wake);
   for (const std::shared_ptr<link>& through : m_links) {
-    if (through->watchers != 0) common::wake_all(through->connection->entries().wake());
+    if (through->watchers != 0 && !through->is_paused) common::wake_all(through->remote->current()->entries().wake());
   }
 }
 
@@ -157,6 +155,7 @@ std::shared_ptr<link> runtime::link_to_watch(node_id awaited) const {
   const link* own = m_graph.link_of(awaited);
   std::shared_ptr<link> chosen;
   for (const std::shared_ptr<link>& through : m_links) {
+    if (through->is_paused) continue;
     if (through.get() == own) return through;
     if (through->outstanding != 0) chosen = through;
   }
@@ -182,29 +181,6 @@ void runtime::run(host_job& job) {
   finishing_node = {};
   const transaction ending;
   m_graph.end_host_node(job.id, std::move(outcome));
-}
-
-void runtime::watch_sockets() {
-  ::pthread_setname_np(::pthread_self(), "clmux");
-  for (;;) {
-    std::unique_lock lock{m_mutex};
-    const std::vector<std::shared_ptr<link>> links = m_links;
-    lock.unlock();
-    std::vector<pollfd> watched{{m_doorbell.get(), POLLIN}};
-    for (const std::shared_ptr<link>& through : links) watched.push_back({through->connection->socket().get(), POLLIN});
-    if (::poll(watched.data(), watched.size(), -1) <= 0) continue;
-
-    if (eventfd_t rings = 0; watched[0].revents != 0) ::eventfd_read(m_doorbell.get(), &rings);
-    for (std::size_t index = 0; index < links.size(); ++index) {
-      if (watched[index + 1].revents == 0) continue;
-      const common::result<> alive = links[index]->connection->read_notices();
-      const transaction reaping;
-      if (alive) continue;
-      m_graph.end_link(*links[index], alive.error());
-      common::wake_all(links[index]->connection->entries().wake());
-      std::erase(m_links, links[index]);
-    }
-  }
 }
 
 }  // namespace clmux::detail

@@ -37,7 +37,7 @@ class runtime {
     std::unique_lock<std::mutex> m_lock;
   };
 
-  common::result<std::shared_ptr<link>> attach(const std::string& directory, std::uint32_t device);
+  common::result<std::shared_ptr<link>> attach(const std::string& directory, const v1::Device& device);
 
   node_ref add(node_request&& request);
   /// For a hold that is running.
@@ -72,7 +72,15 @@ class runtime {
   void release(std::unique_lock<std::mutex>& lock);
   [[nodiscard]] std::shared_ptr<link> link_to_watch(common::node_id awaited) const;
   void run(host_job& job);
+
+  // succession.cpp
+
   [[noreturn]] void watch_sockets();
+  void begin_succession(const std::shared_ptr<link>& left, const std::shared_ptr<connection>& lost, const parting& how);
+  /// On a thread of its own, since it waits for the daemon.
+  void succeed(const std::shared_ptr<link>& left, const connection& lost, std::shared_ptr<const handover> legacy);
+  /// Under the mutex.
+  void end(const std::shared_ptr<link>& left, const common::error& cause);
 
   std::mutex m_mutex;
   command_graph m_graph;
@@ -82,7 +90,7 @@ class runtime {
   /// For waits that no worker can end.
   common::wake_word m_local_wake{};
   std::size_t m_local_watchers = 0;
-  /// Tells the library's thread, once there is one, that `m_links` has grown.
+  /// Tells the library's thread, once there is one, that there is a new socket to watch.
   common::descriptor m_doorbell;
   host_pool m_pool;
 };

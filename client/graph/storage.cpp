@@ -62,16 +62,17 @@ result<common::buffer_id> storage::bind(const std::shared_ptr<link>& through, co
   if (!made) return pass_on(made);
   m_description.wanted = *where;
   std::vector<binding> bindings{*made};
-  std::ranges::copy_if(m_bindings, std::back_inserter(bindings),
-                       [](const binding& old) { return !old.through->has_ended; });
   const runtime::transaction swapping;
+  std::ranges::copy_if(m_bindings, std::back_inserter(bindings), [&](const binding& old) {
+    return !old.through->has_ended || (old.through->has_saved(old.id) && m_residency.depends_on(old.through->memory, size()));
+  });
   m_bindings.swap(bindings);
   return made->id;
 }
 
 const storage::binding* storage::binding_at(place device) const {
   const auto found = std::ranges::find(m_bindings, device, [](const binding& bound) { return bound.through->memory; });
-  return found != m_bindings.end() && !found->through->has_ended ? &*found : nullptr;
+  return found != m_bindings.end() && (!found->through->has_ended || found->through->has_saved(found->id)) ? &*found : nullptr;
 }
 
 const storage::binding* storage::binding_on(const link& through) const {
@@ -105,23 +106,21 @@ result<storage::binding> storage::create_buffer(const std::shared_ptr<link>& thr
         return m_block->locate(through, request);
       });
   if (!located) return pass_on(located);
-  const auto id = through->connection->new_id<common::buffer_id>();
-  request.set_buffer(common::raw(id));
   request.set_size(size());
   if (through->device().has_locations()) {
     if (where.location) request.mutable_placement()->set_location(static_cast<std::uint32_t>(*where.location));
     if (where.channel) request.mutable_placement()->set_channel(*where.channel);
     if (first_use != nullptr) *request.mutable_first_use() = *first_use;
   }
-  auto reply = through->connection->worker().call(request);
+  auto reply = through->remote->create_buffer(request);
   if (!reply &&
       (reply.error().code == error_code::memory_allocation || reply.error().code == error_code::limit_exceeded)) {
     // The call may have overtaken the releases that make room for it.
     runtime::get().catch_up(through);
-    reply = through->connection->worker().call(request);
+    reply = through->remote->create_buffer(request);
   }
   if (!reply) return pass_on(reply);
-  return binding{through, id, reply->has_location() ? std::optional{reply->location()} : std::nullopt};
+  return binding{through, reply->id, reply->location};
 }
 
 }  // namespace clmux::detail

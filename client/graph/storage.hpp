@@ -57,6 +57,8 @@ class storage {
   common::result<std::byte*> host_data();
   /// Whether it has ever been used.
   [[nodiscard]] bool has_host_data() const { return m_host_data.load() != nullptr; }
+  /// Null unless it has. Also under the runtime's mutex.
+  [[nodiscard]] std::byte* known_host_data() const { return m_host_data.load(); }
   /// Refuses, before any memory is taken, what that device could never hold.
   [[nodiscard]] common::result<> check_size(const v1::Device& device) const;
   /// Fixes the place if it is still open. Fails if the device has locations and this one is bad, or is not its own.
@@ -71,7 +73,7 @@ class storage {
 
   access_history& history() { return m_history; }
   residency& whereabouts() { return m_residency; }
-  /// Null unless that device's session is alive.
+  /// Null unless that device's session is alive, or has left a copy of the buffer.
   [[nodiscard]] const binding* binding_at(place device) const;
 
  private:

@@ -3,6 +3,8 @@
 #include <memory>
 #include <utility>
 
+#include "common/descriptor.hpp"
+
 namespace clmux::detail {
 
 // A child that is forked after the library's first use has its objects, but none of its threads, mappings or locks.
@@ -20,6 +22,13 @@ class closed_in_children {
   closed_in_children(const closed_in_children&) = delete;
   closed_in_children& operator=(const closed_in_children&) = delete;
   ~closed_in_children();
+};
+
+struct parent_only_file {
+  explicit parent_only_file(common::descriptor owned) : file{std::move(owned)} {}
+
+  common::descriptor file;
+  closed_in_children guard{file.get()};
 };
 
 /// As `make_shared`, for an object that a child which is cut off must never destroy.

@@ -19,12 +19,12 @@ using common::error_code;
 using common::fail;
 using common::result;
 
-/// Generous, since a Hello may wait for a worker to open its device on a busy node.
-constexpr std::chrono::seconds answer_time{120};
+/// The daemon itself waits two seconds for the worker's exit.
+constexpr std::chrono::seconds inquiry_time{3};
 
-bool await_answer(const common::descriptor& socket) {
-  const auto deadline = common::clock::now() + answer_time;
-  pollfd watched{socket.get(), POLLIN};
+bool await_answer(const common::descriptor& socket, std::chrono::seconds patience) {
+  const auto deadline = common::clock::now() + patience;
+pollfd watched{socket.get(), POLLIN};
   for (;;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
     const int ready = ::poll(&watched, 1, std::max(0, static_cast<int>(left)));
@@ -43,13 +43,13 @@ std::string daemon_directory() {
   return common::system_directory;
 }
 
-result<common::descriptor> connect_to_daemon(const std::string& directory) {
+result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
   const auto address = common::socket_address(directory + "/" + common::session_socket_name);
   if (!address) return fail(error_code::daemon_unavailable, "{}", common::printable(address.error().message));
   common::descriptor socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
   if (!socket) return common::fail_system("cannot create a socket");
-  const timeval patience{.tv_sec = answer_time.count()};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  const timeval limit{.tv_sec = patience.count()};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   if (TEMP_FAILURE_RETRY(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address)) == 0) {
     return socket;
   }
@@ -59,21 +59,23 @@ result<common::descriptor> connect_to_daemon(const std::string& directory) {
                 "this user may not use the clmux daemon in {}: ask to join the group that owns its {}",
                 common::printable(directory), common::session_socket_name);
   }
-  return fail(error_code::daemon_unavailable,
+  auto absent = fail(error_code::daemon_unavailable,
               "no clmux daemon is listening in {} ({}): start clmuxd, set CLMUX_DIR to a daemon's directory, or use "
               "`clmuxctl run -- COMMAND`",
               common::printable(directory), std::generic_category().message(cause));
+  absent.value().system_code = cause;
+  return absent;
 }
 
-result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments) {
+result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments, std::chrono::seconds patience) {
   hello.set_version(common::protocol_version);
   // A daemon that refuses at once may have closed already, and its answer is still there to read.
   const auto sent = common::send_packet(socket, hello, common::blocking::yes, attachments);
   if (!sent && sent.error().system_code != EPIPE && sent.error().system_code != ECONNRESET)
     return common::pass_on(sent);
-  if (!await_answer(socket)) {
+  if (!await_answer(socket, patience)) {
     return fail(error_code::daemon_unavailable, "the clmux daemon did not answer in {} s: see its log, or restart it",
-                answer_time.count());
+                patience.count());
   }
   greeting answer;
   auto received = common::receive_packet(socket, answer.welcome, common::blocking::no);
@@ -94,6 +96,14 @@ result<v1::DeviceList> list_devices(const std::string& directory) {
   return connect_to_daemon(directory)
       .and_then([&](const common::descriptor& socket) { return say_hello(socket, hello); })
       .map([](const greeting& answer) { return answer.welcome.devices(); });
+}
+
+result<std::string> inquire(const std::string& directory, std::uint64_t worker) {
+  v1::Hello hello;
+  hello.mutable_inquire()->set_worker(worker);
+  return connect_to_daemon(directory, inquiry_time)
+      .and_then([&](const common::descriptor& socket) { return say_hello(socket, hello, {}, inquiry_time); })
+      .map([](const greeting& answer) { return answer.welcome.fate(); });
 }
 
 }  // namespace clmux::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,11 +12,14 @@ namespace clmux::detail {
 
 // Reaching the daemon over `session.sock`. Nothing here starts a thread or enters gRPC.
 
+/// Generous, since a Hello may wait for a worker to open its device on a busy node.
+inline constexpr std::chrono::seconds answer_time{120};
+
 /// `$CLMUX_DIR`, else `$XDG_RUNTIME_DIR/clmux` if a daemon is there, else the system's.
 std::string daemon_directory();
 
 /// Fails with `daemon_unavailable` or `permission_denied`, and the cure.
-common::result<common::descriptor> connect_to_daemon(const std::string& directory = daemon_directory());
+common::result<common::descriptor> connect_to_daemon(const std::string& directory = daemon_directory(), std::chrono::seconds patience = answer_time);
 
 struct greeting {
   v1::Welcome welcome;
@@ -25,9 +29,12 @@ struct greeting {
 /// Sends the Hello, adding the protocol version, and waits for the Welcome. A refusal comes back as the error; if the
 /// daemon hangs up instead, the error's `system_code` is ECONNRESET.
 common::result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello,
-                                   std::span<const int> attachments = {});
+                                   std::span<const int> attachments = {}, std::chrono::seconds patience = answer_time);
 
 /// Every device of the daemon, whatever `$CLMUX_DEVICE` says.
 common::result<v1::DeviceList> list_devices(const std::string& directory = daemon_directory());
+
+/// `v1::Welcome::fate`.
+common::result<std::string> inquire(const std::string& directory, std::uint64_t worker);
 
 }  // namespace clmux::detail

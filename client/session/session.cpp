@@ -1,124 +1,193 @@
 #include "client/session/session.hpp"
 
-#include <strings.h>
-#include <sys/socket.h>
-
-#include <cstdlib>
+#include <thread>
 
 #include "client/session/handshake.hpp"
-#include "client/session/ring_carrier.hpp"
-#include "common/packet_socket.hpp"
+#include "common/clock.hpp"
 #include "common/text.hpp"
 
 namespace clmux::detail {
 namespace {
 
+using namespace std::chrono_literals;
+using common::clock;
 using common::error_code;
-using common::fail;
 using common::pass_on;
 using common::result;
 
-const char* variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : nullptr;
-}
-
-result<bool> wants_ring() {
-  const char* chosen = variable("CLMUX_TRANSPORT");
-  if (chosen == nullptr || ::strcasecmp(chosen, "ring") == 0) return true;
-  if (::strcasecmp(chosen, "grpc") == 0) return false;
-  return fail(error_code::invalid, "CLMUX_TRANSPORT is '{}': set it to ring or grpc, or unset it",
-              common::printable(chosen));
-}
-
-std::string domain_label() {
-  for (const char* name : {"CLMUX_DOMAIN", "SLURM_JOB_ID"}) {
-    if (const char* label = variable(name)) return label;
-  }
-  return {};
-}
+/// How long a daemon that has handed over may be away, and how long it may take to stop.
+constexpr auto restart_time = 3s;
+constexpr auto stopping_time = 60s;
+/// How many workers in a row may be lost in the middle of a move.
+constexpr int max_moves = 4;
+/// A worker's gRPC connection and its socket close together, if it is the worker that has gone.
+constexpr auto closing_time = 10s;
 
 }  // namespace
 
-result<std::unique_ptr<session>> session::attach(const std::string& directory, std::uint32_t device,
-                                                 const std::function<void()>& announce) {
-  const result<bool> ring = wants_ring();
-  if (!ring) return pass_on(ring);
-  // The daemon may hand a connection to a worker whose death it has not yet seen.
-  for (int tries_left = 3;; --tries_left) {
-    auto socket = connect_to_daemon(directory);
-    if (!socket) return pass_on(socket);
-    std::unique_ptr<session> made{new session{std::move(*socket)}};
-    const result<> greeted = made->greet(device, *ring, announce);
-    if (greeted) return made;
-    if (greeted.error().system_code != ECONNRESET || tries_left == 1) return pass_on(greeted);
-  }
-}
-
-result<> session::greet(std::uint32_t device, bool ring, const std::function<void()>& announce) {
-  v1::Hello hello;
-  hello.mutable_attach()->set_device(device);
-  hello.mutable_attach()->set_label(domain_label());
-  hello.mutable_attach()->set_ring(ring);
-
-  const auto ring_file = ring ? common::create_segment(sizeof(common::channel_layout)) : common::descriptor{};
-  if (!ring_file) return pass_on(ring_file);
-  const int offered = ring_file->get();
-  auto answer = say_hello(m_socket, hello, std::span{&offered, ring ? 1U : 0U});
-  if (!answer) return pass_on(answer);
-  const v1::Welcome::Attached& attached = answer->welcome.attached();
-  if (attached.window() == 0 || answer->attachments.size() < (ring ? 2U : 1U)) {
-    return fail(error_code::daemon_unavailable,
-                "what listens in the daemon's directory is not clmuxd: check CLMUX_DIR");
-  }
-
-  m_device = attached.device();
-  m_window = attached.window();
-  m_worker = worker_client::connect(std::move(answer->attachments[0]), attached.token());
-  if (!ring) {
-    m_carrier = m_worker->open_stream(announce);
-    return {};
-  }
-  return common::mapping::open(*ring_file).map([&](common::mapping memory) {
-    m_carrier = std::make_unique<ring_carrier>(std::move(memory), std::move(answer->attachments[1]));
+result<std::unique_ptr<session>> session::attach(destination target) {
+  return connection::open(target).map([&](std::shared_ptr<connection> first) {
+    return std::unique_ptr<session>{new session{std::move(target), std::move(first)}};
   });
 }
 
-result<common::segment_id> session::add_segment(const common::descriptor& segment) {
-  const auto id = new_id<common::segment_id>();
-  v1::SegmentOffer offer;
-  offer.set_segment(common::raw(id));
-  v1::AddSegmentRequest request;
-  request.set_segment(common::raw(id));
+session::session(destination target, std::shared_ptr<connection> first)
+    : m_target{std::move(target)},
+      m_device{first->terms().device()},
+      m_window{first->terms().window()},
+      m_current{std::move(first)} {}
 
-  const std::lock_guard lock{m_offer_mutex};
-  const int offered = segment.get();
-  if (const auto sent = common::send_packet(m_socket, offer, common::blocking::yes, {&offered, 1}); !sent) {
-    return fail(error_code::device_lost,
-                "the device's worker is out of reach ({}): see the daemon's log, and try again", sent.error().message);
+template <typename Call, typename Record>
+std::invoke_result_t<Call, connection&> session::through_worker(Call call, Record record) {
+  std::shared_ptr<connection> used;
+  std::unique_lock lock{m_mutex};
+  for (;;) {
+    ++m_waiting_calls;
+    m_changed.wait(lock, [&] { return m_ended || (m_current && m_current != used); });
+    --m_waiting_calls;
+    if (m_ended) return tl::unexpected{*m_ended};
+    used = m_current;
+    const std::uint64_t crashes = m_crashes;
+    lock.unlock();
+    auto reply = call(*used);
+    lock.lock();
+    if (reply) {
+      if (m_current != used) continue;
+      record(*reply);
+      return reply;
+    }
+    if (reply.error().code != error_code::device_lost) return reply;
+    const bool unanswered = reply.error().system_code == EPIPE;
+    if (unanswered && !m_changed.wait_for(lock, closing_time, [&] { return m_current != used; })) return reply;
+    m_changed.wait(lock, [&] { return m_ended || m_crashes != crashes || (m_current && m_current != used); });
+    if (m_crashes != crashes) return tl::unexpected{m_last_crash};
   }
-  return m_worker->call(request).map([&](const v1::Reply& /*reply*/) { return id; });
 }
 
-void session::hang_up() const { ::shutdown(m_socket.get(), SHUT_RDWR); }
+result<common::segment_id> session::add_segment(const std::shared_ptr<const parent_only_file>& segment) {
+  const common::segment_id id{++m_last_id};
+  return through_worker([&](connection& worker) { return worker.add_segment(id, segment->file); },
+                        [&](const v1::Reply& /*reply*/) { m_inventory.segments.emplace(id, segment); })
+      .map([&](const v1::Reply& /*reply*/) { return id; });
+}
+
+result<session::made_buffer> session::create_buffer(v1::CreateBufferRequest request) {
+  made_buffer made{common::buffer_id{++m_last_id}};
+  request.set_buffer(common::raw(made.id));
+  const auto record = [&](const v1::CreateBufferReply& reply) {
+    if (reply.has_location()) {
+      made.location = reply.location();
+      request.mutable_placement()->set_location(reply.location());
+    }
+    request.clear_first_use();
+    m_inventory.buffers.emplace(made.id, std::move(request));
+  };
+  return through_worker([&](connection& worker) { return worker.worker().call(request); }, record)
+      .map([&](const v1::CreateBufferReply& /*reply*/) { return made; });
+}
+
+result<session::made_program> session::build(const std::shared_ptr<const v1::BuildRequest>& request) {
+  const common::program_id id{++m_last_id};
+  const auto record = [&](const v1::BuildReply& reply) {
+    m_inventory.programs.emplace(id, inventory::built_program{request, kernel_names(reply)});
+  };
+  return through_worker([&](connection& worker) { return build_as(worker, id, *request); }, record)
+      .map([&](v1::BuildReply reply) {
+        return made_program{id, std::move(reply)};
+      });
+}
+
+result<> session::lease() {
+  return through_worker([](connection& worker) { return worker.worker().call(v1::LeaseRequest{}); },
+                        [&](const v1::Reply& /*reply*/) { ++m_inventory.leases; })
+      .map([](const v1::Reply& /*reply*/) {});
+}
+
+std::string session::take_output() {
+  std::unique_lock lock{m_mutex};
+  const std::shared_ptr<connection> used = m_current;
+  lock.unlock();
+  return used ? used->worker().call(v1::TakeOutputRequest{}).value_or(v1::TakeOutputReply{}).text() : "";
+}
 
 void session::send(v1::Entry& entry) {
-  entry.set_sequence(++m_sequence);
-  entry.SerializeToString(&m_encoded);
-  m_carrier->send(m_encoded);
+  if (m_current) m_current->send(entry);
+  if (entry.has_node() || entry.has_acknowledge_failure()) return;
+  const std::lock_guard lock{m_mutex};
+  if (m_current) {
+    m_inventory.apply(entry);
+  } else if (!m_ended) {
+    m_kept_releases.push_back(entry);
+  }
 }
 
-result<> session::read_notices() {
-  for (;;) {
-    v1::Notice notice;
-    const auto received = common::receive_packet(m_socket, notice, common::blocking::no);
-    if (!received && received.error().system_code == EAGAIN) return {};
-    const std::string name = common::printable(m_device.name());
-    if (!received)
-      return fail(error_code::device_lost, "the worker for '{}' has gone: the daemon's log says why", name);
-    m_expelled = notice.has_ended();
-    if (notice.has_ended())
-      return fail(error_code::device_lost, "the worker for '{}' ended the session: {}", name, notice.ended().message());
+void session::leave() {
+  const std::lock_guard lock{m_mutex};
+  m_current.reset();
+  m_changed.notify_all();
+}
+
+void session::note_crash(const common::error& cause) {
+  const std::lock_guard lock{m_mutex};
+  ++m_crashes;
+  m_last_crash = cause;
+  m_changed.notify_all();
+}
+
+bool session::is_awaited() const {
+  const std::lock_guard lock{m_mutex};
+  return m_waiting_calls != 0;
+}
+
+bool session::has_lease() const {
+  const std::lock_guard lock{m_mutex};
+  return m_inventory.leases != 0;
+}
+
+void session::arrive(std::shared_ptr<connection> next) {
+  const std::lock_guard lock{m_mutex};
+  m_current = std::move(next);
+  for (v1::Entry& entry : std::exchange(m_kept_releases, {})) {
+    m_current->send(entry);
+    m_inventory.apply(entry);
+  }
+  m_changed.notify_all();
+}
+
+void session::end(const common::error& cause) {
+  const std::lock_guard lock{m_mutex};
+  m_ended = cause;
+  m_inventory = {};
+  m_kept_releases = {};
+  m_changed.notify_all();
+}
+
+std::string session::fate_of(const connection& lost) const {
+  const result<std::string> fate = inquire(m_target.directory, lost.terms().worker());
+  return fmt::format("the worker for '{}' {}", common::printable(m_device.name()),
+                     fate.value_or("has gone, and its daemon does not answer"));
+}
+
+result<std::shared_ptr<connection>> session::find_next(const handover* legacy) {
+  const clock::time_point start = clock::now();
+  clock::time_point last_heard = start;
+  for (int moves = 1;;) {
+    auto next = connection::open(m_target);
+    if (!next) {
+      // A daemon that is stopping says so.
+      if (next.error().system_code == 0) last_heard = clock::now();
+      if (legacy == nullptr || next.error().code != error_code::daemon_unavailable ||
+          clock::now() > std::min(last_heard + restart_time, start + stopping_time))
+        return next;
+      std::this_thread::sleep_for(50ms);
+      continue;
+    }
+    if ((*next)->terms().window() < m_window)
+      return common::fail(error_code::device_lost, "the daemon's new worker takes fewer commands at once");
+    const result<> made = m_inventory.recreate(**next, legacy, common::segment_id{++m_last_id});
+    if (made) return next;
+    if (made.error().code != error_code::device_lost || ++moves > max_moves) return pass_on(made);
+    last_heard = clock::now();
   }
 }
 

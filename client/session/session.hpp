@@ -1,72 +1,90 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
+#include <vector>
 
-#include "client/session/fork_guard.hpp"
-#include "client/session/worker_client.hpp"
-#include "clmux/v1/device.pb.h"
-#include "clmux/v1/submission.pb.h"
-#include "common/ids.hpp"
+#include "client/session/inventory.hpp"
 
 namespace clmux::detail {
 
-/// The process's connection to one worker.
+/// What the process has on one device, which can move from one worker to the next. While it moves, calls wait; a call
+/// that a planned replacement cuts short is made again.
 class session {
  public:
-  /// `$CLMUX_TRANSPORT` chooses the carrier. `announce` is called when completions have come by gRPC.
-  static common::result<std::unique_ptr<session>> attach(const std::string& directory, std::uint32_t device,
-                                                         const std::function<void()>& announce);
+  static common::result<std::unique_ptr<session>> attach(destination target);
 
-  // Any thread.
+  // Any thread, without the runtime's mutex.
 
   [[nodiscard]] const v1::Device& device() const { return m_device; }
   [[nodiscard]] std::uint32_t window() const { return m_window; }
-  [[nodiscard]] worker_client& worker() const { return *m_worker; }
-  [[nodiscard]] carrier& entries() const { return *m_carrier; }
-  /// A number that no other object of the session has.
-  template <typename Id>
-  Id new_id() {
-    return Id{++m_last_id};
-  }
-  /// Whether a worker that lives on has ended the session, so that its kernels may still be running on the segments.
-  [[nodiscard]] bool was_expelled() const { return m_expelled; }
-  /// Ends the session, as if the worker had.
-  void hang_up() const;
-  common::result<common::segment_id> add_segment(const common::descriptor& segment);
 
-  // One thread at a time.
+  common::result<common::segment_id> add_segment(const std::shared_ptr<const parent_only_file>& segment);
 
-  /// Gives the entry its place in the sequence.
+  struct made_buffer {
+    common::buffer_id id{};
+    std::optional<std::uint32_t> location;
+  };
+  common::result<made_buffer> create_buffer(v1::CreateBufferRequest request);
+
+  struct made_program {
+    common::program_id id{};
+    v1::BuildReply built;
+  };
+  common::result<made_program> build(const std::shared_ptr<const v1::BuildRequest>& request);
+
+  common::result<> lease();
+  /// Empty if the worker has gone.
+  std::string take_output();
+
+  // Under the runtime's mutex.
+
+  /// Null while it moves, and once it has ended.
+  [[nodiscard]] const std::shared_ptr<connection>& current() const { return m_current; }
+  /// Nodes are not sent while it moves.
   void send(v1::Entry& entry);
+  /// Begins a move.
+  void leave();
+  /// The calls that the last worker did not answer fail with this, and are not made again: one may have killed it.
+  void note_crash(const common::error& cause);
+  /// Whether a call that no crash has touched is waiting for the move.
+  [[nodiscard]] bool is_awaited() const;
+  [[nodiscard]] bool has_lease() const;
+  void arrive(std::shared_ptr<connection> next);
+  void end(const common::error& cause);
 
-  // The thread that watches the socket.
+  // The one thread that makes the move, without the runtime's mutex.
 
-  [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
-  /// Takes the Notices that have come. Fails, with the reason, once the session has ended.
-  common::result<> read_notices();
+  /// What the daemon says has become of that worker.
+  [[nodiscard]] std::string fate_of(const connection& lost) const;
+  /// Attaches to the next worker, and makes the objects there. With a `legacy` it waits a little for a daemon.
+  common::result<std::shared_ptr<connection>> find_next(const handover* legacy);
 
  private:
-  explicit session(common::descriptor socket) : m_socket{std::move(socket)} {}
+  session(destination target, std::shared_ptr<connection> first);
 
-  common::result<> greet(std::uint32_t device, bool ring, const std::function<void()>& announce);
+  /// `record` runs under `m_mutex`, if the object is in the worker that the session has then.
+  template <typename Call, typename Record>
+  std::invoke_result_t<Call, connection&> through_worker(Call call, Record record);
 
-  common::descriptor m_socket;
-  closed_in_children m_guard{m_socket.get()};
-  v1::Device m_device;
-  std::uint32_t m_window = 0;
-  std::unique_ptr<worker_client> m_worker;
-  std::unique_ptr<carrier> m_carrier;
+  const destination m_target;
+  const v1::Device m_device;
+  const std::uint32_t m_window;
   std::atomic<std::uint64_t> m_last_id = 0;
-  std::atomic<bool> m_expelled = false;
-  /// Held from an offer until the call that claims it has returned.
-  std::mutex m_offer_mutex;
-  std::uint64_t m_sequence = 0;
-  std::string m_encoded;
+
+  /// Guards what follows. Changing `m_current` takes the runtime's mutex too. During a move the inventory is still.
+  mutable std::mutex m_mutex;
+  std::condition_variable m_changed;
+  std::shared_ptr<connection> m_current;
+  inventory m_inventory;
+  std::vector<v1::Entry> m_kept_releases;
+  std::size_t m_waiting_calls = 0;
+  std::uint64_t m_crashes = 0;
+  common::error m_last_crash;
+  std::optional<common::error> m_ended;
 };
 
 }  // namespace clmux::detail

@@ -36,10 +36,7 @@ struct stream_state {
   void read_completions(const std::function<void()>& announce) {
     for (v1::CompletionBatch batch; stream->Read(&batch); announce()) {
       const std::lock_guard lock{incoming_mutex};
-      for (const v1::Completion& done : batch.completions()) {
-        incoming.push_back({done.node(), done.start_ns(), done.end_ns(), done.driver_status(),
-                            static_cast<std::uint16_t>(done.outcome()), done.estimated()});
-      }
+      for (const v1::Completion& done : batch.completions()) incoming.push_back(record_of(done));
     }
   }
 };
@@ -118,9 +115,9 @@ class grpc_client final : public worker_client {
     context.AddMetadata(common::token_key, m_token);
     Reply reply;
     if (const grpc::Status status = (*m_stub.*method)(&context, request, &reply); !status.ok()) {
-      const bool too_large = status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED;
-      return common::fail(too_large ? common::error_code::limit_exceeded : common::error_code::device_lost,
-                          "the device's worker did not answer ({}): see the daemon's log, and try again",
+      if (status.error_code() != grpc::StatusCode::RESOURCE_EXHAUSTED) return no_answer(status.error_message());
+      return common::fail(common::error_code::limit_exceeded,
+                          "the device's worker refused a request ({}): keep it within the daemon's `message_size`",
                           status.error_message());
     }
     if (reply.has_error()) return common::from_wire(reply.error());
@@ -133,6 +130,17 @@ class grpc_client final : public worker_client {
 };
 
 }  // namespace
+
+tl::unexpected<common::error> no_answer(std::string_view cause) {
+  return tl::unexpected{common::error{
+      common::error_code::device_lost,
+      fmt::format("the device's worker did not answer ({}): see the daemon's log, and try again", cause), EPIPE}};
+}
+
+common::completion_record record_of(const v1::Completion& done) {
+  return {done.node(), done.start_ns(), done.end_ns(), done.driver_status(), static_cast<std::uint16_t>(done.outcome()),
+          done.estimated()};
+}
 
 std::unique_ptr<worker_client> worker_client::connect(common::descriptor connection, std::string token) {
   return std::make_unique<grpc_client>(std::move(connection), std::move(token));

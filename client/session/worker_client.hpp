@@ -6,11 +6,17 @@
 
 #include "client/session/carrier.hpp"
 #include "clmux/v1/objects.pb.h"
+#include "clmux/v1/submission.pb.h"
 #include "common/descriptor.hpp"
 
 namespace clmux::detail {
 
-/// `clmux.v1.Worker`, without gRPC's headers. Any thread. A call that does not get through fails with `device_lost`.
+/// `device_lost`, with the `system_code` EPIPE.
+tl::unexpected<common::error> no_answer(std::string_view cause);
+
+common::completion_record record_of(const v1::Completion& done);
+
+/// `clmux.v1.Worker`, without gRPC's headers. Any thread. A call that does not get through fails with `no_answer`.
 class worker_client {
  public:
   static std::unique_ptr<worker_client> connect(common::descriptor connection, std::string token);

@@ -92,7 +92,15 @@ struct transfer_command {
   std::shared_ptr<device_buffer> buffer;
   std::size_t offset = 0;
   std::size_t size = 0;
+  /// Stands in for `buffer->host`, unless null.
+  std::byte* other_host = nullptr;
 };
+
+/// Drivers clear nothing, so memory that is new to a session may hold another's data, also past the buffer's end.
+inline fill_command clearing_of(const std::shared_ptr<device_buffer>& buffer) {
+  const std::size_t pattern_size = buffer->native_size % sizeof(std::uint32_t) == 0 ? sizeof(std::uint32_t) : 1;
+  return {buffer, 0, buffer->native_size, std::string(pattern_size, '\0')};
+}
 
 /// `monostate` never reaches a lane.
 using command = std::variant<std::monostate, launch_command, copy_command, fill_command, transfer_command>;

@@ -12,11 +12,13 @@
 namespace clmux::server {
 namespace {
 
+bool is_nvidia(const v1::Device& device) { return device.platform().name() == "NVIDIA CUDA"; }
+
 internal::CompletionPolicy choose_completion(const internal::Start& settings) {
   if (settings.completion() != internal::COMPLETION_POLICY_AUTO) return settings.completion();
   // Polling would take a core from a CPU's kernels.
   if (settings.device().type() == v1::DEVICE_TYPE_CPU) return internal::COMPLETION_POLICY_CALLBACK;
-  return settings.device().platform().name() == "NVIDIA CUDA" ? internal::COMPLETION_POLICY_FLAG
+  return is_nvidia(settings.device()) ? internal::COMPLETION_POLICY_FLAG
                                                               : internal::COMPLETION_POLICY_POLL;
 }
 
@@ -32,7 +34,8 @@ class opencl_driver final : public driver {
 
   [[nodiscard]] lane_policy policy() const override {
     return {.calls_back = m_completion == internal::COMPLETION_POLICY_CALLBACK,
-            .is_board = facts().type() == v1::DEVICE_TYPE_ACCELERATOR};
+            .is_board = facts().type() == v1::DEVICE_TYPE_ACCELERATOR,
+            .builds_stall = is_nvidia(facts())};
   }
 
   common::result<std::vector<std::unique_ptr<lane>>> open_lanes(const std::function<void()>& on_end) override {

@@ -38,6 +38,8 @@ struct lane_policy {
   /// The device holds one program at a time. A failed command does not stop those behind it, and a flush waits for
   /// them to start, so a lane takes one command at a time.
   bool is_board = false;
+  /// A build waits for every running kernel, and all launches wait for the build.
+  bool builds_stall = false;
 };
 
 /// One device's context: the worker's only way to OpenCL. Any thread may call it, and any call may block.

@@ -1,13 +1,18 @@
 # What decides when and where commands run needs no device, and is tested without one.
-add_library(clmux_engine STATIC admission.cpp engine.cpp)
+add_library(clmux_engine STATIC admission.cpp engine.cpp intake.cpp shares.cpp)
 target_link_libraries(clmux_engine PUBLIC clmux_common)
 
 add_executable(clmux-worker
+  buffer_mover.cpp
   client_session.cpp
   dispatcher.cpp
-  intake.cpp
   main.cpp
+  object_factory.cpp
+  orders.cpp
   program_cache.cpp
+  retirement.cpp
+  user_memory.cpp
+  warden.cpp
   worker.cpp
   worker_service.cpp)
 target_link_libraries(clmux-worker PRIVATE clmux_engine clmux_device clmux_worker_rpc spdlog::spdlog)

@@ -92,7 +92,7 @@ void admission::review_holder(time_point now, std::span<const ready_kernel> wait
   constexpr duration least_grace = std::chrono::seconds{2};
   const duration limit = m_ending ? m_lease_time + std::max(m_lease_time, least_grace) : m_lease_time;
   m_stuck = m_ending && m_kept_waiting >= limit;
-  review_again_at(now + (limit - m_kept_waiting));
+  if (!m_stuck) review_again_at(now + (limit - m_kept_waiting));
 }
 
 std::optional<session_id> admission::review_requests(std::span<const ready_kernel> waiting) {

@@ -40,6 +40,8 @@ class admission {
 
   explicit admission(duration lease_time) : m_lease_time{lease_time} {}
 
+  void set_lease_time(duration time) { m_lease_time = time; }
+
   /// Whether `review` has anything to decide even if no kernel with traits is waiting.
   [[nodiscard]] bool has_leases() const { return m_holder || !m_requests.empty(); }
 

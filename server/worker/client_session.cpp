@@ -26,14 +26,38 @@ std::string job_text(const job& node) {
 
 }  // namespace
 
-client_session::client_session(session_identity identity, common::descriptor socket, std::optional<session_ring> ring,
-                               const v1::Device& device, engine& runner)
-    : m_identity{std::move(identity)},
-      m_socket{std::move(socket)},
-      m_ring{std::move(ring)},
+void to_wire(const common::completion_record& record, v1::Completion& completion) {
+  completion.set_node(record.node);
+  completion.set_outcome(static_cast<v1::Outcome>(record.outcome));
+  completion.set_driver_status(record.driver_status);
+  completion.set_start_ns(record.start_ns);
+  completion.set_end_ns(record.end_ns);
+  completion.set_estimated(record.estimated != 0);
+}
+
+client_session::client_session(session_terms terms, const v1::Device& device, engine& runner)
+    : m_identity{std::move(terms.identity)},
+      m_socket{std::move(terms.socket)},
+      m_ring{std::move(terms.ring)},
+      m_ledger{std::move(terms.ledger)},
+      m_limits{std::move(terms.limits)},
       m_engine{&runner},
       m_intake{m_identity.id, m_objects, device, runner} {
-  if (m_ring) m_channel.emplace(m_ring->layout());
+if (m_ring) m_channel.emplace(m_ring->layout());
+}
+
+v1::Limits client_session::limits() const {
+  const std::lock_guard lock{m_limits_mutex};
+  return m_limits;
+}
+
+void client_session::set_limits(const v1::Limits& limits) {
+  const std::lock_guard lock{m_limits_mutex};
+  m_limits = limits;
+}
+
+void client_session::apply_weight() {
+  if (m_running) m_engine->set_weight(m_identity.id, limits().weight());
 }
 
 common::result<common::descriptor> client_session::claim_segment(std::uint64_t number) {
@@ -44,6 +68,7 @@ common::result<common::descriptor> client_session::claim_segment(std::uint64_t n
     return common::fail(common::error_code::limit_exceeded,
                         "the worker has run out of descriptors: raise the daemon's limit on open files");
   }
+  if (!received && received.error().system_code == ECONNRESET) return session_has_ended();
   if (!received || received->size() != 1 || offer.segment() != number) {
     return common::fail(common::error_code::invalid, "segment {} was not offered, with one descriptor, just before",
                         number);
@@ -61,6 +86,7 @@ common::mailbox<common::completion_record>* client_session::claim_completions() 
 }
 
 common::result<> client_session::accept(std::string_view entry) {
+  if (!m_running) return {};
   if (m_overran_window)
     return common::fail(common::error_code::invalid, "the client has left more than a window of completions unread");
   return m_intake.accept(entry);
@@ -94,7 +120,7 @@ void client_session::announce_completions(std::chrono::microseconds client_spin)
 
 void client_session::await_lease(std::promise<bool> granted) {
   m_lease_requests.push_back(std::move(granted));
-  if (m_open) {
+  if (m_running) {
     m_engine->request_lease(m_identity.id, common::clock::now());
   } else {
     answer_lease_requests(false);
@@ -107,17 +133,60 @@ v1::SessionUsage client_session::usage() const {
   usage.set_buffer_bytes(m_objects.buffer_bytes);
   usage.set_programs(m_objects.programs.size());
   usage.set_pending(m_intake.pending());
+  if (m_running) usage.set_device_time_ns(m_engine->device_time_ns(m_identity.id));
   usage.set_holds_lease(m_engine->rules().holds_lease(m_identity.id));
   return usage;
 }
 
+std::optional<sealed_session> client_session::seal() {
+  const bool has_lease = m_engine->leases(m_identity.id) > m_lease_requests.size();
+  sealed_session state{.buffers = m_objects.buffers.close()};
+  std::erase_if(state.buffers, [&](const auto& entry) {
+    const device_buffer& buffer = *entry.second;
+    return buffer.cleared_for == nullptr || *buffer.cleared_for != m_identity.id ||
+           m_engine->is_pending(m_identity.id, buffer.clearing);
+  });
+  for (const common::node_id node : m_engine->enqueued(m_identity.id)) {
+    if (!is_internal(node)) state.handover.add_abandoned()->set_node(common::raw(node));
+  }
+  for (const common::completion_record& record : m_recent_completions)
+    to_wire(record, *state.handover.add_completions());
+  leave_engine();
+  return has_lease ? std::nullopt : std::optional{std::move(state)};
+}
+
+void client_session::send_handover(v1::Handover& handover, const common::descriptor& contents) {
+  handover.set_output(take_output());
+  v1::Notice notice;
+  notice.set_handover(true);
+  const auto sent =
+      common::segment_holding(handover.SerializeAsString()).and_then([&](const common::descriptor& encoded) {
+        const std::array attachments{encoded.get(), contents.get()};
+        return common::send_packet(m_socket, notice, common::blocking::no, {attachments.data(), contents ? 2U : 1U});
+      });
+  if (!sent && sent.error().system_code != EPIPE)
+    spdlog::warn("process {} gets no handover: {}", m_identity.pid, sent.error().message);
+}
+
 void client_session::close(const common::error* cause) {
   m_open = false;
-  if (cause != nullptr) send_notice(cause);
+  // A client that is alive after all must not take the closing for this process's exit.
+  const common::error broken{common::error_code::device_lost, "its connection broke"};
+  send_notice(cause != nullptr ? cause : &broken);
   ::shutdown(m_socket.get(), SHUT_RDWR);
-  m_engine->close_session(m_identity.id);
-  m_objects.close();
+  leave_engine();
   m_completions.close();
+}
+
+void client_session::enter_engine() {
+  m_engine->open_session(m_identity.as_activity(), *this);
+  m_running = true;
+  apply_weight();
+}
+
+void client_session::leave_engine() {
+  if (std::exchange(m_running, false)) m_engine->close_session(m_identity.id);
+  m_objects.close();
   answer_lease_requests(false);
 }
 
@@ -133,9 +202,11 @@ void client_session::on_end(const job& ended, const common::completion_record& r
   if (m_channel) {
     m_channel->write_completion(record);
     m_unannounced = true;
-  } else if (m_completions.put(record) > common::window) {
-    m_overran_window = true;
+    return;
   }
+  m_overran_window |= m_completions.put(record) > common::window;
+  if (m_recent_completions.size() == common::window) m_recent_completions.pop_front();
+  m_recent_completions.push_back(record);
 }
 
 void client_session::on_output(std::string_view text) {

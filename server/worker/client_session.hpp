@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -8,10 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "clmux/v1/handover.pb.h"
 #include "clmux/v1/status.pb.h"
 #include "common/channel.hpp"
 #include "common/mailbox.hpp"
 #include "server/worker/intake.hpp"
+#include "server/worker/user_memory.hpp"
 
 namespace clmux::server {
 
@@ -19,7 +22,10 @@ struct session_identity {
   common::session_id id{};
   std::uint32_t pid = 0;
   std::uint32_t uid = 0;
+  std::string name;
   std::string token;
+
+  [[nodiscard]] activity as_activity() const { return {id, pid, uid}; }
 };
 
 /// The shared-memory carrier.
@@ -32,11 +38,29 @@ struct session_ring {
   }
 };
 
+/// What a session begins with.
+struct session_terms {
+  session_identity identity;
+  v1::Limits limits;
+  std::shared_ptr<user_memory> ledger;
+  common::descriptor socket;
+  std::optional<session_ring> ring;
+};
+
+/// What a session leaves for the next worker.
+struct sealed_session {
+  /// With its abandoned nodes and its completions.
+  v1::Handover handover;
+  /// Those that the device has contents for.
+  std::unordered_map<common::buffer_id, std::shared_ptr<device_buffer>> buffers;
+};
+
+void to_wire(const common::completion_record& record, v1::Completion& completion);
+
 /// One client's connection, and all that it owns in the worker.
 class client_session final : public session_listener {
  public:
-  client_session(session_identity identity, common::descriptor socket, std::optional<session_ring> ring,
-                 const v1::Device& device, engine& runner);
+  client_session(session_terms terms, const v1::Device& device, engine& runner);
 
   // Any thread.
 
@@ -45,14 +69,21 @@ class client_session final : public session_listener {
   /// Null if it uses gRPC alone.
   [[nodiscard]] const session_ring* ring() const { return m_ring ? &*m_ring : nullptr; }
   session_objects& objects() { return m_objects; }
+  [[nodiscard]] const std::shared_ptr<user_memory>& ledger() const { return m_ledger; }
+  [[nodiscard]] v1::Limits limits() const;
+  /// `apply_weight` must follow.
+  void set_limits(const v1::Limits& limits);
   /// The descriptor that the client has offered under this number.
   common::result<common::descriptor> claim_segment(std::uint64_t number);
   std::string take_output();
   /// The completions of a session with no ring, for the first caller alone; otherwise null.
   common::mailbox<common::completion_record>* claim_completions();
+  /// After `seal`. `contents` may be empty.
+  void send_handover(v1::Handover& handover, const common::descriptor& contents);
 
   // The dispatch thread.
 
+  void enter_engine();
   [[nodiscard]] bool is_open() const { return m_open; }
   [[nodiscard]] bool has_pending_nodes() const { return m_intake.pending() != 0; }
   common::result<> accept(std::string_view entry);
@@ -67,6 +98,12 @@ class client_session final : public session_listener {
   /// Whether the driver has reported an error since the last call.
   [[nodiscard]] bool take_driver_error() { return std::exchange(m_driver_error, false); }
   [[nodiscard]] v1::SessionUsage usage() const;
+  void apply_weight();
+  /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
+  /// lease: what its kernels have left in pipes cannot be carried over.
+  std::optional<sealed_session> seal();
+  /// Cancels what the driver has not seen, and lets go of all its objects. It may be called again.
+  void leave_engine();
   /// The one way in which a session ends. `cause` is null when the client has gone.
   void close(const common::error* cause);
 
@@ -82,7 +119,10 @@ class client_session final : public session_listener {
   session_identity m_identity;
   common::descriptor m_socket;
   std::optional<session_ring> m_ring;
+  std::shared_ptr<user_memory> m_ledger;
   session_objects m_objects;
+  mutable std::mutex m_limits_mutex;
+  v1::Limits m_limits;
   common::mailbox<common::completion_record> m_completions;
   std::atomic<bool> m_completions_claimed = false;
   std::mutex m_receive_mutex;
@@ -95,6 +135,10 @@ class client_session final : public session_listener {
   std::string m_entry;
   std::vector<std::promise<bool>> m_lease_requests;
   v1::SessionUsage m_totals;
+  /// The last window of those for `m_completions`, which an exit may keep from the client.
+  std::deque<common::completion_record> m_recent_completions;
+  /// Whether the engine has it.
+  bool m_running = false;
   bool m_open = true;
   bool m_unannounced = false;
   bool m_driver_error = false;

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 #include <thread>
 
 #include <spdlog/spdlog.h>
@@ -48,8 +47,7 @@ std::size_t usable_cores() {
 
 }  // namespace
 
-common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, clock::duration lease_time,
-                                                               callbacks hooks) {
+common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, activity_record& record, callbacks hooks) {
   auto doorbell = common::make_doorbell();
   if (!doorbell) return common::pass_on(doorbell);
   common::descriptor poller{::epoll_create1(EPOLL_CLOEXEC)};
@@ -58,7 +56,8 @@ common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, c
   std::unique_ptr<dispatcher> made{new dispatcher{std::move(poller), std::move(*doorbell), device, std::move(hooks)}};
   auto lanes = device.open_lanes(made->m_wake);
   if (!lanes) return common::pass_on(lanes);
-  made->m_engine.emplace(std::move(*lanes), engine::settings{made->m_policy.is_board, lease_time});
+  made->m_engine.emplace(std::move(*lanes), engine::settings{made->m_policy.is_board}, record);
+  made->m_mover.emplace(*made->m_engine);
   return made;
 }
 
@@ -79,6 +78,7 @@ void dispatcher::run() {
     bool progressed = run_tasks();
     const time_point now = clock::now();
     progressed |= read_rings(now);
+    if (progressed || m_engine->is_running()) m_hooks.on_busy();
     if (m_engine->advance(now)) {
       announce();
       progressed = true;
@@ -101,8 +101,8 @@ void dispatcher::run() {
   }
 }
 
-void dispatcher::call(const std::function<void()>& task) {
-  std::packaged_task<void()> packaged{task};
+std::future<void> dispatcher::post(std::function<void()> task) {
+  std::packaged_task<void()> packaged{std::move(task)};
   std::future<void> done = packaged.get_future();
   {
     const std::lock_guard lock{m_task_mutex};
@@ -110,21 +110,39 @@ void dispatcher::call(const std::function<void()>& task) {
     m_has_tasks.store(true);
   }
   wake();
-  done.get();
+  return done;
 }
 
-void dispatcher::open(const std::shared_ptr<client_session>& session) {
+bool dispatcher::open(const std::shared_ptr<client_session>& session) {
+  if (m_frozen) return false;
   const common::session_id id = session->identity().id;
-  m_engine->open_session(id, *session);
+  session->enter_engine();
   m_sessions.emplace(id, session);
   watch(*session);
   const session_ring* ring = session->ring();
   if (add_watch(m_poller, session->socket(), id, source::socket) &&
       (ring == nullptr || add_watch(m_poller, ring->doorbell, id, source::doorbell)))
-    return;
+    return true;
   const auto failure =
       common::fail_system("the worker cannot watch another client", common::error_code::limit_exceeded);
   close(*session, &failure.value());
+  return true;
+}
+
+client_session* dispatcher::find(common::session_id session) const {
+  const auto found = m_sessions.find(session);
+  return found != m_sessions.end() ? found->second.get() : nullptr;
+}
+
+std::vector<std::shared_ptr<client_session>> dispatcher::sessions() const {
+  std::vector<std::shared_ptr<client_session>> all;
+  for (const auto& [id, session] : m_sessions) all.push_back(session);
+  return all;
+}
+
+void dispatcher::freeze() {
+  m_frozen = true;
+  for (const auto& [id, session] : m_sessions) m_engine->freeze(id);
 }
 
 void dispatcher::accept(client_session& session, std::string_view entry) {
@@ -160,7 +178,7 @@ void dispatcher::take_census(internal::Census& census) const {
 }
 
 void dispatcher::stop(std::promise<void>& released) {
-  for (const auto& [id, session] : m_sessions) m_engine->close_session(id);
+  for (const auto& [id, session] : m_sessions) session->leave_engine();
   while (m_engine->is_running()) {
     m_engine->advance(clock::now());
     std::this_thread::sleep_for(1ms);
@@ -217,17 +235,13 @@ void dispatcher::announce() {
 }
 
 void dispatcher::check_device(time_point now) {
-  if (const auto holder = m_engine->rules().stuck_holder()) {
-    spdlog::critical("session {}'s kernels are still running long after its lease ended: giving up the context",
-                     common::raw(*holder));
-    std::_Exit(EXIT_FAILURE);
-  }
+  if (const auto holder = m_engine->rules().stuck_holder(); holder && !m_frozen) m_hooks.on_stuck_lease(*holder);
   if (std::exchange(m_suspect_context, false) || (m_engine->is_running() && now - m_last_check >= check_interval)) {
     m_last_check = now;
     if (const std::int32_t status = m_engine->check_context(); status != 0) {
-      spdlog::critical("the device's context is lost, most likely to a kernel's stray access: {}",
-                       common::driver_status_text(status));
-      std::_Exit(EXIT_FAILURE);
+      m_hooks.on_lost_context({common::error_code::device_lost,
+                               fmt::format("its context was lost with {}, most likely to a kernel's stray access",
+                                           common::driver_status_text(status))});
     }
   }
   if (!m_idle_reported && !m_engine->is_running() && now - m_last_progress >= idle_time) {
@@ -255,7 +269,7 @@ std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
   } else if (!m_idle_reported) {
     limit = m_last_progress + idle_time - now;
   }
-  if (const auto review = m_engine->rules().next_review())
+  if (const auto review = m_engine->next_review())
     limit = std::min(limit.value_or(clock::duration::max()), *review - now);
   return limit;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/device/driver.hpp"
+#include "server/worker/buffer_mover.hpp"
 #include "server/worker/client_session.hpp"
 
 namespace clmux::server {
@@ -21,24 +22,37 @@ class dispatcher {
     std::function<void(const session_identity&)> on_session_end;
     /// The device has had no work for a while.
     std::function<void()> on_idle;
+    /// Often, while there is work.
+    std::function<void()> on_busy;
+    /// A session's kernels have outlasted its lease, and keep the board from the others.
+    std::function<void(common::session_id)> on_stuck_lease;
+    /// It does not return.
+    std::function<void(const common::error&)> on_lost_context;
   };
 
-  static common::result<std::unique_ptr<dispatcher>> create(driver& device, common::clock::duration lease_time,
-                                                            callbacks hooks);
+  static common::result<std::unique_ptr<dispatcher>> create(driver& device, activity_record& record, callbacks hooks);
 
-  /// Becomes the dispatch thread. It ends the process if the context is lost.
+  /// Becomes the dispatch thread.
   [[noreturn]] void run();
 
   // Any other thread.
 
-  /// Runs `task` on the dispatch thread, and waits for it.
-  void call(const std::function<void()>& task);
-  /// Only for handing to a new session.
+  /// Runs `task` on the dispatch thread.
+  std::future<void> post(std::function<void()> task);
+  void call(std::function<void()> task) { post(std::move(task)).get(); }
+  /// Only the dispatch thread uses what these return, except where it says otherwise.
   engine& runner() { return *m_engine; }
+  buffer_mover& mover() { return *m_mover; }
 
   // The dispatch thread.
 
-  void open(const std::shared_ptr<client_session>& session);
+  /// False once the sessions are frozen.
+  [[nodiscard]] bool open(const std::shared_ptr<client_session>& session);
+  /// Null if it has ended.
+  [[nodiscard]] client_session* find(common::session_id session) const;
+  [[nodiscard]] std::vector<std::shared_ptr<client_session>> sessions() const;
+  /// No session's node is enqueued from now on.
+  void freeze();
   /// For the entries of a session with no ring.
   void accept(client_session& session, std::string_view entry);
   /// Does nothing if the session has ended already.
@@ -80,6 +94,7 @@ class dispatcher {
   bool m_spins;
   std::function<void()> m_wake = [this] { wake(); };
   std::optional<engine> m_engine;
+  std::optional<buffer_mover> m_mover;
 
   std::atomic<bool> m_woken = false;
   std::atomic<bool> m_asleep = false;
@@ -92,6 +107,7 @@ class dispatcher {
   std::uint64_t m_departed_launches = 0;
   time_point m_last_progress;
   time_point m_last_check;
+  bool m_frozen = false;
   bool m_suspect_context = false;
   bool m_idle_reported = true;
 };

@@ -8,34 +8,70 @@ namespace clmux::server {
 using common::node_id;
 using common::session_id;
 
-engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen)
+engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record)
     : m_is_board{chosen.is_board}, m_admission{chosen.lease_time}, m_lanes(lanes.size()) {
-  for (std::size_t index = 0; index < lanes.size(); ++index) m_lanes[index].native = std::move(lanes[index]);
+  for (std::size_t index = 0; index < lanes.size(); ++index) {
+    m_lanes[index].native = std::move(lanes[index]);
+    m_lanes[index].record = &record.lanes.at(index);
+  }
 }
 
-void engine::open_session(session_id session, session_listener& listener) {
-  tenant& owner = m_tenants[session];
-  owner.id = session;
+void engine::open_session(const activity& client, session_listener& listener) {
+  tenant& owner = m_tenants[client.session];
+  owner.id = client.session;
+  owner.pid = client.pid;
+  owner.uid = client.uid;
   owner.listener = &listener;
+  m_shares.open(owner.account);
+}
+
+void engine::set_weight(session_id session, std::uint64_t weight) {
+  m_shares.set_weight(m_tenants.at(session).account, weight);
+  m_needs_turns = true;
+}
+
+std::uint64_t engine::device_time_ns(session_id session) const { return m_tenants.at(session).account.charged_ns(); }
+
+void engine::freeze(session_id session) {
+  tenant& owner = m_tenants.at(session);
+  owner.frozen = true;
+  std::erase(m_stirred, &owner);
+  std::erase(m_turns, &owner);
+  if (!m_admission.holds_lease(session)) m_admission.release_lease(session);
+  m_needs_turns = true;
+}
+
+std::vector<node_id> engine::enqueued(session_id session) const {
+  std::vector<node_id> nodes;
+  for (const auto& [id, node] : m_tenants.at(session).jobs) {
+    if (node.lane != nullptr) nodes.push_back(id);
+  }
+  return nodes;
+}
+
+std::optional<node_id> engine::oldest_on(std::size_t lane, std::uint64_t number) const {
+  const lane_state& state = m_lanes.at(lane);
+  return !state.running.empty() && state.record->ended == number ? std::optional{state.running.front()} : std::nullopt;
 }
 
 void engine::close_session(session_id session) {
   tenant& owner = m_tenants.at(session);
   owner.listener = nullptr;
   owner.graph = {};
-  std::erase(m_stirred, &owner);
-  std::erase(m_turns, &owner);
+  freeze(session);
+  m_shares.close(owner.account);
   std::erase_if(owner.jobs, [](const auto& entry) { return entry.second.lane == nullptr; });
   m_admission.release_lease(session);
-  m_needs_turns = true;
   if (owner.jobs.empty()) m_tenants.erase(session);
 }
 
 void engine::add(session_id session, job added, std::span<const common::edge> edges) {
   tenant& owner = m_tenants.at(session);
   const node_id id = added.id;
-  owner.jobs.emplace(id, job_state{std::move(added)});
+  if (owner.jobs.empty()) m_shares.arrive(owner.account);
   owner.graph.add(id);
+  if (added.doomed) owner.graph.doom(id, m_failure);
+  owner.jobs.emplace(id, job_state{std::move(added)});
   for (const common::edge& edge : edges) {
     owner.graph.add_edge(id, {edge.from, common::gate::started, edge.passes_failure});
     if (edge.passes_failure && owner.unacknowledged_failures.contains(edge.from)) owner.graph.doom(id, m_failure);
@@ -49,9 +85,14 @@ void engine::forget_failure(session_id session, node_id node) {
   m_tenants.at(session).unacknowledged_failures.erase(node);
 }
 
+std::size_t engine::remembered_failures(session_id session) const {
+  return m_tenants.at(session).unacknowledged_failures.size();
+}
+
 void engine::request_lease(session_id session, time_point now) {
   tenant& owner = m_tenants.at(session);
   ++owner.leases;
+  if (owner.frozen) return;
   m_needs_turns = true;
   if (m_admission.holds_lease(session)) {
     owner.listener->on_lease_granted();
@@ -68,9 +109,16 @@ void engine::end_lease(session_id session) {
   m_needs_turns = true;
 }
 
+void engine::set_lease_time(common::clock::duration time) {
+  m_admission.set_lease_time(time);
+  m_needs_turns = true;
+}
+
 bool engine::advance(time_point now) {
   m_now = now;
   m_progressed = false;
+  m_shares.pass_time(now);
+  m_needs_turns |= m_holding_back;
   if (m_busy_lanes != 0) {
     for (lane_state& candidate : m_lanes) collect(candidate);
   }
@@ -89,6 +137,14 @@ bool engine::advance(time_point now) {
     }
   }
   return m_progressed;
+}
+
+std::optional<engine::time_point> engine::next_review() const {
+  const std::optional<time_point> by_rules = m_admission.next_review();
+  if (!m_holding_back) return by_rules;
+  constexpr std::chrono::milliseconds share_interval{5};
+  return std::min({by_rules.value_or(time_point::max()), m_shares.next_review().value_or(time_point::max()),
+                   m_now + share_interval});
 }
 
 std::int32_t engine::check_context() {
@@ -112,7 +168,7 @@ std::optional<kernel_traits> engine::traits_of(const job& node) const {
 }
 
 void engine::stir(tenant& owner) {
-  if (!std::exchange(owner.stirred, true)) m_stirred.push_back(&owner);
+  if (!owner.frozen && !std::exchange(owner.stirred, true)) m_stirred.push_back(&owner);
 }
 
 void engine::collect(lane_state& from) {
@@ -124,8 +180,15 @@ void engine::collect(lane_state& from) {
     tenant& owner = *from.owner;
     job_state& node = owner.jobs.at(from.running.front());
     from.running.pop_front();
-    if (from.running.empty()) --m_busy_lanes;
-    if (const auto traits = traits_of(node)) m_admission.ended(owner.id, *traits, m_now);
+    from.record->ended.store(from.record->ended.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    if (const auto traits = traits_of(node)) {
+      m_admission.ended(owner.id, *traits, m_now);
+      m_shares.end_kernel(owner.account);
+    }
+    if (from.running.empty()) {
+      --m_busy_lanes;
+      m_shares.leave_lane(owner.account);
+    }
     if (!end->output.empty() && owner.listener != nullptr) owner.listener->on_output(end->output);
     if (end->status != 0) {
       node.outcome = v1::OUTCOME_DRIVER_ERROR;
@@ -150,7 +213,7 @@ void engine::take_offers(tenant& owner) {
 }
 
 void engine::consider(tenant& owner, job_state& node) {
-  if (node.lane != nullptr || node.in_line) return;
+  if (node.lane != nullptr || node.in_line || owner.frozen) return;
   const bool runs = !owner.graph.doomed_by(node.id) && !std::holds_alternative<std::monostate>(node.work);
   if (owner.graph.is_free(node.id)) {
     if (runs) {
@@ -162,7 +225,8 @@ void engine::consider(tenant& owner, job_state& node) {
     return;
   }
   lane_state* target = runs ? lane_to_join(owner, node) : nullptr;
-  if (target != nullptr && target->running.size() < lane_depth) {
+  const bool is_kernel = std::holds_alternative<launch_command>(node.work);
+  if (target != nullptr && target->running.size() < lane_depth && !(is_kernel && m_shares.holds_back(owner.account))) {
     enqueue(owner, node, *target);
     return;
   }
@@ -231,15 +295,20 @@ void engine::review() {
 
 void engine::take_turns() {
   review();
-  for (std::size_t passed = 0; passed < m_turns.size();) {
-    // Only under a lease can anything be decided without an idle lane.
-    if (m_busy_lanes == m_lanes.size() && !m_admission.has_leases()) break;
-    tenant& owner = *m_turns.front();
-    m_turns.pop_front();
-    const bool took = take_turn(owner);
+  m_holding_back = false;
+  // Only under a lease can anything be decided without an idle lane.
+  const auto is_open = [this] { return m_busy_lanes != m_lanes.size() || m_admission.has_leases(); };
+  if (is_open() && !std::ranges::is_sorted(m_turns, {}, standing_of)) std::ranges::stable_sort(m_turns, {}, standing_of);
+  for (std::size_t next = 0; next < m_turns.size() && is_open();) {
+    tenant& owner = *m_turns[next];
+    if (!take_turn(owner)) {
+      ++next;
+      continue;
+    }
+    m_turns.erase(m_turns.begin() + static_cast<std::ptrdiff_t>(next));
     owner.has_turn = owner.in_lines != 0;
-    if (owner.has_turn) m_turns.push_back(&owner);
-    passed = took ? 0 : passed + 1;
+    if (owner.has_turn) m_turns.insert(std::ranges::upper_bound(m_turns, standing_of(&owner), {}, standing_of), &owner);
+    next = 0;
   }
   m_lanes_wanted = !m_turns.empty() && idle_lane(true, false) == nullptr;
 }
@@ -257,6 +326,10 @@ bool engine::take_turn(tenant& owner) {
     lane_state* idle = expired ? nullptr : idle_lane(is_kernel, owner.jobs.at(head.node).profiled);
     const bool must_fail = expired || (is_kernel && candidate.kernel->leased && leased_kernels_hold_every_lane());
     if (idle == nullptr && !must_fail) continue;
+    if (is_kernel && !must_fail && !m_admission.holds_lease(owner.id) && m_shares.holds_back(owner.account)) {
+      m_holding_back = true;
+      continue;
+    }
     chosen = &candidate;
     target = idle;
   }
@@ -295,17 +368,28 @@ bool engine::leased_kernels_hold_every_lane() const {
 }
 
 void engine::enqueue(tenant& owner, job_state& node, lane_state& target) {
+  // Recorded first, since the driver may crash or stall in the call.
+  const auto* launch = std::get_if<launch_command>(&node.work);
+  const std::uint64_t number = target.record->started.load(std::memory_order_relaxed);
+  target.record->commands[number % lane_depth].store(owner.id, owner.pid, owner.uid,
+                                                     launch != nullptr ? launch->signature().name() : std::string_view{});
+  target.record->started.store(number + 1, std::memory_order_release);
   if (const std::int32_t status = target.native->enqueue(node.work, node.profiled); status != 0) {
+    target.record->started.store(number);
     refuse(owner, node, v1::OUTCOME_DRIVER_ERROR, status);
     return;
   }
-  if (target.running.empty()) ++m_busy_lanes;
+  if (target.running.empty()) {
+    ++m_busy_lanes;
+    m_shares.take_lane(owner.account);
+  }
   target.owner = &owner;
   target.running.push_back(node.id);
   target.needs_flush = true;
   node.lane = &target;
   if (const auto traits = traits_of(node)) {
     m_admission.started(owner.id, *traits);
+    fair_shares::start_kernel(owner.account);
     // The turn to print may have changed hands.
     m_needs_turns |= traits->prints;
   }

@@ -13,11 +13,13 @@
 #include "common/scheduler.hpp"
 #include "server/device/lane.hpp"
 #include "server/worker/admission.hpp"
+#include "server/worker/shares.hpp"
 
 namespace clmux::server {
 
-/// Whether the worker added this node for its own purposes. The client hears nothing of it.
-constexpr bool is_internal(common::node_id node) { return common::raw(node) >> 63 != 0; }
+/// The worker numbers from here the nodes that it adds for its own purposes. The client hears nothing of them.
+inline constexpr common::node_id first_internal{std::uint64_t{1} << 63};
+constexpr bool is_internal(common::node_id node) { return node >= first_internal; }
 
 /// A validated node.
 struct job {
@@ -26,6 +28,8 @@ struct job {
   bool profiled = false;
   std::string name;
   bool leased = false;
+  /// It fails without running.
+  bool doomed = false;
 };
 
 /// Where the engine reports to one session. It calls from within `advance`, and must not be called back.
@@ -43,7 +47,8 @@ class session_listener {
 /// Decides when and on which lane each session's nodes run. It has no thread and no clock of its own.
 ///
 /// A lane is lent to one session while it has commands there. A node joins a busy lane only behind a predecessor, and
-/// only if it has none elsewhere; otherwise it waits until it is free, and sessions take turns at the idle lanes.
+/// only if it has none elsewhere; otherwise it waits until it is free, and an idle lane goes to the session that has
+/// had least of its share.
 class engine {
  public:
   using time_point = common::clock::time_point;
@@ -54,10 +59,18 @@ class engine {
     common::clock::duration lease_time{};
   };
 
-  /// The first lane, if there are others, is kept from kernels.
-  engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen);
+  /// The first lane, if there are others, is kept from kernels. `record` is zeroed, and is kept up to date.
+  engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record);
 
-  void open_session(common::session_id session, session_listener& listener);
+  void open_session(const activity& client, session_listener& listener);
+  void set_weight(common::session_id session, std::uint64_t weight);
+  [[nodiscard]] std::uint64_t device_time_ns(common::session_id session) const;
+  /// From now on none of its nodes is enqueued, and no lease is granted to it. Those in the driver end as ever.
+  void freeze(common::session_id session);
+  /// Its nodes that the driver has.
+  [[nodiscard]] std::vector<common::node_id> enqueued(common::session_id session) const;
+  /// The oldest node on a lane, if `lane_activity::ended` there is still `number`.
+  [[nodiscard]] std::optional<common::node_id> oldest_on(std::size_t lane, std::uint64_t number) const;
   /// Cancels what the driver has not seen. The rest keeps its buffers until it ends, and the listener hears no more.
   void close_session(common::session_id session);
 
@@ -65,14 +78,20 @@ class engine {
   void add(common::session_id session, job added, std::span<const common::edge> edges);
   [[nodiscard]] bool is_pending(common::session_id session, common::node_id node) const;
   void forget_failure(common::session_id session, common::node_id node);
+  [[nodiscard]] std::size_t remembered_failures(common::session_id session) const;
 
   /// Each request is answered by `on_lease_granted`, and undone by one `end_lease`.
   void request_lease(common::session_id session, time_point now);
   void end_lease(common::session_id session);
+  /// Its requests that have not been undone, granted or not.
+  [[nodiscard]] std::size_t leases(common::session_id session) const { return m_tenants.at(session).leases; }
+  void set_lease_time(common::clock::duration time);
   [[nodiscard]] const admission& rules() const { return m_admission; }
 
   /// Collects what has ended and enqueues what may start. Returns whether anything did either.
   bool advance(time_point now);
+  /// When time alone may let something start.
+  [[nodiscard]] std::optional<time_point> next_review() const;
   /// 0, or the status with which the driver shows that the context is lost.
   [[nodiscard]] std::int32_t check_context();
 
@@ -105,6 +124,9 @@ class engine {
 
   struct tenant {
     common::session_id id{};
+    std::uint32_t pid = 0;
+    std::uint32_t uid = 0;
+    share account;
     /// Null once the session has closed, after which `graph` is not touched.
     session_listener* listener = nullptr;
     common::scheduler graph;
@@ -114,6 +136,7 @@ class engine {
     std::size_t in_lines = 0;
     std::size_t leases = 0;
     bool lease_expired = false;
+    bool frozen = false;
     /// Whether it is in `m_stirred` and in `m_turns`.
     bool stirred = false;
     bool has_turn = false;
@@ -123,6 +146,7 @@ class engine {
 
   struct lane_state {
     std::unique_ptr<lane> native;
+    lane_activity* record = nullptr;
     tenant* owner = nullptr;
     std::deque<common::node_id> running;
     /// A node that only the lane's depth keeps from joining.
@@ -140,6 +164,7 @@ class engine {
 
   void review();
   void take_turns();
+  static double standing_of(const tenant* owner) { return owner->account.standing(); }
   [[nodiscard]] bool take_turn(tenant& owner);
   [[nodiscard]] lane_state* idle_lane(bool for_kernel, bool profiled);
   [[nodiscard]] bool leased_kernels_hold_every_lane() const;
@@ -150,6 +175,7 @@ class engine {
 
   bool m_is_board;
   admission m_admission;
+  fair_shares m_shares;
   std::vector<lane_state> m_lanes;
   std::size_t m_busy_lanes = 0;
   std::unordered_map<common::session_id, tenant> m_tenants;
@@ -158,6 +184,8 @@ class engine {
   std::vector<tenant*> m_stirred;
   /// Sessions with nodes in line, in the order of their turns.
   std::deque<tenant*> m_turns;
+  /// Whether the last turns left a kernel waiting for its session's share, which grows with time alone.
+  bool m_holding_back = false;
   /// Whether a node waits for want of a lane. Then none joins a busy one, so that the lanes drain.
   bool m_lanes_wanted = false;
   bool m_needs_turns = false;

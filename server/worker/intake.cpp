@@ -52,6 +52,8 @@ result<> intake::add_node(const v1::Node& node) {
   if (node.id() == 0 || is_internal(id) || m_engine->is_pending(m_session, id))
     return fail(invalid, "node {} has an id that is reserved or in use", node.id());
   if (m_pending == common::window) return fail(invalid, "node {} is past the window of {}", node.id(), common::window);
+  if (m_engine->remembered_failures(m_session) > common::window)
+    return fail(invalid, "more than a window of failures has not been acknowledged");
   if (node.name().size() > common::max_name_size) return fail(invalid, "node {} has too long a name", node.id());
 
   m_edges.clear();
@@ -64,7 +66,7 @@ result<> intake::add_node(const v1::Node& node) {
   if (!work) return pass_on(work);
   if (auto* transfer = std::get_if<transfer_command>(&*work)) add_leading_pieces(*transfer);
   ++m_pending;
-  m_engine->add(m_session, {id, std::move(*work), node.profiled(), node.name(), node.leased()}, m_edges);
+  m_engine->add(m_session, {id, std::move(*work), node.profiled(), node.name(), node.leased(), node.doomed()}, m_edges);
   return {};
 }
 
@@ -157,15 +159,12 @@ result<std::shared_ptr<device_buffer>> intake::use_buffer(std::uint64_t number, 
   if (size == 0 || offset > buffer.host.size() || size > buffer.host.size() - offset) {
     return fail(invalid, "{} bytes at {} are not within buffer {}", size, offset, number);
   }
-  // Drivers clear nothing, so memory that is new to this session may hold another's data, also past the buffer's end.
-  if (buffer.cleared_for != nullptr && *buffer.cleared_for != m_session) {
+    if (buffer.cleared_for != nullptr && *buffer.cleared_for != m_session) {
     *buffer.cleared_for = m_session;
     buffer.clearing = node_id{++m_last_internal};
-    const std::size_t pattern_size = buffer.native_size % sizeof(std::uint32_t) == 0 ? sizeof(std::uint32_t) : 1;
-    m_engine->add(m_session,
-                  {buffer.clearing, fill_command{*found, 0, buffer.native_size, std::string(pattern_size, '\0')}}, {});
+    m_engine->add(m_session, {buffer.clearing, clearing_of(*found)}, {});
   }
-  if (buffer.clearing != node_id{}) m_edges.push_back({.from = buffer.clearing, .passes_failure = true});
+if (buffer.clearing != node_id{}) m_edges.push_back({.from = buffer.clearing, .passes_failure = true});
   return found;
 }
 

@@ -39,7 +39,7 @@ class intake {
   const v1::Device* m_device;
   engine* m_engine;
   std::uint64_t m_sequence = 0;
-  std::uint64_t m_last_internal = std::uint64_t{1} << 63;
+  std::uint64_t m_last_internal = common::raw(first_internal);
   std::uint32_t m_pending = 0;
 
   // Kept from entry to entry for their memory.

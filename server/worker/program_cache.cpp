@@ -1,7 +1,10 @@
 #include "server/worker/program_cache.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <vector>
+
+#include "common/text.hpp"
 
 namespace clmux::server {
 namespace {
@@ -10,38 +13,73 @@ namespace {
 constexpr std::size_t max_idle_programs = 256;
 constexpr std::size_t max_idle_bytes = std::size_t{1} << 30;
 
+template <typename T>
+bool is_ready(const std::shared_future<T>& future) {
+  return future.wait_for(std::chrono::seconds{0}) == std::future_status::ready;
+}
+
 }  // namespace
 
-program_cache::outcome program_cache::find_or_build(std::uint32_t uid, const v1::BuildRequest& request,
-                                                    std::string_view code) {
+program_cache::outcome program_cache::find_or_build(const activity& client, v1::BuildRequest request,
+                                                    std::string_view code, common::clock::duration limit) try {
   // The key holds the only copy that the compiler sees, so a client that rewrites its segment misleads nobody.
-  const std::string key = fmt::format("{} {} {}{}", uid, code.size(), request.SerializeAsString(), code);
-  const std::string_view own_code = std::string_view{key}.substr(key.size() - code.size());
-
-  std::unique_lock lock{m_mutex};
-  if (const auto found = m_entries.find(key); found != m_entries.end()) {
-    found->second.last_use = ++m_uses;
-    const std::shared_future<outcome> built = found->second.built;
-    lock.unlock();
-    return built.get();
+  std::string key = fmt::format("{} {} {}{}", client.uid, code.size(), request.SerializeAsString(), code);
+  std::shared_future<outcome> built = find(key);
+  if (!built.valid()) {
+    // Here the wait holds nobody else up, and an endless kernel can still be dealt with.
+    if (m_driver->policy().builds_stall) m_warden->await_running_commands();
+    built = find_or_start({client, std::move(request), std::move(key), code.size()});
   }
-  std::promise<outcome> promise;
-  m_entries.emplace(key, entry{promise.get_future().share(), ++m_uses});
+  if (built.wait_for(limit) == std::future_status::ready) return built.get();
+  m_warden->abandon_build(client, [built] { return is_ready(built); });
+  return common::fail(common::error_code::limit_exceeded,
+                      "the build has taken longer than the daemon's `build_time` of {}: simplify the program, or have "
+                      "the limit raised",
+                      common::time_text(limit));
+} catch (const std::system_error& failure) {
+  return common::fail(common::error_code::limit_exceeded,
+                      "the worker cannot start a thread for the build ({}): try again, or raise the daemon's `ulimit -u`",
+                      failure.what());
+}
+
+std::shared_future<program_cache::outcome> program_cache::find(const std::string& key) {
+  const std::lock_guard lock{m_mutex};
+  const auto found = m_entries.find(key);
+  if (found == m_entries.end()) return {};
+  found->second.last_use = ++m_uses;
+  return found->second.built;
+}
+
+std::shared_future<program_cache::outcome> program_cache::find_or_start(order wanted) {
+  const std::lock_guard lock{m_mutex};
+  if (const auto found = m_entries.find(wanted.key); found != m_entries.end()) return found->second.built;
+  std::string key = wanted.key;
+  std::shared_future<outcome> built = wanted.built.get_future().share();
+  std::thread{[this, wanted = std::move(wanted)]() mutable { build(wanted); }}.detach();
+  m_entries.emplace(std::move(key), entry{built, ++m_uses});
   ++m_builds;
+  return built;
+}
+
+void program_cache::build(order& wanted) {
+  std::unique_lock lock{m_mutex};
+  auto* const slot = std::ranges::find(m_record->builds, common::session_id{},
+                                       [](const activity_slot& each) { return each.load().session; });
+  if (slot != m_record->builds.end()) slot->store(wanted.client.session, wanted.client.pid, wanted.client.uid, {});
   lock.unlock();
 
-  outcome built = m_driver->build(request, own_code).map([](built_program program) {
+  const std::string_view code = std::string_view{wanted.key}.substr(wanted.key.size() - wanted.code_size);
+  const outcome built = m_driver->build(wanted.request, code).map([](built_program program) {
     return std::make_shared<const built_program>(std::move(program));
   });
-  if (!built) {
-    lock.lock();
-    m_entries.erase(key);
-    lock.unlock();
-  }
-  promise.set_value(built);
+
+  lock.lock();
+  if (slot != m_record->builds.end()) slot->clear();
+  if (!built) m_entries.erase(wanted.key);
+  lock.unlock();
+  wanted.built.set_value(built);
   // Releasing a program can stall the device as building one does, so it happens only here.
   evict();
-  return built;
 }
 
 void program_cache::describe(v1::WorkerUsage& usage) const {
@@ -56,7 +94,7 @@ void program_cache::evict() {
   std::vector<decltype(m_entries)::iterator> idle;
   for (auto at = m_entries.begin(); at != m_entries.end(); ++at) {
     const std::shared_future<outcome>& built = at->second.built;
-    if (built.wait_for(std::chrono::seconds{0}) == std::future_status::ready && built.get()->use_count() == 1)
+    if (is_ready(built) && built.get()->use_count() == 1)
       idle.push_back(at);
   }
   std::sort(idle.begin(), idle.end(),

@@ -7,17 +7,20 @@
 #include <unordered_map>
 
 #include "server/device/driver.hpp"
+#include "server/worker/warden.hpp"
 
 namespace clmux::server {
 
 /// Built programs by user, code, included files and options. Identical builds merge. Any thread.
 class program_cache {
  public:
-  explicit program_cache(driver& device) : m_driver{&device} {}
+  program_cache(driver& device, warden& watcher, activity_record& record)
+ : m_driver{&device}, m_warden{&watcher}, m_record{&record} {}
 
-  /// `code` stands in for the request's own, which is empty.
-  common::result<std::shared_ptr<const built_program>> find_or_build(std::uint32_t uid, const v1::BuildRequest& request,
-                                                                     std::string_view code);
+  /// `code` stands in for the request's own, which is empty. A build cannot be stopped: past `limit` it is left to the
+  /// warden.
+  common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client, v1::BuildRequest request,
+                                                                     std::string_view code, common::clock::duration limit);
   void describe(v1::WorkerUsage& usage) const;
 
  private:
@@ -28,9 +31,23 @@ class program_cache {
     std::uint64_t last_use = 0;
   };
 
+  /// The code is the end of the key.
+  struct order {
+    activity client;
+    v1::BuildRequest request;
+    std::string key;
+    std::size_t code_size = 0;
+    std::promise<outcome> built;
+  };
+
+  std::shared_future<outcome> find(const std::string& key);
+  std::shared_future<outcome> find_or_start(order wanted);
+  void build(order& wanted);
   void evict();
 
   driver* m_driver;
+  warden* m_warden;
+  activity_record* m_record;
   mutable std::mutex m_mutex;
   std::unordered_map<std::string, entry> m_entries;
   std::uint64_t m_uses = 0;

@@ -10,6 +10,10 @@
 
 namespace clmux::server {
 
+inline tl::unexpected<common::error> session_has_ended() {
+  return common::fail(common::error_code::device_lost, "the session has ended");
+}
+
 /// One session's objects of one kind, by the client's numbers. RPC threads add them; the dispatch thread uses them.
 template <typename Id, typename Object>
 class object_table {
@@ -18,7 +22,7 @@ class object_table {
 
   common::result<> add(std::uint64_t number, std::shared_ptr<Object> object) {
     const std::lock_guard lock{m_mutex};
-    if (m_closed) return common::fail(common::error_code::device_lost, "the session has ended");
+    if (m_closed) return session_has_ended();
     if (number == 0 || m_objects.contains(Id{number})) {
       return common::fail(common::error_code::invalid, "{} {} cannot be made: its number is 0 or in use", m_kind,
                           number);
@@ -41,11 +45,11 @@ class object_table {
     return std::move(entry.mapped());
   }
 
-  /// Lets go of all of them, and of any that a call in progress would add.
-  void close() {
+  /// Gives up all of them, and refuses any that a call in progress would add.
+  std::unordered_map<Id, std::shared_ptr<Object>> close() {
     const std::lock_guard lock{m_mutex};
     m_closed = true;
-    m_objects.clear();
+    return std::exchange(m_objects, {});
   }
 
   [[nodiscard]] std::size_t size() const {
@@ -55,6 +59,7 @@ class object_table {
 
  private:
   [[nodiscard]] tl::unexpected<common::error> unknown(std::uint64_t number) const {
+    if (m_closed) return session_has_ended();
     return common::fail(common::error_code::invalid, "the session has no {} {}", m_kind, number);
   }
 
@@ -69,6 +74,8 @@ struct session_objects {
   object_table<common::buffer_id, device_buffer> buffers{"buffer"};
   object_table<common::program_id, const built_program> programs{"program"};
   std::atomic<std::uint64_t> buffer_bytes = 0;
+
+  [[nodiscard]] std::size_t count() const { return segments.size() + buffers.size() + programs.size(); }
 
   void close() {
     buffers.close();

@@ -7,55 +7,70 @@
 #include <string>
 #include <unordered_map>
 
-#include "server/worker/dispatcher.hpp"
-#include "server/worker/program_cache.hpp"
+#include "clmux/v1/handshake.pb.h"
+#include "server/worker/object_factory.hpp"
 
 namespace clmux::server {
 
-/// One device's sessions, and what they may ask for besides running nodes. Any thread but the dispatch thread may call
-/// it. It lives as long as the process.
+/// One device's threads and sessions. Any thread but the dispatch thread may call it. It lives as long as the process,
+/// which it ends if the context is lost or it must retire.
 class worker {
  public:
-  /// Starts the threads. `report_end` runs on one of them, once for each session that was opened.
-  static common::result<std::unique_ptr<worker>> start(const internal::Start& settings,
-                                                       std::function<void(common::session_id)> report_end);
+  /// Sends to the supervisor, from any thread.
+  using reporter = std::function<void(const internal::Report&)>;
+
+  /// Starts the threads. It reports `session_ended` once for each session that was opened.
+  static common::result<std::unique_ptr<worker>> start(const internal::Start& settings, common::mapping activity,
+                                                       reporter report);
 
   [[nodiscard]] const v1::Device& device() const { return m_driver->facts(); }
+  object_factory& factory() { return *m_factory; }
 
-  /// The session has ended at once if it could not be watched.
-  std::shared_ptr<client_session> open_session(session_identity identity, common::descriptor socket,
-                                               std::optional<session_ring> ring);
-  /// Null unless the token is a live session's.
+  // Orders never wait for the dispatch thread, so that one to retire is heard even while the driver holds it.
+
+  /// Sends the Welcome with `rpc`. A retiring worker hangs up instead, and the client tries the next.
+  void open_session(session_terms terms, v1::Welcome welcome, common::descriptor rpc);
+  /// `cause` is null when the client has gone.
+  void end_session(common::session_id id, const common::error* cause);
+  /// Session 0 stands for the worker.
+  void set_limits(common::session_id id, const v1::Limits& limits);
+  /// Reports it.
+  void take_census(std::uint64_t number);
+  /// The sessions are handed over, and the process exits.
+  void retire(const std::string& reason) { m_warden.demand({reason}); }
+
+  /// Null unless it is a live session's.
   [[nodiscard]] std::shared_ptr<client_session> find_session(const std::string& token) const;
-  [[nodiscard]] internal::Census take_census();
-  /// Releases the native queues, if what is running ends soon. Only the exit may follow.
-  void stop();
-
-  common::result<> add_segment(client_session& session, std::uint64_t number);
-  common::result<> create_buffer(client_session& session, const v1::CreateBufferRequest& request,
-                                 v1::CreateBufferReply& reply);
-  common::result<std::shared_ptr<const built_program>> build(client_session& session, v1::BuildRequest request);
+  [[nodiscard]] std::shared_ptr<client_session> find_session(common::session_id id) const;
+  [[nodiscard]] std::size_t session_count() const;
   common::result<> lease(client_session& session);
   void accept(client_session& session, const v1::EntryBatch& batch);
-  void close_session(client_session& session);
+
+  /// Releases the native queues, if what is running ends within `grace`, and exits.
+  [[noreturn]] void leave(common::clock::duration grace);
 
  private:
-  worker(std::unique_ptr<driver> device, std::uint64_t session_memory);
+  worker(std::unique_ptr<driver> device, common::mapping activity, reporter report);
 
-  static common::result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferRequest& request);
+  [[nodiscard]] activity_record& record() const;
+  dispatcher::callbacks hooks();
+  void forget(const session_identity& ended);
+
+  [[noreturn]] void keep_watch();
 
   std::unique_ptr<driver> m_driver;
-  std::uint64_t m_session_memory;
-  program_cache m_programs;
+  common::mapping m_activity;
+  reporter m_report;
+  warden m_warden;
+  chore_list m_chores;
   std::unique_ptr<dispatcher> m_dispatcher;
-  std::promise<void> m_lanes_released;
-  /// What the dispatch thread must not wait for. One thread runs these in order.
-  common::mailbox<std::function<void()>> m_chores;
-  std::atomic<std::uint64_t> m_live_buffers = 0;
-  std::atomic<std::uint64_t> m_live_segments = 0;
+  std::optional<object_factory> m_factory;
+  std::atomic<common::clock::duration> m_drain_time;
 
-  mutable std::mutex m_token_mutex;
-  std::unordered_map<std::string, std::shared_ptr<client_session>> m_by_token;
+  /// Guards both.
+  mutable std::mutex m_session_mutex;
+  std::unordered_map<std::string, common::session_id> m_by_token;
+  std::unordered_map<common::session_id, std::shared_ptr<client_session>> m_sessions;
 };
 
 }  // namespace clmux::server

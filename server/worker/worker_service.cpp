@@ -20,15 +20,7 @@ using exchange_stream = grpc::ServerReaderWriter<v1::CompletionBatch, v1::EntryB
 void write_completions(common::mailbox<common::completion_record>& completions, exchange_stream& stream) {
   for (auto records = completions.take_all(); !records.empty(); records = completions.take_all()) {
     v1::CompletionBatch batch;
-    for (const common::completion_record& record : records) {
-      v1::Completion& completion = *batch.add_completions();
-      completion.set_node(record.node);
-      completion.set_outcome(static_cast<v1::Outcome>(record.outcome));
-      completion.set_driver_status(record.driver_status);
-      completion.set_start_ns(record.start_ns);
-      completion.set_end_ns(record.end_ns);
-      completion.set_estimated(record.estimated != 0);
-    }
+    for (const common::completion_record& record : records) to_wire(record, *batch.add_completions());
     if (!stream.Write(batch)) return;
   }
 }
@@ -49,34 +41,34 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   }
 
   grpc::Status AddSegment(grpc::ServerContext* call, const v1::AddSegmentRequest* request, v1::Reply* reply) override {
-    return answer(*call, *reply,
-                  [&](client_session& session) { return m_worker->add_segment(session, request->segment()); });
+    return answer(*call, *request, *reply,
+                  [&](client_session& session) { return m_worker->factory().add_segment(session, request->segment()); });
   }
 
   grpc::Status CreateBuffer(grpc::ServerContext* call, const v1::CreateBufferRequest* request,
                             v1::CreateBufferReply* reply) override {
-    return answer(*call, *reply,
-                  [&](client_session& session) { return m_worker->create_buffer(session, *request, *reply); });
+    return answer(*call, *request, *reply,
+                  [&](client_session& session) { return m_worker->factory().create_buffer(session, *request, *reply); });
   }
 
   grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
-    return answer(*call, *reply, [&](client_session& session) {
-      return m_worker->build(session, *request).map([&](const auto& program) {
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return m_worker->factory().build(session, *request).map([&](const auto& program) {
         reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());
       });
     });
   }
 
-  grpc::Status TakeOutput(grpc::ServerContext* call, const v1::TakeOutputRequest* /*request*/,
+  grpc::Status TakeOutput(grpc::ServerContext* call, const v1::TakeOutputRequest* request,
                           v1::TakeOutputReply* reply) override {
-    return answer(*call, *reply, [&](client_session& session) {
+    return answer(*call, *request, *reply, [&](client_session& session) {
       reply->set_text(session.take_output());
       return common::result<>{};
     });
   }
 
-  grpc::Status Lease(grpc::ServerContext* call, const v1::LeaseRequest* /*request*/, v1::Reply* reply) override {
-    return answer(*call, *reply, [&](client_session& session) { return m_worker->lease(session); });
+  grpc::Status Lease(grpc::ServerContext* call, const v1::LeaseRequest* request, v1::Reply* reply) override {
+    return answer(*call, *request, *reply, [&](client_session& session) { return m_worker->lease(session); });
   }
 
   grpc::Status Exchange(grpc::ServerContext* call, exchange_stream* stream) override {
@@ -89,7 +81,7 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
       call->TryCancel();
     }};
     for (v1::EntryBatch batch; stream->Read(&batch);) m_worker->accept(*session, batch);
-    m_worker->close_session(*session);
+    m_worker->end_session(session->identity().id, nullptr);
     writer.join();
     return grpc::Status::OK;
   }
@@ -100,14 +92,18 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   [[nodiscard]] std::shared_ptr<client_session> session_of(const grpc::ServerContext& call) const {
     const auto found = call.client_metadata().find(common::token_key);
     if (found == call.client_metadata().end()) return nullptr;
-    return m_worker->find_session({found->second.begin(), found->second.end()});
+    return m_worker->find_session(std::string{found->second.begin(), found->second.end()});
   }
 
   template <typename Reply, typename Act>
-  grpc::Status answer(const grpc::ServerContext& call, Reply& reply, Act act) const {
+  grpc::Status answer(const grpc::ServerContext& call, const google::protobuf::Message& request, Reply& reply, Act act) const {
     const std::shared_ptr<client_session> session = session_of(call);
     if (!session) return no_session();
-    if (const common::result<> done = act(*session); !done) common::to_wire(done.error(), *reply.mutable_error());
+    const common::result<> done =
+        check_size("a request", request.ByteSizeLong(), "message_size", session->limits().message_size()).and_then([&] {
+          return act(*session);
+        });
+    if (!done) common::to_wire(done.error(), *reply.mutable_error());
     return grpc::Status::OK;
   }
 

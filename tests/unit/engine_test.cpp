@@ -92,8 +92,8 @@ class dispatch : public testing::Test {
     std::vector<std::unique_ptr<lane>> lanes(driver.lanes.size());
     for (std::size_t index = 0; index < lanes.size(); ++index)
       lanes[index] = std::make_unique<fake_lane>(driver, index);
-    core = std::make_unique<engine>(std::move(lanes), engine::settings{is_board, lease_time});
-    for (const session_id session : {ann, bob, cat}) core->open_session(session, heard[session]);
+    core = std::make_unique<engine>(std::move(lanes), engine::settings{is_board, lease_time}, *record);
+    for (const session_id session : {ann, bob, cat}) core->open_session({session}, heard[session]);
   }
 
   // Each of these lets the engine act, and returns what that has newly enqueued.
@@ -145,6 +145,7 @@ class dispatch : public testing::Test {
   fake_driver driver;
   std::map<session_id, recorder> heard;
   std::map<number, std::weak_ptr<const built_program>> programs;
+  std::unique_ptr<activity_record> record = std::make_unique<activity_record>();
   std::unique_ptr<engine> core;
   engine::time_point now = engine::time_point{} + 1h;
 };

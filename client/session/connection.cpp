@@ -1,0 +1,143 @@
+#include "client/session/connection.hpp"
+
+#include <fcntl.h>
+#include <strings.h>
+
+#include <cstdlib>
+
+#include "client/session/handshake.hpp"
+#include "client/session/ring_carrier.hpp"
+#include "common/packet_socket.hpp"
+#include "common/text.hpp"
+
+namespace clmux::detail {
+namespace {
+
+using common::error_code;
+using common::fail;
+using common::pass_on;
+using common::result;
+
+const char* variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+result<bool> wants_ring() {
+  const char* chosen = variable("CLMUX_TRANSPORT");
+  if (chosen == nullptr || ::strcasecmp(chosen, "ring") == 0) return true;
+  if (::strcasecmp(chosen, "grpc") == 0) return false;
+  return fail(error_code::invalid, "CLMUX_TRANSPORT is '{}': set it to ring or grpc, or unset it",
+              common::printable(chosen));
+}
+
+std::string domain_label() {
+  for (const char* name : {"CLMUX_DOMAIN", "SLURM_JOB_ID"}) {
+    if (const char* label = variable(name)) return label;
+  }
+  return {};
+}
+
+/// The daemon serves only those whom the kernel lets open it.
+result<common::descriptor> open_node(const v1::Device& device) {
+  if (device.node().empty()) return {};
+  common::descriptor node{::open(device.node().c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)};
+  if (node) return node;
+  const std::string cause = std::generic_category().message(errno);
+  return fail(error_code::permission_denied,
+              "'{}' is for those who can open {}, and this process cannot ({}): join the group that owns it, or ask the "
+              "batch system for the device",
+              common::printable(device.name()), common::printable(device.node()), cause);
+}
+
+}  // namespace
+
+result<std::shared_ptr<connection>> connection::open(const destination& target) {
+  const result<bool> ring = wants_ring();
+  if (!ring) return pass_on(ring);
+  // The daemon may hand a connection to a worker whose death or retirement it has not yet seen.
+  for (int tries_left = 5;; --tries_left) {
+    auto socket = connect_to_daemon(target.directory);
+    if (!socket) return pass_on(socket);
+    std::shared_ptr<connection> made{new connection{std::move(*socket)}};
+    const result<> greeted = made->greet(target, *ring);
+    if (greeted) return made;
+    if (greeted.error().system_code != ECONNRESET || tries_left == 1) return pass_on(greeted);
+  }
+}
+
+result<> connection::greet(const destination& target, bool ring) {
+  const auto node = open_node(target.device);
+  if (!node) return pass_on(node);
+  const auto ring_file = ring ? common::create_segment(sizeof(common::channel_layout)) : common::descriptor{};
+  if (!ring_file) return pass_on(ring_file);
+  std::vector offered{ring_file->get(), node->get()};
+  std::erase(offered, -1);
+
+  v1::Hello hello;
+  hello.mutable_attach()->set_device(target.device.index());
+  hello.mutable_attach()->set_label(domain_label());
+  hello.mutable_attach()->set_ring(ring);
+  hello.mutable_attach()->set_node(static_cast<bool>(*node));
+  auto answer = say_hello(m_socket, hello, offered);
+  if (!answer) return pass_on(answer);
+  m_terms = answer->welcome.attached();
+  if (m_terms.window() == 0 || answer->attachments.size() < (ring ? 2U : 1U)) {
+    return fail(error_code::daemon_unavailable,
+                "what listens in the daemon's directory is not clmuxd: check CLMUX_DIR");
+  }
+  if (m_terms.device().name() != target.device.name() || m_terms.device().in_place() != target.device.in_place()) {
+    return fail(error_code::device_lost,
+                "the daemon has been restarted with other devices, or other settings for '{}': make a new queue",
+                common::printable(target.device.name()));
+  }
+
+  m_worker = worker_client::connect(std::move(answer->attachments[0]), m_terms.token());
+  if (!ring) {
+    m_carrier = m_worker->open_stream(target.announce);
+    return {};
+  }
+  return common::mapping::open(*ring_file).map([&](common::mapping memory) {
+    m_carrier = std::make_unique<ring_carrier>(std::move(memory), std::move(answer->attachments[1]));
+  });
+}
+
+result<v1::Reply> connection::add_segment(common::segment_id id, const common::descriptor& segment) {
+  v1::SegmentOffer offer;
+  offer.set_segment(common::raw(id));
+  v1::AddSegmentRequest request;
+  request.set_segment(common::raw(id));
+
+  const std::lock_guard lock{m_offer_mutex};
+  const int offered = segment.get();
+  const auto sent = common::send_packet(m_socket, offer, common::blocking::yes, {&offered, 1});
+  if (sent) return m_worker->call(request);
+  if (sent.error().system_code == ETOOMANYREFS) {
+    return fail(error_code::limit_exceeded, "this user has too many descriptors in transit: raise `ulimit -n`");
+  }
+  return no_answer(sent.error().message);
+}
+
+void connection::send(v1::Entry& entry) {
+  entry.set_sequence(++m_sequence);
+  entry.SerializeToString(&m_encoded);
+  m_carrier->send(m_encoded);
+}
+
+std::optional<parting> connection::read_notices() {
+  for (;;) {
+    v1::Notice notice;
+    auto received = common::receive_packet(m_socket, notice, common::blocking::no);
+    if (!received && received.error().system_code == EAGAIN) return std::nullopt;
+    // Only a handover has descriptors. It is lost, but the worker has yet to exit.
+    if (!received && received.error().system_code == EMFILE) continue;
+    if (!received) return parting{.legacy = std::move(m_legacy)};
+    if (notice.handover()) m_legacy = handover::receive(std::move(*received));
+    if (!notice.has_ended()) continue;
+    return parting{fail(error_code::device_lost, "the worker for '{}' ended the session: {}",
+                        common::printable(m_terms.device().name()), notice.ended().message())
+                       .value()};
+  }
+}
+
+}  // namespace clmux::detail

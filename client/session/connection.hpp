@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "client/session/fork_guard.hpp"
+#include "client/session/handover.hpp"
+#include "client/session/worker_client.hpp"
+#include "clmux/v1/handshake.pb.h"
+#include "clmux/v1/submission.pb.h"
+#include "common/ids.hpp"
+
+namespace clmux::detail {
+
+/// Where a session's workers are found.
+struct destination {
+  /// Of the daemon.
+  std::string directory;
+  /// As it was listed.
+  v1::Device device;
+  /// Called when completions have come by gRPC.
+  std::function<void()> announce;
+};
+
+/// How a connection ended. With neither member set, its worker has died.
+struct parting {
+  /// A worker that lives on has ended the session, so its kernels may still be running on the segments.
+  std::optional<common::error> expulsion;
+  /// The worker has left on purpose.
+  std::shared_ptr<const handover> legacy;
+};
+
+/// The process's connection to one worker.
+class connection {
+ public:
+  /// `$CLMUX_TRANSPORT` chooses the carrier. Fails if the daemon no longer has that device as it was listed.
+  static common::result<std::shared_ptr<connection>> open(const destination& target);
+
+  // Any thread.
+
+  [[nodiscard]] const v1::Welcome::Attached& terms() const { return m_terms; }
+  [[nodiscard]] worker_client& worker() const { return *m_worker; }
+  [[nodiscard]] carrier& entries() const { return *m_carrier; }
+  common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment);
+
+  // One thread at a time.
+
+  /// Gives the entry its place in the sequence.
+  void send(v1::Entry& entry);
+
+  // The thread that watches the socket.
+
+  [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
+  /// Takes the Notices that have come. Empty while the connection lasts.
+  std::optional<parting> read_notices();
+
+ private:
+  explicit connection(common::descriptor socket) : m_socket{std::move(socket)} {}
+
+  common::result<> greet(const destination& target, bool ring);
+
+  common::descriptor m_socket;
+  closed_in_children m_guard{m_socket.get()};
+  v1::Welcome::Attached m_terms;
+  std::unique_ptr<worker_client> m_worker;
+  std::unique_ptr<carrier> m_carrier;
+  /// Held from an offer until the call that claims it has returned.
+  std::mutex m_offer_mutex;
+  std::uint64_t m_sequence = 0;
+  std::string m_encoded;
+  std::shared_ptr<const handover> m_legacy;
+};
+
+}  // namespace clmux::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "client/session/fork_guard.hpp"
+#include "clmux/v1/handover.pb.h"
+#include "common/ids.hpp"
+#include "common/segment.hpp"
+
+namespace clmux::detail {
+
+/// What a worker that has left on purpose gave this process.
+class handover {
+ public:
+  /// From a Notice's descriptors. Null if they cannot be read, which is as if the worker had died.
+  static std::shared_ptr<const handover> receive(std::vector<common::descriptor> attachments);
+
+  [[nodiscard]] const v1::Handover& facts() const { return m_facts; }
+  /// Null if no buffer was saved.
+  [[nodiscard]] const common::descriptor* contents() const { return m_contents ? &m_contents->file : nullptr; }
+  /// Where in `contents` the device's copy of that buffer starts.
+  [[nodiscard]] std::optional<std::uint64_t> offset_of(common::buffer_id buffer) const;
+  /// That copy, or null.
+  [[nodiscard]] const std::byte* copy_of(common::buffer_id buffer) const;
+
+ private:
+  v1::Handover m_facts;
+  std::optional<parent_only_file> m_contents;
+  std::optional<common::mapping> m_memory;
+  std::unordered_map<common::buffer_id, std::uint64_t> m_offsets;
+};
+
+}  // namespace clmux::detail

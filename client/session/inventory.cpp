@@ -1,0 +1,60 @@
+#include "client/session/inventory.hpp"
+
+namespace clmux::detail {
+
+using common::pass_on;
+using common::result;
+
+void inventory::apply(const v1::Entry& entry) {
+  if (entry.has_release_buffer()) buffers.erase(common::buffer_id{entry.release_buffer()});
+  if (entry.has_release_segment()) segments.erase(common::segment_id{entry.release_segment()});
+  if (entry.has_release_program()) programs.erase(common::program_id{entry.release_program()});
+  if (entry.has_end_lease()) --leases;
+}
+
+result<> inventory::recreate(connection& next, const handover* legacy, common::segment_id spare) const {
+  for (const auto& [id, segment] : segments) {
+    if (const auto added = next.add_segment(id, segment->file); !added) return pass_on(added);
+  }
+  for (const auto& [id, program] : programs) {
+    const auto built = build_as(next, id, *program.request);
+    if (!built) return pass_on(built);
+    if (auto same = check_same_kernels(*built, program.kernels); !same) return same;
+  }
+
+  const common::descriptor* contents = legacy != nullptr ? legacy->contents() : nullptr;
+  if (contents != nullptr) {
+    if (const auto added = next.add_segment(spare, *contents); !added) return pass_on(added);
+  }
+  for (auto [id, request] : buffers) {
+    if (const auto offset = contents != nullptr ? legacy->offset_of(id) : std::nullopt) {
+      request.mutable_contents()->set_segment(common::raw(spare));
+      request.mutable_contents()->set_offset(*offset);
+    }
+    if (const auto made = next.worker().call(request); !made) return pass_on(made);
+  }
+  if (contents != nullptr) {
+    v1::Entry entry;
+    entry.set_release_segment(common::raw(spare));
+    next.send(entry);
+  }
+  return {};
+}
+
+result<v1::BuildReply> build_as(connection& through, common::program_id id, v1::BuildRequest request) {
+  request.set_program(common::raw(id));
+  return through.worker().call(request);
+}
+
+result<> check_same_kernels(const v1::BuildReply& again, const std::vector<std::string>& names) {
+  if (kernel_names(again) == names) return {};
+  return common::fail(common::error_code::build, "the device's new worker built a program differently: build it again");
+}
+
+std::vector<std::string> kernel_names(const v1::BuildReply& built) {
+  std::vector<std::string> names;
+  for (const v1::KernelSignature& kernel : built.kernels()) names.push_back(kernel.name());
+  return names;
+}
+
+}  // namespace clmux::detail

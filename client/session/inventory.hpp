@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/session/connection.hpp"
+
+namespace clmux::detail {
+
+/// The objects that a session has made in its worker and not released: enough to make them again in the next one,
+/// under the same numbers.
+struct inventory {
+  struct built_program {
+    /// Without its number.
+    std::shared_ptr<const v1::BuildRequest> request;
+    std::vector<std::string> kernels;
+  };
+
+  std::map<common::segment_id, std::shared_ptr<const parent_only_file>> segments;
+  std::map<common::program_id, built_program> programs;
+  /// Each with the location that it was given, and no first use.
+  std::map<common::buffer_id, v1::CreateBufferRequest> buffers;
+  std::size_t leases = 0;
+
+  /// Follows an entry that is not a node.
+  void apply(const v1::Entry& entry);
+  /// Gives the buffers what `legacy` has of them, unless it is null. `spare` is a number that nothing else has.
+  [[nodiscard]] common::result<> recreate(connection& next, const handover* legacy, common::segment_id spare) const;
+};
+
+common::result<v1::BuildReply> build_as(connection& through, common::program_id id, v1::BuildRequest request);
+
+/// Launches name kernels by position, so a program that is built again must list the same.
+common::result<> check_same_kernels(const v1::BuildReply& again, const std::vector<std::string>& names);
+std::vector<std::string> kernel_names(const v1::BuildReply& built);
+
+}  // namespace clmux::detail

@@ -1,0 +1,195 @@
+#include "server/worker/object_factory.hpp"
+
+#include "common/protocol.hpp"
+#include "common/text.hpp"
+
+namespace clmux::server {
+namespace {
+
+using common::error_code;
+using common::fail;
+using common::pass_on;
+using common::result;
+using common::size_text;
+
+/// Half of Linux's default for a process's mappings. Past that default, even malloc fails.
+constexpr std::uint64_t max_segments = 32768;
+constexpr std::uint64_t max_session_segments = max_segments / 8;
+
+result<> check_room(client_session& session) {
+  const std::uint64_t limit = session.limits().session_objects();
+  if (session.objects().count() < limit) return {};
+  return fail(error_code::limit_exceeded,
+              "this process holds {} buffers, programs and segments, which is the daemon's `session_objects`. Release "
+              "some, or have the limit raised",
+              limit);
+}
+
+struct segment_range {
+  std::span<std::byte> bytes;
+  std::shared_ptr<const common::mapping> segment;
+};
+
+result<segment_range> find_range(session_objects& objects, std::uint64_t number, std::uint64_t offset,
+                                 std::uint64_t size) {
+  auto segment = objects.segments.find(number);
+  if (!segment) return pass_on(segment);
+  const std::span<std::byte> bytes = (*segment)->bytes();
+  if (offset > bytes.size() || size > bytes.size() - offset)
+    return fail(error_code::invalid, "{} bytes at {} are not a range of segment {}", size, offset, number);
+  return segment_range{bytes.subspan(offset, size), std::move(*segment)};
+}
+
+result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferRequest& request) {
+  if (request.size() == 0 || request.offset() % common::buffer_alignment != 0) {
+    return fail(error_code::invalid, "{} bytes at {} are not an aligned range of segment {}", request.size(),
+                request.offset(), request.segment());
+  }
+  const auto range = find_range(objects, request.segment(), request.offset(), request.size());
+  if (!range) return pass_on(range);
+  buffer_request resolved{range->bytes, range->segment, request.placement()};
+  if (!request.has_first_use()) return resolved;
+
+  const v1::ParameterRef& use = request.first_use();
+  const auto program = objects.programs.find(use.program());
+  if (!program) return pass_on(program);
+  const auto& kernels = (*program)->kernels;
+  if (use.kernel() >= kernels.size() ||
+      use.parameter() >= static_cast<std::uint32_t>(kernels[use.kernel()].parameters_size())) {
+    return fail(error_code::invalid, "program {} has no parameter {} of a kernel {}", use.program(), use.parameter(),
+                use.kernel());
+  }
+  resolved.use = first_use{*program, use.kernel(), use.parameter()};
+  return resolved;
+}
+
+result<> check_code_size(const v1::BuildRequest& request, std::uint64_t size, const v1::Limits& limits) {
+  if (request.format() != v1::BuildRequest::FORMAT_SOURCE)
+    return check_size("the program", size, "binary_size", limits.binary_size());
+  for (const v1::BuildRequest::File& file : request.files()) size += file.text().size();
+  return check_size("the source, with the files that it may include,", size, "source_size", limits.source_size());
+}
+
+}  // namespace
+
+result<> check_size(std::string_view what, std::uint64_t size, std::string_view key, std::uint64_t limit) {
+  if (size <= limit) return {};
+  return fail(error_code::limit_exceeded, "{} is {}, and the daemon's `{}` is {}: make it smaller, or have the limit raised",
+              what, size_text(size), key, size_text(limit));
+}
+
+result<> object_factory::add_segment(client_session& session, std::uint64_t number) {
+  // Claimed even if it is then refused, since the next offer is behind it.
+  const auto offered = session.claim_segment(number);
+  if (!offered) return pass_on(offered);
+  if (auto room = check_room(session); !room) return room;
+  if (m_live_segments >= max_segments || session.objects().segments.size() >= max_session_segments) {
+    return fail(error_code::limit_exceeded,
+                "a worker maps at most {} segments of shared memory, and {} for one process: release large buffers",
+                max_segments, max_session_segments);
+  }
+  auto mapped = common::mapping::open(*offered);
+  if (!mapped) return pass_on(mapped);
+  ++m_live_segments;
+  // Unmapping a departed client's segment frees its pages, which takes a while.
+  const auto release = [this](const common::mapping* segment) {
+    m_chores->put([this, segment] {
+      delete segment;
+      --m_live_segments;
+    });
+  };
+  return session.objects().segments.add(number, {new common::mapping{std::move(*mapped)}, release});
+}
+
+result<> object_factory::create_buffer(client_session& session, const v1::CreateBufferRequest& request,
+                                       v1::CreateBufferReply& reply) {
+  session_objects& objects = session.objects();
+  auto resolved = check_room(session).and_then([&] { return resolve(objects, request); });
+  if (!resolved) return pass_on(resolved);
+
+  const std::uint64_t held = objects.buffer_bytes.fetch_add(request.size());
+  const auto create = [&]() -> result<> {
+    if (const std::uint64_t limit = session.limits().session_memory(); limit != 0 && held + request.size() > limit) {
+      return fail(error_code::limit_exceeded,
+                  "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
+                  "buffers, or have the limit raised",
+                  size_text(request.size()), size_text(held), size_text(limit));
+    }
+    const auto buffer = allocate(session, std::move(*resolved));
+    if (!buffer) return pass_on(buffer);
+    if ((*buffer)->location) reply.set_location(*(*buffer)->location);
+    const result<> filled = request.has_contents() ? restore(session, *buffer, request.contents()) : result<>{};
+    return filled.and_then([&] { return objects.buffers.add(request.buffer(), *buffer); });
+  };
+  result<> created = create();
+  if (!created) objects.buffer_bytes -= request.size();
+  return created;
+}
+
+result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& session, buffer_request request) {
+  const std::size_t size = request.host.size();
+  const std::shared_ptr<user_memory>& ledger = session.ledger();
+  if (const auto charged = ledger->charge(size, session.limits().user_memory()); !charged) return pass_on(charged);
+  auto buffer = m_driver->create_buffer(std::move(request));
+  if (!buffer) {
+    ledger->release(size);
+    return pass_on(buffer);
+  }
+  ++m_live_buffers;
+  const auto release = [this, ledger, size](device_buffer* done) {
+    delete done;
+    ledger->release(size);
+    --m_live_buffers;
+  };
+  return std::shared_ptr<device_buffer>{new device_buffer{std::move(*buffer)}, release};
+}
+
+result<> object_factory::restore(client_session& session, const std::shared_ptr<device_buffer>& buffer,
+                                 const v1::SegmentRef& contents) {
+  if (m_driver->facts().in_place()) return fail(error_code::invalid, "a device that runs in place has no copy to fill");
+  const auto range = find_range(session.objects(), contents.segment(), contents.offset(), buffer->host.size());
+  if (!range) return pass_on(range);
+  std::future<bool> moved;
+  m_dispatcher->call([&] { moved = m_dispatcher->mover().restore(buffer, range->bytes.data()); });
+  const bool succeeded = moved.get();
+  m_dispatcher->call([&] { *buffer->cleared_for = succeeded ? session.identity().id : common::session_id{}; });
+  if (succeeded) return {};
+  return fail(error_code::memory_allocation, "the driver cannot copy {} to the device", size_text(buffer->host.size()));
+}
+
+result<std::shared_ptr<const built_program>> object_factory::build(client_session& session, v1::BuildRequest request) {
+  if (!v1::BuildRequest::Format_IsValid(request.format()))
+    return fail(error_code::feature_not_supported, "this daemon does not know that form of program");
+  const std::string inline_code = std::move(*request.mutable_code());
+  std::string_view code = inline_code;
+  result<segment_range> shared;
+  if (request.code_segment() != 0) {
+    shared = find_range(session.objects(), request.code_segment(), 0, request.code_size());
+    if (!shared) return pass_on(shared);
+    code = {reinterpret_cast<const char*>(shared->bytes.data()), shared->bytes.size()};
+  }
+  const v1::Limits limits = session.limits();
+  const auto allowed = check_room(session).and_then([&] { return check_code_size(request, code.size(), limits); });
+  if (!allowed) return pass_on(allowed);
+
+  // What is left of the request is the same for every client that builds the same program.
+  const std::uint64_t number = request.program();
+  request.clear_program();
+  request.clear_code();
+  request.clear_code_segment();
+  request.clear_code_size();
+
+  auto program = m_programs.find_or_build(session.identity().as_activity(), std::move(request), code,
+                                          std::chrono::milliseconds{limits.build_time()});
+  if (!program) return program;
+  return session.objects().programs.add(number, *program).map([&] { return *program; });
+}
+
+void object_factory::describe(v1::WorkerUsage& usage) const {
+  usage.set_buffers(m_live_buffers);
+  usage.set_segments(m_live_segments);
+  m_driver->describe_memory(usage);
+  m_programs.describe(usage);
+}
+
+}  // namespace clmux::server
