@@ -29,11 +29,13 @@ result<> check_host_limits(std::size_t size) {
   }
   // Finding out costs more than a small segment does.
   constexpr std::size_t large = std::size_t{16} << 20;
-  if (const std::optional<host_room> room = size >= large ? available_host_memory() : std::nullopt; room && size > room->size) {
-    return fail(error_code::memory_allocation, "cannot allocate {}, as {} has only {} free: use smaller buffers, or fewer",
-                size_text(size), room->holder, size_text(room->size));
+  if (const std::optional<host_room> room = size >= large ? available_host_memory() : std::nullopt;
+      room && size > room->size) {
+    return fail(error_code::memory_allocation,
+                "cannot allocate {}, as {} has only {} free: use smaller buffers, or fewer", size_text(size),
+                room->holder, size_text(room->size));
   }
-return {};
+  return {};
 }
 
 /// In steps, since a signal undoes the whole of the call that it interrupts, and a profiler's timer always would.

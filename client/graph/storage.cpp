@@ -64,7 +64,8 @@ result<common::buffer_id> storage::bind(const std::shared_ptr<link>& through, co
   std::vector<binding> bindings{*made};
   const runtime::transaction swapping;
   std::ranges::copy_if(m_bindings, std::back_inserter(bindings), [&](const binding& old) {
-    return !old.through->has_ended || (old.through->has_saved(old.id) && m_residency.depends_on(old.through->memory, size()));
+    return !old.through->has_ended ||
+           (old.through->has_saved(old.id) && m_residency.depends_on(old.through->memory, size()));
   });
   m_bindings.swap(bindings);
   return made->id;
@@ -72,7 +73,8 @@ result<common::buffer_id> storage::bind(const std::shared_ptr<link>& through, co
 
 const storage::binding* storage::binding_at(place device) const {
   const auto found = std::ranges::find(m_bindings, device, [](const binding& bound) { return bound.through->memory; });
-  return found != m_bindings.end() && (!found->through->has_ended || found->through->has_saved(found->id)) ? &*found : nullptr;
+  return found != m_bindings.end() && (!found->through->has_ended || found->through->has_saved(found->id)) ? &*found
+                                                                                                           : nullptr;
 }
 
 const storage::binding* storage::binding_on(const link& through) const {

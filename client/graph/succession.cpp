@@ -69,8 +69,8 @@ void runtime::begin_succession(const std::shared_ptr<link>& left, const std::sha
 
 void runtime::succeed(const std::shared_ptr<link>& left, const connection& lost,
                       std::shared_ptr<const handover> legacy) {
-  common::error cause = legacy ? replaced(*left, legacy->facts())
-                               : common::error{error_code::device_lost, left->remote->fate_of(lost)};
+  common::error cause =
+      legacy ? replaced(*left, legacy->facts()) : common::error{error_code::device_lost, left->remote->fate_of(lost)};
   if (legacy && !legacy->facts().output().empty()) {
     std::fwrite(legacy->facts().output().data(), 1, legacy->facts().output().size(), stdout);
     std::fflush(stdout);

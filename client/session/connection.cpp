@@ -44,10 +44,11 @@ result<common::descriptor> open_node(const v1::Device& device) {
   common::descriptor node{::open(device.node().c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)};
   if (node) return node;
   const std::string cause = std::generic_category().message(errno);
-  return fail(error_code::permission_denied,
-              "'{}' is for those who can open {}, and this process cannot ({}): join the group that owns it, or ask the "
-              "batch system for the device",
-              common::printable(device.name()), common::printable(device.node()), cause);
+  return fail(
+      error_code::permission_denied,
+      "'{}' is for those who can open {}, and this process cannot ({}): join the group that owns it, or ask the "
+      "batch system for the device",
+      common::printable(device.name()), common::printable(device.node()), cause);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ constexpr std::chrono::seconds inquiry_time{3};
 
 bool await_answer(const common::descriptor& socket, std::chrono::seconds patience) {
   const auto deadline = common::clock::now() + patience;
-pollfd watched{socket.get(), POLLIN};
+  pollfd watched{socket.get(), POLLIN};
   for (;;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
     const int ready = ::poll(&watched, 1, std::max(0, static_cast<int>(left)));
@@ -59,15 +59,17 @@ result<common::descriptor> connect_to_daemon(const std::string& directory, std::
                 "this user may not use the clmux daemon in {}: ask to join the group that owns its {}",
                 common::printable(directory), common::session_socket_name);
   }
-  auto absent = fail(error_code::daemon_unavailable,
-              "no clmux daemon is listening in {} ({}): start clmuxd, set CLMUX_DIR to a daemon's directory, or use "
-              "`clmuxctl run -- COMMAND`",
-              common::printable(directory), std::generic_category().message(cause));
+  auto absent =
+      fail(error_code::daemon_unavailable,
+           "no clmux daemon is listening in {} ({}): start clmuxd, set CLMUX_DIR to a daemon's directory, or use "
+           "`clmuxctl run -- COMMAND`",
+           common::printable(directory), std::generic_category().message(cause));
   absent.value().system_code = cause;
   return absent;
 }
 
-result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments, std::chrono::seconds patience) {
+result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments,
+                           std::chrono::seconds patience) {
   hello.set_version(common::protocol_version);
   // A daemon that refuses at once may have closed already, and its answer is still there to read.
   const auto sent = common::send_packet(socket, hello, common::blocking::yes, attachments);

@@ -19,7 +19,8 @@ inline constexpr std::chrono::seconds answer_time{120};
 std::string daemon_directory();
 
 /// Fails with `daemon_unavailable` or `permission_denied`, and the cure.
-common::result<common::descriptor> connect_to_daemon(const std::string& directory = daemon_directory(), std::chrono::seconds patience = answer_time);
+common::result<common::descriptor> connect_to_daemon(const std::string& directory = daemon_directory(),
+                                                     std::chrono::seconds patience = answer_time);
 
 struct greeting {
   v1::Welcome welcome;

@@ -138,8 +138,9 @@ tl::unexpected<common::error> no_answer(std::string_view cause) {
 }
 
 common::completion_record record_of(const v1::Completion& done) {
-  return {done.node(), done.start_ns(), done.end_ns(), done.driver_status(), static_cast<std::uint16_t>(done.outcome()),
-          done.estimated()};
+  return {
+      done.node(),     done.start_ns(), done.end_ns(), done.driver_status(), static_cast<std::uint16_t>(done.outcome()),
+      done.estimated()};
 }
 
 std::unique_ptr<worker_client> worker_client::connect(common::descriptor connection, std::string token) {

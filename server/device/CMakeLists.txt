@@ -6,5 +6,6 @@ add_library(clmux_device STATIC
   memory_pool.cpp
   output_capture.cpp
   program_builder.cpp
-  signatures.cpp)
+  signatures.cpp
+  trial.cpp)
 target_link_libraries(clmux_device PUBLIC clmux_common clmux_supervision PRIVATE OpenCL::OpenCL)

@@ -18,8 +18,7 @@ internal::CompletionPolicy choose_completion(const internal::Start& settings) {
   if (settings.completion() != internal::COMPLETION_POLICY_AUTO) return settings.completion();
   // Polling would take a core from a CPU's kernels.
   if (settings.device().type() == v1::DEVICE_TYPE_CPU) return internal::COMPLETION_POLICY_CALLBACK;
-  return is_nvidia(settings.device()) ? internal::COMPLETION_POLICY_FLAG
-                                                              : internal::COMPLETION_POLICY_POLL;
+  return is_nvidia(settings.device()) ? internal::COMPLETION_POLICY_FLAG : internal::COMPLETION_POLICY_POLL;
 }
 
 class opencl_driver final : public driver {

@@ -55,7 +55,8 @@ struct enqueuer {
 
   cl_int operator()(const transfer_command& transfer) const {
     cl_mem memory = transfer.buffer->memory->buffer();
-    std::byte* host = (transfer.other_host != nullptr ? transfer.other_host : transfer.buffer->host.data()) + transfer.offset;
+    std::byte* host =
+        (transfer.other_host != nullptr ? transfer.other_host : transfer.buffer->host.data()) + transfer.offset;
     if (transfer.way == transfer_command::direction::upload) {
       return clEnqueueWriteBuffer(queue, memory, CL_FALSE, transfer.offset, transfer.size, host, 0, nullptr, event);
     }

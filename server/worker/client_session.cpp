@@ -43,7 +43,7 @@ client_session::client_session(session_terms terms, const v1::Device& device, en
       m_limits{std::move(terms.limits)},
       m_engine{&runner},
       m_intake{m_identity.id, m_objects, device, runner} {
-if (m_ring) m_channel.emplace(m_ring->layout());
+  if (m_ring) m_channel.emplace(m_ring->layout());
 }
 
 v1::Limits client_session::limits() const {

@@ -47,7 +47,8 @@ std::size_t usable_cores() {
 
 }  // namespace
 
-common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, activity_record& record, callbacks hooks) {
+common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, activity_record& record,
+                                                               callbacks hooks) {
   auto doorbell = common::make_doorbell();
   if (!doorbell) return common::pass_on(doorbell);
   common::descriptor poller{::epoll_create1(EPOLL_CLOEXEC)};

@@ -298,7 +298,8 @@ void engine::take_turns() {
   m_holding_back = false;
   // Only under a lease can anything be decided without an idle lane.
   const auto is_open = [this] { return m_busy_lanes != m_lanes.size() || m_admission.has_leases(); };
-  if (is_open() && !std::ranges::is_sorted(m_turns, {}, standing_of)) std::ranges::stable_sort(m_turns, {}, standing_of);
+  if (is_open() && !std::ranges::is_sorted(m_turns, {}, standing_of))
+    std::ranges::stable_sort(m_turns, {}, standing_of);
   for (std::size_t next = 0; next < m_turns.size() && is_open();) {
     tenant& owner = *m_turns[next];
     if (!take_turn(owner)) {
@@ -371,8 +372,8 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target) {
   // Recorded first, since the driver may crash or stall in the call.
   const auto* launch = std::get_if<launch_command>(&node.work);
   const std::uint64_t number = target.record->started.load(std::memory_order_relaxed);
-  target.record->commands[number % lane_depth].store(owner.id, owner.pid, owner.uid,
-                                                     launch != nullptr ? launch->signature().name() : std::string_view{});
+  target.record->commands[number % lane_depth].store(
+      owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{});
   target.record->started.store(number + 1, std::memory_order_release);
   if (const std::int32_t status = target.native->enqueue(node.work, node.profiled); status != 0) {
     target.record->started.store(number);

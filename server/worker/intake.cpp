@@ -159,12 +159,12 @@ result<std::shared_ptr<device_buffer>> intake::use_buffer(std::uint64_t number, 
   if (size == 0 || offset > buffer.host.size() || size > buffer.host.size() - offset) {
     return fail(invalid, "{} bytes at {} are not within buffer {}", size, offset, number);
   }
-    if (buffer.cleared_for != nullptr && *buffer.cleared_for != m_session) {
+  if (buffer.cleared_for != nullptr && *buffer.cleared_for != m_session) {
     *buffer.cleared_for = m_session;
     buffer.clearing = node_id{++m_last_internal};
     m_engine->add(m_session, {buffer.clearing, clearing_of(*found)}, {});
   }
-if (buffer.clearing != node_id{}) m_edges.push_back({.from = buffer.clearing, .passes_failure = true});
+  if (buffer.clearing != node_id{}) m_edges.push_back({.from = buffer.clearing, .passes_failure = true});
   return found;
 }
 

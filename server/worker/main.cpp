@@ -14,6 +14,8 @@
 #include "common/packet_socket.hpp"
 #include "common/wire_error.hpp"
 #include "server/device/output_capture.hpp"
+#include "server/device/trial.hpp"
+#include "server/worker/confinement.hpp"
 #include "server/worker/orders.hpp"
 
 namespace clmux::server {
@@ -24,17 +26,46 @@ using common::result;
 
 constexpr int supervisor_socket = 3;
 
+/// A driver never says that it was denied a file.
+common::error with_cure(common::error failure, const internal::Start& settings) {
+  if (!settings.confine().off()) {
+    failure.message +=
+        ". If the driver needs files that workers are denied, add them to `read_paths` or `write_paths` under "
+        "`[confinement]` in the daemon's configuration";
+  }
+  return failure;
+}
+
+result<v1::Confinement> confine(const internal::Start& settings) {
+  const auto plan = confinement::plan(settings);
+  if (!plan) return common::pass_on(plan);
+  if (!settings.trial() || settings.confine().off()) return plan->enter();
+
+  const auto enter = [&] { return plan->enter().map([](const v1::Confinement&) {}); };
+  if (const result<> passed = run_trial(settings.device(), plan->cache(), plan->fingerprint(), enter); !passed)
+    return tl::unexpected{with_cure(passed.error(), settings)};
+  auto achieved = plan->enter();
+  if (achieved && !achieved->landlock())
+    spdlog::warn("workers can open all of their user's files: confining them needs Linux 5.19, with Landlock enabled");
+  if (achieved && !achieved->seccomp())
+    spdlog::warn("workers can reach the network and their user's processes: confining them needs seccomp filters");
+  return achieved;
+}
+
 result<std::unique_ptr<worker>> start(const descriptor& supervisor, const internal::Start& settings,
-                                      const descriptor& activity) {
+                                      const descriptor& activity, v1::Confinement& achieved) {
   // Compilers search the working directory for includes, and the daemon's is none of a client's business.
   if (::chdir(settings.scratch_directory().c_str()) != 0)
     return common::fail_system("cannot enter the worker's directory");
-  return capture_standard_output()
-      .and_then([&] { return common::mapping::open(activity); })
-      .and_then([&](common::mapping record) {
-        return worker::start(settings, std::move(record),
-                             [&supervisor](const internal::Report& message) { report(supervisor, message); });
-      });
+  const auto confined = capture_standard_output().and_then([&] { return confine(settings); });
+  if (!confined) return common::pass_on(confined);
+  achieved = *confined;
+  auto record = common::mapping::open(activity);
+  if (!record) return common::pass_on(record);
+  auto device = worker::start(settings, std::move(*record),
+                              [&supervisor](const internal::Report& message) { report(supervisor, message); });
+  if (!device) return tl::unexpected{with_cure(device.error(), settings)};
+  return device;
 }
 
 /// Threads of the driver and of gRPC are still running at the end, so nothing is destroyed.
@@ -52,14 +83,14 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
     report(supervisor, answer);
     std::_Exit(EXIT_SUCCESS);
   }
-  const auto device = start(supervisor, first.start(), descriptor{std::move(attachments->at(0))});
+  const auto device =
+      start(supervisor, first.start(), descriptor{std::move(attachments->at(0))}, *answer.mutable_ready());
   if (!device) {
     common::to_wire(device.error(), *answer.mutable_failed());
     report(supervisor, answer);
     std::_Exit(EXIT_FAILURE);
   }
   const auto service = worker_service::start(**device);
-  answer.mutable_ready();
   report(supervisor, answer);
   take_orders(supervisor, **device, *service);
   constexpr std::chrono::seconds grace{2};

@@ -74,8 +74,9 @@ result<> check_code_size(const v1::BuildRequest& request, std::uint64_t size, co
 
 result<> check_size(std::string_view what, std::uint64_t size, std::string_view key, std::uint64_t limit) {
   if (size <= limit) return {};
-  return fail(error_code::limit_exceeded, "{} is {}, and the daemon's `{}` is {}: make it smaller, or have the limit raised",
-              what, size_text(size), key, size_text(limit));
+  return fail(error_code::limit_exceeded,
+              "{} is {}, and the daemon's `{}` is {}: make it smaller, or have the limit raised", what, size_text(size),
+              key, size_text(limit));
 }
 
 result<> object_factory::add_segment(client_session& session, std::uint64_t number) {

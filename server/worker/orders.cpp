@@ -32,13 +32,15 @@ result<> check_descriptors(std::size_t sessions) {
   if (::getrlimit(RLIMIT_NOFILE, &files) != 0 ||
       (sessions + 1) * descriptors_per_session + kept_descriptors <= files.rlim_cur)
     return {};
-  return common::fail(error_code::limit_exceeded,
-                      "the device's worker has {} sessions, all that its limit of {} open files allows: try again later, "
-                      "or raise the daemon's `ulimit -n` (LimitNOFILE)",
-                      sessions, files.rlim_cur);
+  return common::fail(
+      error_code::limit_exceeded,
+      "the device's worker has {} sessions, all that its limit of {} open files allows: try again later, "
+      "or raise the daemon's `ulimit -n` (LimitNOFILE)",
+      sessions, files.rlim_cur);
 }
 
-result<std::optional<session_ring>> open_ring(const internal::Adopt& order, const std::vector<descriptor>& attachments) {
+result<std::optional<session_ring>> open_ring(const internal::Adopt& order,
+                                              const std::vector<descriptor>& attachments) {
   if (!order.attach().ring()) return std::nullopt;
   auto memory = common::mapping::open(attachments.at(ring_at));
   if (!memory) return pass_on(memory);

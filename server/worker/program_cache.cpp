@@ -37,9 +37,10 @@ program_cache::outcome program_cache::find_or_build(const activity& client, v1::
                       "the limit raised",
                       common::time_text(limit));
 } catch (const std::system_error& failure) {
-  return common::fail(common::error_code::limit_exceeded,
-                      "the worker cannot start a thread for the build ({}): try again, or raise the daemon's `ulimit -u`",
-                      failure.what());
+  return common::fail(
+      common::error_code::limit_exceeded,
+      "the worker cannot start a thread for the build ({}): try again, or raise the daemon's `ulimit -u`",
+      failure.what());
 }
 
 std::shared_future<program_cache::outcome> program_cache::find(const std::string& key) {
@@ -94,8 +95,7 @@ void program_cache::evict() {
   std::vector<decltype(m_entries)::iterator> idle;
   for (auto at = m_entries.begin(); at != m_entries.end(); ++at) {
     const std::shared_future<outcome>& built = at->second.built;
-    if (is_ready(built) && built.get()->use_count() == 1)
-      idle.push_back(at);
+    if (is_ready(built) && built.get()->use_count() == 1) idle.push_back(at);
   }
   std::sort(idle.begin(), idle.end(),
             [](auto left, auto right) { return left->second.last_use > right->second.last_use; });

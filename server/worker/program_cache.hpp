@@ -15,12 +15,13 @@ namespace clmux::server {
 class program_cache {
  public:
   program_cache(driver& device, warden& watcher, activity_record& record)
- : m_driver{&device}, m_warden{&watcher}, m_record{&record} {}
+      : m_driver{&device}, m_warden{&watcher}, m_record{&record} {}
 
   /// `code` stands in for the request's own, which is empty. A build cannot be stopped: past `limit` it is left to the
   /// warden.
   common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client, v1::BuildRequest request,
-                                                                     std::string_view code, common::clock::duration limit);
+                                                                     std::string_view code,
+                                                                     common::clock::duration limit);
   void describe(v1::WorkerUsage& usage) const;
 
  private:

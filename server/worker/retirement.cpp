@@ -54,9 +54,8 @@ class handing_over {
  private:
   bool on_dispatch_thread(std::function<void()> task) {
     m_plan.report_progress();
-    const bool done =
-        m_dispatch->post(std::move(task)).wait_for(std::max<clock::duration>(m_plan.drain_time, 1s)) ==
-        std::future_status::ready;
+    const bool done = m_dispatch->post(std::move(task)).wait_for(std::max<clock::duration>(m_plan.drain_time, 1s)) ==
+                      std::future_status::ready;
     m_plan.report_progress();
     return done;
   }

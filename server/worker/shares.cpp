@@ -92,8 +92,7 @@ bool fair_shares::holds_back(const share& account) const {
 std::optional<fair_shares::time_point> fair_shares::next_review() const {
   std::optional<time_point> soonest;
   for (const share* each : m_active) {
-    if (each->m_expected_until > m_now)
-      soonest = std::min(soonest.value_or(time_point::max()), each->m_expected_until);
+    if (each->m_expected_until > m_now) soonest = std::min(soonest.value_or(time_point::max()), each->m_expected_until);
   }
   return soonest;
 }

@@ -13,7 +13,9 @@ namespace clmux::server {
 class share {
  public:
   /// The device time that it has had and is about to have, over its weight. The least has the next turn.
-  [[nodiscard]] double standing() const { return m_position + static_cast<double>(m_kernels) * m_kernel_cost / m_weight; }
+  [[nodiscard]] double standing() const {
+    return m_position + static_cast<double>(m_kernels) * m_kernel_cost / m_weight;
+  }
   [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
 
  private:

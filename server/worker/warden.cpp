@@ -73,7 +73,8 @@ std::optional<retirement_cause> warden::inspect_lane(std::size_t index, time_poi
     if (limit == 0ms || now - seen->since < limit) return std::nullopt;
     const std::string deed = "ran for longer than the daemon's `kernel_time` of " + time_text(limit);
     cause.reason = "a kernel " + deed;
-    cause.details = fmt::format("{} of process {} ({}) {}", kernel, oldest->pid, printable(session->identity().name), deed);
+    cause.details =
+        fmt::format("{} of process {} ({}) {}", kernel, oldest->pid, printable(session->identity().name), deed);
     cause.verdict = {common::error_code::limit_exceeded,
                      fmt::format("{} {} (split its work, or have the limit raised)", kernel, deed)};
     return cause;
@@ -93,9 +94,9 @@ std::optional<retirement_cause> warden::inspect_builds(time_point now) {
     return std::nullopt;
   activity culprit = m_builds.front().builder;
   culprit.session = {};
-  return retirement_cause{"a build went on long past the daemon's `build_time`",
-                          fmt::format("a build for process {} went on long past the daemon's `build_time`", culprit.pid),
-                          culprit};
+  return retirement_cause{
+      "a build went on long past the daemon's `build_time`",
+      fmt::format("a build for process {} went on long past the daemon's `build_time`", culprit.pid), culprit};
 }
 
 bool warden::is_draining(const retirement_cause& cause) const {

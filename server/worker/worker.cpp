@@ -62,8 +62,8 @@ dispatcher::callbacks worker::hooks() {
   hooks.on_idle = [this] { m_chores.put([this] { m_driver->trim_memory(); }); };
   hooks.on_busy = [this] { m_warden.stir(); };
   hooks.on_stuck_lease = [this](session_id holder) {
-    m_warden.demand({.reason = "a lease's kernels were still running long after the daemon's `lease_time`",
-                     .culprit = {holder}});
+    m_warden.demand(
+        {.reason = "a lease's kernels were still running long after the daemon's `lease_time`", .culprit = {holder}});
   };
   hooks.on_lost_context = [this](const common::error& cause) {
     internal::Report message;
@@ -82,17 +82,17 @@ void worker::open_session(session_terms terms, v1::Welcome welcome, common::desc
     m_sessions.emplace(session->identity().id, session);
   }
   // On the dispatch thread, so that no Notice can come before the Welcome.
-  m_dispatcher->post([this, session, welcome = std::move(welcome),
-                      rpc = std::make_shared<common::descriptor>(std::move(rpc))] {
-    if (!m_dispatcher->open(session)) {
-      m_chores.put([this, session] { forget(session->identity()); });
-      return;
-    }
-    std::vector<int> handed{rpc->get()};
-    if (session->ring() != nullptr) handed.push_back(session->ring()->doorbell.get());
-    if (!common::send_packet(session->socket(), welcome, common::blocking::no, handed))
-      m_dispatcher->close(*session, nullptr);
-  });
+  m_dispatcher->post(
+      [this, session, welcome = std::move(welcome), rpc = std::make_shared<common::descriptor>(std::move(rpc))] {
+        if (!m_dispatcher->open(session)) {
+          m_chores.put([this, session] { forget(session->identity()); });
+          return;
+        }
+        std::vector<int> handed{rpc->get()};
+        if (session->ring() != nullptr) handed.push_back(session->ring()->doorbell.get());
+        if (!common::send_packet(session->socket(), welcome, common::blocking::no, handed))
+          m_dispatcher->close(*session, nullptr);
+      });
 }
 
 void worker::forget(const session_identity& ended) {
@@ -132,7 +132,8 @@ void worker::set_limits(session_id id, const v1::Limits& limits) {
   if (id == session_id{}) {
     m_warden.set_orphan_time(milliseconds{limits.orphan_time()});
     m_drain_time = milliseconds{limits.drain_time()};
-    m_dispatcher->post([this, time = limits.lease_time()] { m_dispatcher->runner().set_lease_time(milliseconds{time}); });
+    m_dispatcher->post(
+        [this, time = limits.lease_time()] { m_dispatcher->runner().set_lease_time(milliseconds{time}); });
   } else if (const std::shared_ptr<client_session> session = find_session(id)) {
     // A new `kernel_time` must hold even if that kernel has the dispatch thread stuck.
     session->set_limits(limits);

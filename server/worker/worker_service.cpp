@@ -41,14 +41,16 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   }
 
   grpc::Status AddSegment(grpc::ServerContext* call, const v1::AddSegmentRequest* request, v1::Reply* reply) override {
-    return answer(*call, *request, *reply,
-                  [&](client_session& session) { return m_worker->factory().add_segment(session, request->segment()); });
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return m_worker->factory().add_segment(session, request->segment());
+    });
   }
 
   grpc::Status CreateBuffer(grpc::ServerContext* call, const v1::CreateBufferRequest* request,
                             v1::CreateBufferReply* reply) override {
-    return answer(*call, *request, *reply,
-                  [&](client_session& session) { return m_worker->factory().create_buffer(session, *request, *reply); });
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return m_worker->factory().create_buffer(session, *request, *reply);
+    });
   }
 
   grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
@@ -96,7 +98,8 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   }
 
   template <typename Reply, typename Act>
-  grpc::Status answer(const grpc::ServerContext& call, const google::protobuf::Message& request, Reply& reply, Act act) const {
+  grpc::Status answer(const grpc::ServerContext& call, const google::protobuf::Message& request, Reply& reply,
+                      Act act) const {
     const std::shared_ptr<client_session> session = session_of(call);
     if (!session) return no_session();
     const common::result<> done =

@@ -9,11 +9,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tests/support/board/contract.hpp"
+
 namespace clmux::test {
+namespace {
+
+/// A simulated board's files stand for a real one's device node, which a worker may write.
+std::string with_board_access(const std::string& config, const environment& changes) {
+  const auto directory = changes.find(board::directory_variable);
+  if (directory == changes.end() || !directory->second) return config;
+  return config + "\n[confinement]\nwrite_paths = ['''" + *directory->second + "''']\n";
+}
+
+}  // namespace
 
 daemon::daemon(const std::string& config, environment changes, const std::string& program)
     : m_arguments{program, "--dir", dir()}, m_changes{std::move(changes)} {
-  if (!config.empty()) m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", config)});
+  if (const std::string text = with_board_access(config, m_changes); !text.empty())
+    m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", text)});
   // So that even a daemon that a test kills leaves no files.
   std::filesystem::create_directory(temporary_dir());
   m_changes.try_emplace("TMPDIR", temporary_dir());
