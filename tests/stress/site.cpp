@@ -65,6 +65,8 @@ void site::limit(pid_t client, const std::string& setting) const {
   answer(server, {"limit", "--pid", std::to_string(client), setting});
 }
 
+void site::limit(const std::string& setting) const { answer(server, {"limit", setting}); }
+
 process site::start_client(std::vector<std::string> arguments, const std::string& label,
                            const environment& changes) const {
   arguments.insert(arguments.begin(), test_path("stress-client"));

@@ -43,6 +43,8 @@ class site {
 
   /// Changes a limit of a running client, as in "weight=3".
   void limit(pid_t client, const std::string& setting) const;
+  /// Changes one of the whole daemon.
+  void limit(const std::string& setting) const;
 
   /// Starts `stress-client`.
   [[nodiscard]] process start_client(std::vector<std::string> arguments, const std::string& label,

@@ -154,7 +154,8 @@ class campaign {
     };
     await("ready");
     const pid_t worker = troubled_worker(device);
-    if (orphan) m_lasting.limit(rogue.pid(), "orphan_time=200ms");
+    // It holds for every killed client, so it is short only for now, and still far longer than a graph's kernels.
+    if (orphan) m_lasting.limit("orphan_time=1500ms");
     if (!orphan) m_lasting.limit(rogue.pid(), "kernel_time=1s");
     rogue.write("spin\n");
     await("spinning");
@@ -166,6 +167,7 @@ class campaign {
       dismiss(rogue);
     }
     await_exit(worker, "the replacement of a worker with an endless kernel");
+    if (orphan) m_lasting.limit("orphan_time=default");
     ++m_fleet.totals[orphan ? "orphaned kernels" : "overrunning kernels"];
   }
 
