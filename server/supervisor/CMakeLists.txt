@@ -1,4 +1,4 @@
-add_executable(clmuxd
+add_library(clmux_supervisor STATIC
   access.cpp
   administration.cpp
   back_off.cpp
@@ -13,7 +13,6 @@ add_executable(clmuxd
   limit_keys.cpp
   limit_policy.cpp
   lobby.cpp
-  main.cpp
   quantity.cpp
   reception.cpp
   rpc_server.cpp
@@ -22,9 +21,12 @@ add_executable(clmuxd
   worker.cpp
   worker_pool.cpp
   worker_process.cpp)
-target_link_libraries(clmuxd PRIVATE
+target_link_libraries(clmux_supervisor PUBLIC
   clmux_common clmux_control_rpc clmux_supervision
-  CLI11::CLI11 gRPC::grpc++_reflection PkgConfig::systemd spdlog::spdlog tomlplusplus::tomlplusplus)
+  gRPC::grpc++_reflection PkgConfig::systemd spdlog::spdlog tomlplusplus::tomlplusplus)
+
+add_executable(clmuxd main.cpp)
+target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)
 
 cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE full_worker_dir)
 file(RELATIVE_PATH worker_path "${CMAKE_INSTALL_FULL_BINDIR}" "${full_worker_dir}/clmux-worker")

@@ -17,14 +17,7 @@ function(add_stress_run name)
   set_tests_properties(stress.${name} PROPERTIES TIMEOUT 600 RUN_SERIAL ON)
 endfunction()
 
-# Needs planned replacement, and `clmuxctl limit`.
-set(with_limits OFF)
-
 add_stress_run(a_crowd_gets_right_answers crowd --clients 64)
 add_stress_run(recovery_is_measured recovery --kills 1)
-if(with_limits)
-  add_stress_run(faults_touch_only_whom_they_must --minutes 0 --seed 1)
-  add_stress_run(shares_are_measured shares --seconds 0.2)
-else()
-  add_stress_run(faults_touch_only_whom_they_must --minutes 0.2 --seed 1 --faults worker,daemon)
-endif()
+add_stress_run(shares_are_measured shares --seconds 0.2)
+add_stress_run(faults_touch_only_whom_they_must --minutes 0 --seed 1)

@@ -2,12 +2,15 @@
 
 #include <poll.h>
 
+#include <random>
+
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
-#include "client/session/session.hpp"
+#include "client/session/connection.hpp"
+#include "common/channel.hpp"
 #include "common/segment.hpp"
-#include "tests/support/daemon.hpp"
+#include "tests/integration/daemon/connections.hpp"
 
 namespace clmux::test {
 namespace {
@@ -17,15 +20,16 @@ constexpr std::uint64_t buffer = 1001;
 constexpr std::uint64_t buffer_size = 4096;
 
 /// A session with one kernel and one buffer.
-std::unique_ptr<detail::session> prepared_session(const daemon& server) {
-  auto client = detail::session::attach(server.dir(), 0, [] {}).value();
+std::shared_ptr<detail::connection> prepared_session(const daemon& server, std::uint64_t buffer_number = buffer) {
+  auto client = detail::connection::open({server.dir(), detail::list_devices(server.dir())->devices(0), [] {}}).value();
   v1::BuildRequest build;
   build.set_program(program);
   build.set_code("kernel void store(global int* out, int value) { out[0] = value; }");
   client->worker().call(build).value();
   v1::CreateBufferRequest create;
-  create.set_buffer(buffer);
-  create.set_segment(common::raw(client->add_segment(common::create_segment(buffer_size).value()).value()));
+  create.set_buffer(buffer_number);
+  client->add_segment(common::segment_id{1}, common::create_segment(buffer_size).value()).value();
+  create.set_segment(1);
   create.set_size(buffer_size);
   client->worker().call(create).value();
   return client;
@@ -43,17 +47,49 @@ v1::Entry valid_launch() {
   return entry;
 }
 
-std::string reason_for_end(detail::session& client) {
-  pollfd socket{client.socket().get(), POLLRDHUP};
-  ::poll(&socket, 1, static_cast<int>(std::chrono::duration_cast<std::chrono::milliseconds>(patience).count()));
-  const common::result<> alive = client.read_notices();
-  return alive ? "the session goes on" : alive.error().message;
+std::string reason_for_end(const descriptor& socket) {
+  v1::Notice notice;
+  while (!notice.has_ended() && has_input(socket) && common::receive_packet(socket, notice, common::blocking::no))
+    continue;
+  return notice.has_ended() ? notice.ended().message() : "no reason";
 }
+
+void expect_only_the_bystander_to_remain(const daemon& server, detail::connection& bystander) {
+  v1::Entry entry = valid_launch();
+  bystander.send(entry);
+  const json status = server.await_status([](const json& now) {
+    return now.at("sessions").size() == 1 && now.at("sessions").at(0).at("launches") == 1 &&
+           now.at("workers").at(0).at("buffers") == 1;
+  });
+  EXPECT_EQ(status.at("workers").at(0).at("pid"), bystander.terms().worker());
+}
+
+/// A session whose ring the test writes itself.
+struct bare_ring {
+  explicit bare_ring(const daemon& server) : socket{connect_to(server)} {
+    v1::Hello hello = attach_hello();
+    hello.mutable_attach()->set_ring(true);
+    greeting = detail::say_hello(socket, hello, std::array{file.get()}).value();
+  }
+
+  [[nodiscard]] common::channel_layout& shared() const {
+    return *reinterpret_cast<common::channel_layout*>(memory.bytes().data());
+  }
+  void ring() const { common::ring_doorbell(greeting.attachments.at(1)); }
+  [[nodiscard]] bool has_ended() const {
+    pollfd watched{socket.get(), POLLRDHUP};
+    return ::poll(&watched, 1, 0) == 1;
+  }
+
+  descriptor socket;
+  descriptor file = common::create_segment(sizeof(common::channel_layout)).value();
+  common::mapping memory = common::mapping::open(file).value();
+  detail::greeting greeting;
+};
 
 TEST(validation, a_bad_entry_ends_its_own_session_with_the_reason_and_no_other) {
   const daemon server;
   const auto bystander = prepared_session(server);
-  const nlohmann::json worker = server.status().at("workers").at(0).at("pid");
 
   using spoil = void (*)(v1::Node&);
   const std::vector<std::pair<const char*, spoil>> cases{
@@ -70,16 +106,73 @@ TEST(validation, a_bad_entry_ends_its_own_session_with_the_reason_and_no_other) 
     v1::Entry entry = valid_launch();
     spoil_node(*entry.mutable_node());
     client->send(entry);
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, reason, reason_for_end(*client));
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, reason, reason_for_end(client->socket()));
   }
 
-  v1::Entry entry = valid_launch();
-  bystander->send(entry);
-  const nlohmann::json status = server.await_status([](const nlohmann::json& now) {
-    return now.at("sessions").size() == 1 && now.at("workers").at(0).at("launches") == 1 &&
-           now.at("workers").at(0).at("buffers") == 1;
-  });
-  EXPECT_EQ(status.at("workers").at(0).at("pid"), worker);
+  expect_only_the_bystander_to_remain(server, *bystander);
+}
+
+TEST(validation, f11_another_sessions_numbers_mean_nothing) {
+  const daemon server;
+  const auto bystander = prepared_session(server);
+  for (const bool releases : {false, true}) {
+    const auto thief = prepared_session(server, buffer + 1);
+    v1::Entry entry = valid_launch();
+    if (releases) entry.set_release_buffer(buffer);
+    thief->send(entry);
+    EXPECT_EQ(reason_for_end(thief->socket()), "the session has no buffer 1001");
+  }
+  EXPECT_TRUE(mentions(server.log(), {"ending the session of process", "the session has no buffer 1001"}));
+  expect_only_the_bystander_to_remain(server, *bystander);
+}
+
+TEST(validation, f11_a_ring_full_of_noise_ends_only_its_session) {
+  const daemon server;
+  const auto bystander = prepared_session(server);
+  std::mt19937_64 random{1};
+  for (std::size_t round = 0; round < 60; ++round) {
+    const bare_ring client{server};
+    for (std::byte& each : client.memory.bytes()) each = static_cast<std::byte>(random());
+    // Some get past the counter, and some past the length too.
+    if (round % 3 != 0) {
+      const auto length = static_cast<std::uint32_t>(random() % (round % 3 == 1 ? 64 : ~0U));
+      std::memcpy(client.shared().entries.data(), &length, sizeof length);
+      client.shared().entry_bytes_written = common::entry_ring_size;
+    }
+    client.ring();
+    const std::string reason = reason_for_end(client.socket);
+    EXPECT_TRUE(mentions(server.log(), {reason})) << "round " << round;
+  }
+  expect_only_the_bystander_to_remain(server, *bystander);
+}
+
+TEST(validation, f11_entries_rewritten_while_they_are_read_end_only_their_session) {
+  const daemon server;
+  const auto bystander = prepared_session(server);
+  std::mt19937_64 random{1};
+  for (int round = 0; round < 40; ++round) {
+    const bare_ring client{server};
+    common::client_channel channel{client.shared()};
+    v1::Entry entry;
+    for (std::uint64_t number = 1; number <= 500; ++number) {
+      entry.set_sequence(number);
+      entry.mutable_node()->set_id(number);
+      entry.mutable_node()->set_name(std::string(100, 'n'));
+      ASSERT_TRUE(channel.write_entry(entry.SerializeAsString()));
+    }
+    client.ring();
+    const auto deadline = common::clock::now() + patience;
+    while (!client.has_ended() && common::clock::now() < deadline) {
+      // At the worker's place in the ring, with more to read for as long as it survives.
+      const std::uint64_t read = client.shared().entry_bytes_read;
+      client.shared().entries[(read + random() % 256) % common::entry_ring_size] = static_cast<std::byte>(random());
+      if (read != client.shared().entry_bytes_written) continue;
+      client.shared().entry_bytes_written += 256;
+      client.ring();
+    }
+    EXPECT_TRUE(mentions(server.log(), {reason_for_end(client.socket)})) << "round " << round;
+  }
+  expect_only_the_bystander_to_remain(server, *bystander);
 }
 
 }  // namespace

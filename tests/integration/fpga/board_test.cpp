@@ -326,12 +326,8 @@ TEST_F(leases, if_a_killed_holders_kernel_never_ends_the_worker_gives_up_and_a_n
   holder.signal(SIGKILL);
   process waiter = start_client({"launch 0 1"});
   ASSERT_EQ(waiter.read_line(deadline), "submitted");
-  EXPECT_EQ(waiter.read_line(deadline), "device lost");
-  EXPECT_EQ(seen().launches, texts{"hold"});
-
-  process next = start_client({"launch 0 1"});
-  ASSERT_EQ(next.read_line(deadline), "submitted");
-  expect_right(next);
+  expect_right(waiter);
+  EXPECT_EQ(seen().launches, (texts{"hold", "add_variant"}));
   EXPECT_EQ(seen().contexts.size(), 2U);
 }
 

@@ -255,7 +255,7 @@ std::string wait_for_endless_kernel() {
   words values{1};
   {
     buffer<word> data{values};
-    const event endless = launch(doomed, spin_kernel(doomed), data, std::uint64_t{1} << 60);
+    const event endless = launch(doomed, spin_kernel(doomed), data, endless_rounds);
     auto reader = std::async(std::launch::async, [&] { return attempt([&] { return contents(data), "read"; }); });
     say("waiting");
     endless.wait();
@@ -263,6 +263,72 @@ std::string wait_for_endless_kernel() {
     say(reader.get());
   }
   return codes();
+}
+
+/// Its buffer's destructor waits for a kernel that never ends.
+std::string destroy_behind_endless_kernel() {
+  error_log errors;
+  queue doomed{errors.collector()};
+  words values{1};
+  {
+    buffer<word> data{values};
+    launch(doomed, spin_kernel(doomed), data, endless_rounds);
+    say("destroying");
+  }
+  doomed.wait_and_throw();
+  std::string text = "values " + std::to_string(values[0]);
+  for (const error& each : errors.take()) text += "; " + each.text;
+  return text;
+}
+
+/// Launches a kernel of as many rounds as the input says, and a chain behind it. Checks them after one more line.
+std::string spin_and_check_later() {
+  error_log errors;
+  queue work{errors.collector()};
+  const kernel advance = common_kernel(work, "advance");
+  const std::uint64_t rounds = std::stoul(listen());
+  words expected{spun(own_number(), rounds)};
+  buffer<word> data = buffer_of({own_number()});
+  launch(work, spin_kernel(work), data, rounds);
+  for (word term = 0; term < 100; ++term) {
+    launch(work, advance, data, term);
+    expected = advanced(expected, term);
+  }
+  say("submitted");
+  listen();
+  return verdict(contents(data) == expected);
+}
+
+/// Builds first, and then waits for a line.
+std::string store_wildly() {
+  constexpr const char* source = "kernel void stray(ulong address) { *(global volatile uint*)address = 1; }";
+  error_log errors;
+  queue doomed{errors.collector()};
+  const kernel stray = build_source(doomed.get_context(), source).get_kernel("stray");
+  say("built");
+  listen();
+  doomed.single_task(stray, std::uint64_t{64});
+  doomed.wait_and_throw();
+  return errors.take().at(0).text;
+}
+
+std::string compute_for_ever() {
+  say("started");
+  while (compute() == "right") continue;
+  return "wrong";
+}
+
+/// Keeps more chains waiting than there are lanes, of kernels of as many rounds as the input says.
+std::string flood() {
+  const kernel spin = spin_kernel(global_queue);
+  const std::uint64_t rounds = std::stoul(listen());
+  std::vector<buffer<word>> chains;
+  while (chains.size() < flood_chains) chains.push_back(buffer_of({1}));
+  for (std::size_t count = 0; count < flood_kernels; ++count)
+    launch(global_queue, spin, chains[count % flood_chains], rounds);
+  say("flooding");
+  global_queue.wait();
+  return "drained";
 }
 
 std::string print_from_kernels() {
@@ -308,6 +374,11 @@ int take_steps(const std::vector<std::string>& names) {
       {"seek_secrets", seek_secrets},
       {"spin_profiled", spin_profiled},
       {"wait_for_endless_kernel", wait_for_endless_kernel},
+      {"destroy_behind_endless_kernel", destroy_behind_endless_kernel},
+      {"spin_and_check_later", spin_and_check_later},
+      {"store_wildly", store_wildly},
+      {"compute_for_ever", compute_for_ever},
+      {"flood", flood},
       {"print_from_kernels", print_from_kernels},
       {"fail_with_no_handler", fail_with_no_handler},
   };

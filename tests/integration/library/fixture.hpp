@@ -15,7 +15,7 @@ inline constexpr duration glance = 30ms;
 /// The daemon of this run, which `$CLMUX_DIR` names. With PoCL it has two devices.
 daemon& shared_daemon();
 /// Another daemon with this run's settings.
-std::unique_ptr<daemon> private_daemon(environment changes = {});
+std::unique_ptr<daemon> private_daemon(environment changes = {}, const std::string& more_settings = {});
 /// Whether this run's settings force the first device onto the discrete path.
 bool forced_discrete();
 
@@ -32,6 +32,31 @@ testing::AssertionResult workers_become_empty();
 
 /// Starts the client program on a list of steps.
 process start_client(std::vector<std::string> steps, const environment& changes = {});
+
+/// All that a client prints, which must then exit cleanly.
+std::string output_of(std::vector<std::string> steps, const environment& changes = {}, const std::string& input = {});
+/// How a client's line about such an error starts.
+std::string error_line(errc code);
+/// The input for a step that runs a kernel of about that length.
+std::string rounds_line(duration length);
+/// Whether the daemon comes to hold nothing for a client that has gone.
+testing::AssertionResult leaves_nothing(pid_t client);
+
+/// Changes one of the shared daemon's limits while it lives.
+class changed_limit {
+ public:
+  /// `target` is clmuxctl's, and by default the node.
+  changed_limit(std::string key, const std::string& value, std::vector<std::string> target = {});
+  ~changed_limit();
+
+  static std::vector<std::string> of(pid_t client) { return {"--pid", std::to_string(client)}; }
+
+ private:
+  void set(const std::string& value) const;
+
+  std::string m_key;
+  std::vector<std::string> m_target;
+};
 
 testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& parts);
 /// Whether `action` throws the library's exception with this code, and with all of `parts` in its text.

@@ -7,6 +7,7 @@
 //   CLMUX_TEST_PROCESSES   how many processes poll their queues at once
 //   CLMUX_TEST_SEED        the first random graph
 //   CLMUX_TEST_GRAPHS      how many random graphs each test runs
+//   CLMUX_TEST_STOPPED     the seconds for which a client stays stopped
 //   CLMUX_TEST_DEADLINE    the seconds after which a test counts as hung
 
 #include <sys/resource.h>
@@ -121,13 +122,13 @@ int run_tests() {
 
 daemon& shared_daemon() { return *running_daemon; }
 
-std::unique_ptr<daemon> private_daemon(environment changes) {
+std::unique_ptr<daemon> private_daemon(environment changes, const std::string& more_settings) {
   changes.try_emplace("POCL_DEVICES", "pthread pthread");
   // A long kernel must leave a thread for others, even on one core.
   changes.try_emplace("POCL_MAX_PTHREAD_COUNT", "3");
   // Otherwise each new range costs a compilation.
   changes.try_emplace("POCL_WORK_GROUP_SPECIALIZATION", "0");
-  return std::make_unique<daemon>(configuration(), std::move(changes));
+  return std::make_unique<daemon>(configuration() + more_settings, std::move(changes));
 }
 
 bool forced_discrete() { return settings.memory == "discrete"; }
@@ -161,6 +162,37 @@ testing::AssertionResult workers_become_empty() {
 process start_client(std::vector<std::string> steps, const environment& changes) {
   steps.insert(steps.begin(), test_path("library_client"));
   return process{std::move(steps), changes};
+}
+
+std::string error_line(errc code) { return "error " + std::to_string(static_cast<int>(code)) + " "; }
+
+std::string output_of(std::vector<std::string> steps, const environment& changes, const std::string& input) {
+  process client = start_client(std::move(steps), changes);
+  client.write(input);
+  EXPECT_EQ(client.wait(), 0) << client.errors();
+  return client.output();
+}
+
+std::string rounds_line(duration length) { return std::to_string(rounds_for(length)) + "\n"; }
+
+testing::AssertionResult leaves_nothing(pid_t client) {
+  if (!eventually([&] { return session_count(client) == 0; }))
+    return testing::AssertionFailure() << "its session stays";
+  return workers_become_empty();
+}
+
+changed_limit::changed_limit(std::string key, const std::string& value, std::vector<std::string> target)
+    : m_key{std::move(key)}, m_target{std::move(target)} {
+  set(value);
+}
+
+changed_limit::~changed_limit() { set("default"); }
+
+void changed_limit::set(const std::string& value) const {
+  std::vector<std::string> command{product_path("clmuxctl"), "limit", m_key + "=" + value};
+  command.insert(command.end(), m_target.begin(), m_target.end());
+  const outcome answer = run(std::move(command));
+  EXPECT_EQ(answer.status, 0) << answer.errors;
 }
 
 testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& parts) {

@@ -11,18 +11,6 @@ namespace {
 
 using processes = library_test;
 
-std::string error_line(errc code) { return "error " + std::to_string(static_cast<int>(code)) + " "; }
-
-/// All that a client prints, which must then exit cleanly.
-std::string output_of(std::vector<std::string> steps, const environment& changes = {}, const std::string& input = {}) {
-  process client = start_client(std::move(steps), changes);
-  client.write(input);
-  EXPECT_EQ(client.wait(), 0) << client.errors();
-  return client.output();
-}
-
-std::string rounds_line(duration length) { return std::to_string(rounds_for(length)) + "\n"; }
-
 /// Connects `count` clients, and only then lets them all take `step`.
 void expect_all_right_at_once(std::size_t count, const std::string& step) {
   std::vector<process> clients;
@@ -34,12 +22,6 @@ void expect_all_right_at_once(std::size_t count, const std::string& step) {
     ASSERT_EQ(client.wait(), 0) << client.errors();
     ASSERT_EQ(client.output(), "resumed\nright\n");
   }
-}
-
-testing::AssertionResult leaves_nothing(pid_t client) {
-  if (!eventually([&] { return session_count(client) == 0; }))
-    return testing::AssertionFailure() << "its session stays";
-  return workers_become_empty();
 }
 
 TEST(start_up, n_global_queues_start_no_thread_and_open_no_socket) {
@@ -112,14 +94,6 @@ TEST_F(processes, a_second_client_does_not_rebuild_a_cached_program) {
   EXPECT_EQ(worker_total("builds"), builds);
 }
 
-TEST_F(processes, a_new_client_never_sees_the_bytes_of_a_departed_one) {
-  process first = start_client({"leave_secrets"});
-  ASSERT_EQ(first.read_line(), "left");
-  ASSERT_EQ(first.wait(), 0);
-  ASSERT_TRUE(leaves_nothing(first.pid()));
-  EXPECT_EQ(output_of({"seek_secrets"}), "0 found\n");
-}
-
 TEST_F(processes, a_client_that_exits_leaves_nothing_in_the_daemon) {
   process client = start_client({"deposit", "pause"});
   ASSERT_EQ(client.read_line(), "deposited");
@@ -128,19 +102,6 @@ TEST_F(processes, a_client_that_exits_leaves_nothing_in_the_daemon) {
   client.write("\n");
   EXPECT_EQ(client.wait(), 0) << client.errors();
   EXPECT_TRUE(leaves_nothing(client.pid()));
-}
-
-TEST_F(processes, a_client_killed_in_mid_kernel_leaves_nothing_and_harms_nobody) {
-  buffer<word> data = buffer_of(counting(100));
-  launch(q, advance, data, word{1}).wait();
-  process victim = start_client({"hang_with_work"});
-  victim.write(rounds_line(300ms));
-  ASSERT_EQ(victim.read_line(), "busy");
-  victim.signal(SIGKILL);
-  EXPECT_EQ(victim.wait(), 128 + SIGKILL);
-  launch(q, advance, data, word{2});
-  EXPECT_EQ(contents(std::move(data)), advanced(advanced(counting(100), 1), 2));
-  EXPECT_TRUE(leaves_nothing(victim.pid()));
 }
 
 TEST_F(processes, bad_input_harms_no_other_client) {
@@ -191,87 +152,6 @@ TEST_F(processes, g8_a_forked_child_does_not_keep_the_session_of_its_dead_parent
   EXPECT_TRUE(is_running(child));
   parent.close_input();
   EXPECT_TRUE(eventually([&] { return !is_running(child); }));
-}
-
-/// `client` has printed "waiting", and what it waits on has been killed.
-void expect_every_wait_to_report_the_loss(process& client) {
-  const std::string lost = "errors " + std::to_string(static_cast<int>(errc::device_lost));
-  EXPECT_EQ(client.read_line(), lost) << "the kernel";
-  const std::string reader = client.read_line();
-  EXPECT_TRUE(reader.starts_with(error_line(errc::device_lost)) ||
-              reader.starts_with(error_line(errc::dependency_failed)))
-      << "the host accessor: " << reader;
-  EXPECT_TRUE(client.read_line().starts_with("errors ")) << "the write-back";
-}
-
-TEST(deaths, when_the_worker_or_the_daemon_is_killed_waits_fail_and_a_new_queue_works) {
-  const auto server = private_daemon();
-  process client = start_client(
-      {"wait_for_endless_kernel", "pause", "use_new_queue", "wait_for_endless_kernel", "pause", "use_new_queue"},
-      server->client_environment());
-  ASSERT_EQ(client.read_line(), "waiting");
-  const pid_t first_worker = worker_of(client.pid(), *server);
-  ASSERT_GT(first_worker, 0);
-  ::kill(first_worker, SIGKILL);
-  expect_every_wait_to_report_the_loss(client);
-  client.write("\n");
-  ASSERT_EQ(client.read_line(), "resumed");
-  ASSERT_EQ(client.read_line(), "right");
-
-  ASSERT_EQ(client.read_line(), "waiting");
-  server->stop(SIGKILL);
-  expect_every_wait_to_report_the_loss(client);
-  server->start();
-  client.write("\n");
-  EXPECT_EQ(client.wait(), 0) << client.errors();
-  EXPECT_EQ(client.output(), "resumed\nright\n");
-}
-
-TEST_F(processes, after_its_worker_is_killed_a_process_carries_on_with_all_that_was_not_lost) {
-  buffer<word> current = buffer_of(counting(10));
-  buffer<word> on_device = buffer_of(counting(10));
-  launch(q, advance, current, word{1});
-  launch(q, advance, on_device, word{1}).wait();
-  ASSERT_EQ(contents(current), advanced(counting(10), 1));
-
-  buffer<word> unfinished = buffer_of({1});
-  const event endless = launch(q, spin, unfinished, rounds_for(600s));
-  const pid_t worker = worker_of(::getpid());
-  ASSERT_GT(worker, 0);
-  ::kill(worker, SIGKILL);
-  endless.wait();
-  const std::vector<error> losses = take_errors();
-  ASSERT_EQ(losses.size(), 1U);
-  EXPECT_EQ(losses[0].code, errc::device_lost);
-
-  launch(q, advance, current, word{2});
-  EXPECT_EQ(contents(current), advanced(advanced(counting(10), 1), 2));
-  EXPECT_TRUE(throws(errc::device_lost, [&] { contents(unfinished); }));
-  if (in_place()) {
-    EXPECT_EQ(contents(on_device), advanced(counting(10), 1));
-  } else {
-    EXPECT_TRUE(throws(errc::device_lost, [&] { contents(on_device); }));
-  }
-  q.fill(accessor{on_device, write_only}, 5);
-  EXPECT_EQ(contents(on_device), words(10, 5));
-}
-
-TEST_F(processes, usm_that_a_lost_kernel_was_writing_is_unreadable_though_a_later_kernel_succeeded_on_it) {
-  word* array = malloc_device<word>(2 * aligned_words(), q);
-  q.fill(array, word{1}, 2 * aligned_words()).wait();
-  q.single_task(advance, array, word{1}).wait();
-  const event endless = q.single_task(spin, array, rounds_for(600s));
-  q.single_task(advance, array + aligned_words(), word{1}).wait();
-  const pid_t worker = worker_of(::getpid());
-  ASSERT_GT(worker, 0);
-  ::kill(worker, SIGKILL);
-  endless.wait();
-  word first = 0;
-  q.copy(array, &first, 1);
-  const std::vector<error> losses = take_errors();
-  ASSERT_EQ(losses.size(), 2U);
-  EXPECT_EQ(losses[1].code, errc::device_lost);
-  free(array, q);
 }
 
 TEST_F(processes, an_error_that_has_no_handler_is_printed_and_terminates_the_program) {

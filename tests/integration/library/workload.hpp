@@ -78,6 +78,12 @@ kernel void spin(global uint* data, ulong rounds) {
 }
 )";
 
+inline constexpr std::uint64_t endless_rounds = std::uint64_t{1} << 60;
+
+/// What the client's step `flood` submits.
+inline constexpr std::size_t flood_chains = 20;
+inline constexpr std::size_t flood_kernels = 30'000;
+
 inline kernel common_kernel(const queue& owner, std::string_view name) {
   return build_source(owner.get_context(), common_source).get_kernel(name);
 }

@@ -1,0 +1,21 @@
+# With libFuzzer a target runs for as long as it is told to. Otherwise it tries seeded mutations of its own examples.
+function(add_fuzz_target name library)
+  add_executable(fuzz-${name} ${name}.cpp)
+  target_link_libraries(fuzz-${name} PRIVATE ${library} clmux_fuzz_driver clmux_test_support)
+  if(CLMUX_SANITIZE MATCHES fuzzer)
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_compile_options(fuzz-${name} PRIVATE -O0)
+    add_test(NAME fuzz.${name}_survives_mutated_examples COMMAND fuzz-${name})
+  endif()
+endfunction()
+
+add_library(clmux_fuzz_driver OBJECT driver.cpp)
+target_include_directories(clmux_fuzz_driver PRIVATE "${PROJECT_SOURCE_DIR}")
+if(CLMUX_SANITIZE MATCHES fuzzer)
+  target_compile_definitions(clmux_fuzz_driver PRIVATE CLMUX_LIBFUZZER)
+endif()
+
+add_fuzz_target(hello clmux_supervisor)
+add_fuzz_target(ring clmux_common)
+add_fuzz_target(submission clmux_engine)
