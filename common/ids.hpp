@@ -10,6 +10,7 @@ enum class node_id : std::uint64_t {};
 enum class buffer_id : std::uint64_t {};
 enum class segment_id : std::uint64_t {};
 enum class program_id : std::uint64_t {};
+enum class graph_id : std::uint64_t {};
 enum class session_id : std::uint64_t {};
 
 /// The number that stands for an id on the wire and in logs.

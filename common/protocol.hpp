@@ -18,6 +18,7 @@ inline constexpr const char* token_key = "clmux-token";
 inline constexpr std::size_t max_label_size = 256;
 inline constexpr std::size_t max_name_size = 256;
 inline constexpr std::size_t max_entry_size = std::size_t{64} << 10;
+inline constexpr std::size_t max_graph_commands = 65536;
 inline constexpr int max_rpc_size = 64 << 20;
 
 /// Buffers start at multiples of this in their segments: the size of OpenCL's widest type.

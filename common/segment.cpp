@@ -48,33 +48,62 @@ bool reserve(const descriptor& segment, std::size_t size) {
   return true;
 }
 
+tl::unexpected<error> cannot_allocate(std::size_t size) {
+  const std::string cause = std::generic_category().message(errno);
+  return fail(error_code::memory_allocation, "cannot allocate {} of shared memory: {}", size_text(size), cause);
+}
+
+/// Its pages are reserved, and then `fill` has its turn before the seals are set.
+template <typename Fill>
+result<descriptor> create_sealed(std::size_t size, int seals, Fill fill) {
+  if (auto allowed = check_host_limits(size); !allowed) return pass_on(allowed);
+  descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  if (!segment || !reserve(segment, size) || !fill(segment) || ::fcntl(segment.get(), F_ADD_SEALS, seals) != 0)
+    return cannot_allocate(size);
+  return segment;
+}
+
+result<descriptor> create_holding(std::string_view bytes, int seals) {
+  return create_sealed(bytes.size(), seals, [&](const descriptor& segment) {
+    for (ssize_t written = 0; !bytes.empty(); bytes.remove_prefix(static_cast<std::size_t>(written))) {
+      written = TEMP_FAILURE_RETRY(::write(segment.get(), bytes.data(), bytes.size()));
+      if (written <= 0) return false;
+    }
+    return true;
+  });
+}
+
+bool has_seals(const descriptor& segment, int wanted) {
+  const int seals = ::fcntl(segment.get(), F_GET_SEALS);
+  return seals >= 0 && (seals & wanted) == wanted;
+}
+
 }  // namespace
 
 result<descriptor> create_segment(std::size_t size) {
-  if (auto allowed = check_host_limits(size); !allowed) return pass_on(allowed);
-  descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!segment || !reserve(segment, size) || ::fcntl(segment.get(), F_ADD_SEALS, size_seals) != 0) {
-    const std::string cause = std::generic_category().message(errno);
-    return fail(error_code::memory_allocation, "cannot allocate {} of shared memory: {}", size_text(size), cause);
-  }
-  return segment;
+  return create_sealed(size, size_seals, [](const descriptor& /*segment*/) { return true; });
 }
 
-result<descriptor> segment_holding(std::string_view bytes) {
-  auto segment = create_segment(bytes.size());
-  const auto memory = segment.and_then(mapping::open);
-  if (!memory) return pass_on(memory);
-  bytes.copy(reinterpret_cast<char*>(memory->bytes().data()), bytes.size());
-  return segment;
+result<descriptor> segment_holding(std::string_view bytes) { return create_holding(bytes, size_seals); }
+
+result<descriptor> frozen_segment_holding(std::string_view bytes) {
+  return create_holding(bytes, size_seals | F_SEAL_WRITE);
 }
 
 result<mapping> mapping::open(const descriptor& segment) {
-  const int seals = ::fcntl(segment.get(), F_GET_SEALS);
-  if (seals < 0 || (seals & size_seals) != size_seals) {
-    return fail(error_code::invalid, "a segment must be a memfd sealed with SHRINK, GROW and SEAL");
-  }
+  if (has_seals(segment, size_seals)) return map(segment, boost::interprocess::read_write);
+  return fail(error_code::invalid, "a segment must be a memfd sealed with SHRINK, GROW and SEAL");
+}
+
+result<mapping> mapping::open_frozen(const descriptor& segment) {
+  // Before Linux 6.7 such a file cannot be mapped shared. A private mapping that is never written has the same pages.
+  if (has_seals(segment, size_seals | F_SEAL_WRITE)) return map(segment, boost::interprocess::read_private);
+  return fail(error_code::invalid, "what is published must be a memfd sealed with SHRINK, GROW, WRITE and SEAL");
+}
+
+result<mapping> mapping::map(const descriptor& segment, boost::interprocess::mode_t mode) {
   try {
-    boost::interprocess::mapped_region region{mappable{segment.get()}, boost::interprocess::read_write};
+    boost::interprocess::mapped_region region{mappable{segment.get()}, mode};
     ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
     return mapping{std::move(region)};
   } catch (const boost::interprocess::interprocess_exception& failure) {

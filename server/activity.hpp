@@ -18,8 +18,8 @@
 namespace clmux::server {
 
 inline constexpr std::size_t max_lanes = 64;
-/// Enqueued work cannot be recalled, so this bounds what a session can have ahead of another's turn.
-inline constexpr std::size_t lane_depth = 32;
+/// The most commands on one lane.
+inline constexpr std::size_t lane_depth = 64;
 
 /// One command or build, and whose it is.
 struct activity {

@@ -2,14 +2,19 @@ add_library(clmux SHARED
   accessor.cpp
   board_lease.cpp
   buffer.cpp
+  capture.cpp
   command_group.cpp
   context.cpp
   device.cpp
   errors.cpp
   event.cpp
+  executable_impl.cpp
+  graph.cpp
+  graph_impl.cpp
   includes.cpp
   kernel.cpp
   memory_commands.cpp
+  published.cpp
   queue.cpp
   usm.cpp)
 add_library(clmux::clmux ALIAS clmux)

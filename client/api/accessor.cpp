@@ -19,6 +19,8 @@ std::shared_ptr<accessor_impl> describe_access(const buffer_impl& source, access
   if (mode == access_mode::read && properties.has_property<property::no_init>()) {
     raise(errc::invalid, "no_init would discard what a read-only accessor is for: drop it, or use write_only");
   }
+  if (mode != access_mode::read && source.data->bytes->is_published())
+    raise(errc::invalid, "a published buffer cannot be written: use read_only, or copy it to another buffer");
   std::byte* root = value_or_throw(source.data->bytes->host_data());
   return std::make_shared<accessor_impl>(
       accessor_impl{source.data, source.range, part, mode, properties, root + source.range.offset});
@@ -36,6 +38,9 @@ std::shared_ptr<accessor_impl> for_command(const buffer_impl& source, command_gr
 std::shared_ptr<accessor_impl> for_host(const std::shared_ptr<buffer_impl>& source, access_mode mode, const box& part,
                                         const property_list& properties) {
   auto made = describe_access(*source, mode, part, properties);
+  if (source->data->is_being_recorded())
+    raise(errc::invalid,
+          "a graph that uses the buffer is still recording: call end_recording before making a host accessor");
   node_request request{.work = host_hold{}};
   made->add_uses(request);
   runtime& process = runtime::get();

@@ -3,10 +3,6 @@
 namespace clmux::detail {
 namespace {
 
-storage::description describe_storage(std::size_t size, const buffer_origin& origin, const property_list& properties) {
-  return {.size = size, .wanted = placement_in(properties), .contents = origin.contents};
-}
-
 /// The last node of a buffer, which gives the program its contents.
 struct write_back {
   std::shared_ptr<buffer_data> data;
@@ -70,8 +66,8 @@ void check_bounds(const box& part, const char* what) {
   }
 }
 
-buffer_data::buffer_data(std::size_t size, const buffer_origin& origin, const property_list& properties)
-    : bytes{make_parent_owned<storage>(describe_storage(size, origin, properties))},
+buffer_data::buffer_data(const storage::description& wanted, const buffer_origin& origin)
+    : bytes{make_parent_owned<storage>(wanted)},
       origin{origin.write_back ? static_cast<std::byte*>(const_cast<void*>(origin.contents)) : nullptr},
       origin_owner{origin.owner} {}
 
@@ -82,6 +78,20 @@ void buffer_data::note_writer(const std::shared_ptr<error_sink>& queue) {
   if (queue && queue != m_last_writer) replaced = std::exchange(m_last_writer, queue);
 }
 
+void buffer_data::note_graph(const std::shared_ptr<const std::atomic<std::size_t>>& recording_queues) {
+  const std::lock_guard lock{m_mutex};
+  if (m_graphs.insert(recording_queues).second)
+    std::erase_if(m_graphs, [](const auto& graph) { return graph.expired(); });
+}
+
+bool buffer_data::is_being_recorded() {
+  const std::lock_guard lock{m_mutex};
+  return std::ranges::any_of(m_graphs, [](const auto& graph) {
+    const auto recording_queues = graph.lock();
+    return recording_queues && *recording_queues != 0;
+  });
+}
+
 void buffer_data::report(const common::error& failure) {
   std::unique_lock lock{m_mutex};
   const std::shared_ptr<error_sink> queue = m_last_writer ? m_last_writer : std::make_shared<error_sink>();
@@ -89,11 +99,18 @@ void buffer_data::report(const common::error& failure) {
   queue->report(failure);
 }
 
-buffer_impl::buffer_impl(std::size_t size, buffer_origin origin, const property_list& given)
-    : data{std::make_shared<buffer_data>(size, origin, given)},
+buffer_impl::buffer_impl(std::size_t size, buffer_origin origin, const property_list& given,
+                         std::shared_ptr<const published_bytes> published)
+    : data{std::make_shared<buffer_data>(storage::description{.size = size,
+                                                              .wanted = placement_in(given),
+                                                              .contents = origin.contents,
+                                                              .published = std::move(published)},
+                                         origin)},
       range{0, size},
       properties{given},
-      m_origin{std::move(origin)} {}
+      m_origin{std::move(origin)} {
+  note_write_back();
+}
 
 buffer_impl::buffer_impl(std::shared_ptr<buffer_impl> parent, byte_range part)
     : data{parent->data}, range{part}, properties{parent->properties}, m_parent{std::move(parent)} {}
@@ -141,11 +158,17 @@ void buffer_impl::set_final_writer(final_writer writer) {
   const std::lock_guard lock{m_mutex};
   m_origin.write_back.swap(writer);
   m_redirected = true;
+  note_write_back();
 }
 
 void buffer_impl::set_write_back(bool enabled) {
   const std::lock_guard lock{m_mutex};
   m_write_back = enabled;
+  note_write_back();
+}
+
+void buffer_impl::note_write_back() {
+  if (!m_parent) data->will_write_back = m_write_back && m_origin.write_back;
 }
 
 const property_list& properties_of(const buffer_impl& buffer) { return buffer.properties; }

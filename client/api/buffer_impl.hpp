@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "client/api/errors.hpp"
@@ -25,7 +26,7 @@ void check_bounds(const box& part, const char* what);
 /// What the commands and accessors of a buffer and its sub-buffers share. It may outlive the buffer.
 class buffer_data {
  public:
-  buffer_data(std::size_t size, const buffer_origin& origin, const property_list& properties);
+  buffer_data(const storage::description& wanted, const buffer_origin& origin);
 
   const std::shared_ptr<storage> bytes;
   /// The program's memory that the buffer was made from, if that may be written.
@@ -37,6 +38,10 @@ class buffer_data {
   [[nodiscard]] bool has_been_written() const { return m_written; }
   /// Whether the buffer has gone, and with it the write-back that a later writer would expect.
   std::atomic<bool> is_past_write_back = false;
+  std::atomic<bool> will_write_back = false;
+  /// `recording_queues` is the count of a graph that uses the buffer.
+  void note_graph(const std::shared_ptr<const std::atomic<std::size_t>>& recording_queues);
+  [[nodiscard]] bool is_being_recorded();
   /// To the queue that last wrote.
   void report(const common::error& failure);
 
@@ -44,12 +49,14 @@ class buffer_data {
   std::atomic<bool> m_written = false;
   std::mutex m_mutex;
   std::shared_ptr<error_sink> m_last_writer;
+  std::set<std::weak_ptr<const std::atomic<std::size_t>>, std::owner_less<>> m_graphs;
 };
 
 /// What the program's copies of one buffer share. Its destructor is SYCL's rule for buffers.
 class buffer_impl {
  public:
-  buffer_impl(std::size_t size, buffer_origin origin, const property_list& given);
+  buffer_impl(std::size_t size, buffer_origin origin, const property_list& given,
+              std::shared_ptr<const published_bytes> published = nullptr);
   buffer_impl(std::shared_ptr<buffer_impl> parent, byte_range part);
   buffer_impl(const buffer_impl&) = delete;
   buffer_impl& operator=(const buffer_impl&) = delete;
@@ -65,6 +72,9 @@ class buffer_impl {
   const property_list properties;
 
  private:
+  /// Under `m_mutex`.
+  void note_write_back();
+
   std::shared_ptr<buffer_impl> m_parent;
   std::mutex m_mutex;
   buffer_origin m_origin;

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "client/api/event_impl.hpp"
+#include "client/api/executable_impl.hpp"
 #include "client/api/kernel_impl.hpp"
 #include "common/launch_check.hpp"
 #include "common/protocol.hpp"
@@ -24,6 +25,8 @@ struct pointee {
   placement wanted;
 };
 
+}  // namespace
+
 void print_output(link& through) {
   // One at a time, since each takes all the text that there is.
   static auto& mutex = *new std::mutex;
@@ -33,7 +36,24 @@ void print_output(link& through) {
   std::fflush(stdout);
 }
 
-}  // namespace
+void set_ranges(v1::Launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
+                const triple* local, const triple& offset) {
+  // SYCL's last dimension is OpenCL's first.
+  const auto reversed = [&](const triple& sizes, auto& into) { into.Add(sizes.rbegin(), sizes.rbegin() + dimensions); };
+  reversed(global, *launch.mutable_global_size());
+  if (local != nullptr) reversed(*local, *launch.mutable_local_size());
+  if (offset != triple{}) reversed(offset, *launch.mutable_global_offset());
+  // As in SYCL, a launch that names no work-group size gets the one that its kernel requires.
+  const auto& required = signature.required_work_group_size();
+  if (local == nullptr && !required.empty())
+    launch.mutable_local_size()->Add(required.begin(), required.begin() + dimensions);
+}
+
+void command_group::depend_on(const std::shared_ptr<event_impl>& earlier) {
+  if (earlier->recorded) m_recorded_events.push_back(*earlier->recorded);
+  m_follows_running_command |= earlier->id != common::node_id{};
+  m_request.dependencies.add(earlier, true);
+}
 
 void command_group::require(const std::shared_ptr<const accessor_impl>& accessor) {
   if (!accessor->data || is_required(accessor)) return;
@@ -72,15 +92,12 @@ v1::Argument& command_group::set_argument(int index, memory_argument memory) {
 void command_group::set_launch(const kernel& code, int dimensions, const triple& global, const triple* local,
                                const triple& offset) {
   set_action(code);
-  // SYCL's last dimension is OpenCL's first.
-  const auto reversed = [&](const triple& sizes, auto& into) { into.Add(sizes.rbegin(), sizes.rbegin() + dimensions); };
-  reversed(global, *m_launch.mutable_global_size());
-  if (local != nullptr) reversed(*local, *m_launch.mutable_local_size());
-  if (offset != triple{}) reversed(offset, *m_launch.mutable_global_offset());
-  // As in SYCL, a launch that names no work-group size gets the one that its kernel requires.
-  const auto& required = impl_of(code)->signature().required_work_group_size();
-  if (local == nullptr && !required.empty())
-    m_launch.mutable_local_size()->Add(required.begin(), required.begin() + dimensions);
+  set_ranges(m_launch, impl_of(code)->signature(), dimensions, global, local, offset);
+}
+
+void command_group::set_dynamic_argument(int index, const std::shared_ptr<parameter_impl>& value) {
+  set_argument(index).set_bytes(value->get());
+  m_arguments[static_cast<std::size_t>(index)].dynamic = value;
 }
 
 void command_group::set_host_task(std::function<void()> task) { set_action(host_work{std::move(task)}); }
@@ -92,6 +109,19 @@ void command_group::set_action(action chosen) {
 }
 
 command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& queue, bool profiled) {
+  if (!m_recorded_events.empty())
+    raise(errc::invalid, "the command depends on one that was recorded, and not run: depend on the graph's replay");
+  if (std::ranges::any_of(m_arguments, [](const argument_source& source) { return source.dynamic != nullptr; }))
+    raise(errc::invalid, "a dynamic_parameter is for a graph's nodes: use command_graph::add, or pass its value");
+  finish_action(queue, profiled);
+
+  nodes made{std::move(m_request), std::move(m_sequel)};
+  if (const auto* graph = std::get_if<std::shared_ptr<executable_impl>>(&m_action))
+    (*graph)->replay(*m_target, m_link, profiled, made);
+  return made;
+}
+
+void command_group::finish_action(const std::shared_ptr<error_sink>& queue, bool profiled) {
   for (const auto& accessor : m_accessors) {
     if (accessor->mode == access_mode::read || !accessor->data->is_past_write_back) continue;
     raise(errc::invalid,
@@ -120,7 +150,6 @@ command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& qu
   }
   if (auto* work = std::get_if<device_work>(&m_request.work)) work->command.set_profiled(profiled);
   m_request.group = queue;
-  return {std::move(m_request), std::move(m_sequel)};
 }
 
 bool command_group::finish_launch(const kernel& code) {
@@ -204,6 +233,14 @@ void handler::add_accessor(const detail::accessor_base& data) { m_group->require
 void handler::set_host_task(std::function<void()> task) { m_group->set_host_task(std::move(task)); }
 void handler::set_value_arg(int index, const void* value, std::size_t size) {
   m_group->set_argument(index).set_bytes(value, size);
+}
+
+void handler::set_dynamic_arg(int index, const detail::dynamic_parameter_base& value) {
+  m_group->set_dynamic_argument(index, impl_of(value));
+}
+
+void handler::ext_oneapi_graph(const command_graph<graph_state::executable>& graph) {
+  m_group->set_replay(impl_of(graph));
 }
 
 void handler::set_pointer_arg(int index, const void* pointer) {

@@ -7,10 +7,22 @@
 #include <vector>
 
 #include "client/api/buffer_impl.hpp"
+#include "client/api/event_impl.hpp"
 #include "client/api/usm_registry.hpp"
 #include "clmux/handler.hpp"
 
 namespace clmux::detail {
+
+class executable_impl;
+struct captured_group;
+struct parameter_impl;
+
+/// Gives a launch its ranges, from SYCL's. `local` may be null.
+void set_ranges(v1::Launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
+                const triple* local, const triple& offset);
+
+/// Passes on what the session's kernels have printed.
+void print_output(link& through);
 
 /// One end of a copy or a fill.
 struct region {
@@ -35,7 +47,7 @@ class command_group {
   [[nodiscard]] const v1::Device& device() const { return m_link->device(); }
 
   void require(const std::shared_ptr<const accessor_impl>& accessor);
-  void depend_on(const node_ref& earlier) { m_request.dependencies.add(earlier, true); }
+  void depend_on(const std::shared_ptr<event_impl>& earlier);
   void set_name(std::string_view name);
 
   // command_group.cpp: launches and host tasks.
@@ -43,8 +55,10 @@ class command_group {
   /// Null for a null pointer.
   using memory_argument = std::variant<std::nullptr_t, std::shared_ptr<const accessor_impl>, const void*>;
   v1::Argument& set_argument(int index, memory_argument memory = nullptr);
+  void set_dynamic_argument(int index, const std::shared_ptr<parameter_impl>& value);
   void set_launch(const kernel& code, int dimensions, const triple& global, const triple* local, const triple& offset);
   void set_host_task(std::function<void()> task);
+  void set_replay(std::shared_ptr<executable_impl> graph) { set_action(std::move(graph)); }
 
   // memory_commands.cpp: copies and fills.
 
@@ -58,15 +72,21 @@ class command_group {
     node_request first;
     /// What must follow before the command's event completes: collecting printed text, or uploading what was copied.
     std::optional<node_request> sequel;
+    /// For a replay: the nodes between those two, with their states and edges, and the graph's latest replay.
+    std::vector<node_request> between;
+    node_ref* last_replay = nullptr;
   };
 
   /// Validates and binds, and so may throw. It changes nothing in the graph.
   nodes finish(const std::shared_ptr<error_sink>& queue, bool profiled);
+  /// capture.cpp. The same for a command that joins a graph.
+  captured_group capture(const property_list& graph_properties);
 
  private:
   struct argument_source {
     memory_argument memory;
     bool is_set = false;
+    std::shared_ptr<parameter_impl> dynamic;
   };
 
   struct copy_action {
@@ -78,10 +98,12 @@ class command_group {
     region to;
     std::string pattern;
   };
-  using action = std::variant<std::monostate, kernel, host_work, copy_action, fill_action>;
+  using action =
+      std::variant<std::monostate, kernel, host_work, copy_action, fill_action, std::shared_ptr<executable_impl>>;
 
   [[nodiscard]] bool is_required(const std::shared_ptr<const accessor_impl>& accessor) const;
   void set_action(action chosen);
+  void finish_action(const std::shared_ptr<error_sink>& queue, bool profiled);
   /// False if there are no work-items, and so nothing to do.
   bool finish_launch(const kernel& code);
   void finish_copy(copy_action& copy, bool profiled);
@@ -97,6 +119,8 @@ class command_group {
   node_request m_request{.state = nullptr};
   std::optional<node_request> m_sequel;
   boost::container::small_vector<std::shared_ptr<const accessor_impl>, 4> m_accessors;
+  std::vector<recorded_as> m_recorded_events;
+  bool m_follows_running_command = false;
   action m_action;
   v1::Launch m_launch;
   boost::container::small_vector<argument_source, 8> m_arguments;

@@ -6,8 +6,15 @@ namespace {
 using detail::event_impl;
 using detail::node_status;
 
+/// False for an event that was made complete.
+bool has_command(const event_impl& subject) {
+  if (subject.recorded)
+    detail::raise(errc::invalid, "the event's command was recorded, and not run: use the event of the graph's replay");
+  return subject.id != common::node_id{};
+}
+
 const event_impl& profiled(const event_impl& subject) {
-  if (subject.submit_ns != 0) return subject;
+  if (has_command(subject) && subject.submit_ns != 0) return subject;
   detail::raise(errc::invalid,
                 "this event has no profiling information: make its queue with property::queue::enable_profiling");
 }
@@ -23,7 +30,7 @@ const detail::node_state& last_timed(const event_impl& subject) {
 event::event() : handle{std::make_shared<event_impl>()} { impl().status = node_status::ended; }
 
 void event::wait() const {
-  if (impl().id != common::node_id{}) detail::enter().wait_for_end(impl());
+  if (has_command(impl())) detail::enter().wait_for_end(impl());
 }
 
 void event::wait_and_throw() const {
@@ -41,7 +48,7 @@ void event::wait_and_throw(const std::vector<event>& events) {
 }
 
 bool event::wait_at_most(std::chrono::nanoseconds timeout) const {
-  return impl().id == common::node_id{} || detail::enter().wait_for_end(impl(), common::clock::now() + timeout);
+  return !has_command(impl()) || detail::enter().wait_for_end(impl(), common::clock::now() + timeout);
 }
 
 info::event_command_status event::query(info::event::command_execution_status) const {

@@ -1,6 +1,5 @@
 #include "clmux/queue.hpp"
-#include "client/api/command_group.hpp"
-#include "client/api/event_impl.hpp"
+#include "client/api/graph_impl.hpp"
 
 namespace clmux {
 namespace detail {
@@ -53,6 +52,7 @@ class queue_impl {
   const std::shared_ptr<error_sink> commands = std::make_shared<error_sink>();
   /// Of an in-order queue. Guarded by the runtime's mutex.
   node_ref last;
+  recording_slot recorder;
 
  private:
   std::mutex m_mutex;
@@ -63,13 +63,20 @@ class queue_impl {
 
 const property_list& properties_of(const queue_impl& queue) { return queue.properties; }
 
+std::shared_ptr<recording_slot> recording_slot_of(const queue& owner) {
+  return {impl_of(owner), &impl_of(owner)->recorder};
+}
+
 namespace {
 
 bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
   if (!queue.is_bound()) return true;
+  runtime& process = enter();
+  if (queue.recorder.graph())
+    raise(errc::invalid, "a queue that is being recorded runs nothing to wait for: call end_recording first");
   // Commands that other threads submit meanwhile do not count, or the wait might never end.
   std::optional<common::node_id> newest;
-  return enter().wait(
+  return process.wait(
       [&] {
         const auto& unfinished = queue.commands->unfinished;
         if (unfinished.empty()) return common::node_id{};
@@ -110,19 +117,21 @@ device queue::get_device() const { return impl().chosen_device(); }
 event queue::submit_group(const std::function<void(handler&)>& describe) {
   detail::enter();
   detail::queue_impl& self = impl();
+  if (const auto graph = self.recorder.graph()) return graph->record(*this, describe);
   const detail::device_impl& target = impl_of(self.bind())->target();
   detail::command_group group{target, target.attached()};
   handler gatherer{group};
   describe(gatherer);
 
   const bool profiled = has_property<property::queue::enable_profiling>();
-  auto [request, sequel] = group.finish(self.commands, profiled);
+  auto [request, sequel, between, last_replay] = group.finish(self.commands, profiled);
   auto state = std::make_shared<detail::event_impl>();
   state->queue = self.commands;
   if (profiled) state->submit_ns = common::now_ns();
   (sequel ? *sequel : request).state = state;
   if (sequel) {
-    state->first = request.state = std::make_shared<detail::node_state>();
+    if (!request.state) request.state = std::make_shared<detail::node_state>();
+    state->first = request.state;
     state->ends_with_first = std::holds_alternative<detail::device_work>(request.work);
     sequel->dependencies.add(request.state, true);
     sequel->group = self.commands;
@@ -130,9 +139,18 @@ event queue::submit_group(const std::function<void(handler&)>& describe) {
 
   const detail::runtime::transaction adding;
   if (is_in_order()) request.dependencies.add(std::exchange(self.last, state), false);
+  if (last_replay != nullptr) request.dependencies.add(std::exchange(*last_replay, state), false);
   adding.graph().add(std::move(request));
+  for (detail::node_request& part : between) {
+    part.group = self.commands;
+    adding.graph().add(std::move(part));
+  }
   if (sequel) adding.graph().add(std::move(*sequel));
   return {detail::from_impl{}, std::move(state)};
+}
+
+queue_state queue::ext_oneapi_get_state() const {
+  return impl().recorder.graph() ? queue_state::recording : queue_state::executing;
 }
 
 void queue::wait() const { detail::wait_for_commands(impl(), std::nullopt); }

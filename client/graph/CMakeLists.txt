@@ -2,6 +2,7 @@
 add_library(clmux_ranges STATIC access_history.cpp residency.cpp)
 target_link_libraries(clmux_ranges PUBLIC clmux_common)
 
-add_library(clmux_graph STATIC command_graph.cpp host_memory.cpp host_pool.cpp link_changes.cpp node.cpp program.cpp runtime.cpp storage.cpp
-  succession.cpp)
+add_library(clmux_graph STATIC
+  command_graph.cpp host_memory.cpp host_pool.cpp link_changes.cpp node.cpp program.cpp recording.cpp runtime.cpp
+  storage.cpp succession.cpp)
 target_link_libraries(clmux_graph PUBLIC clmux_ranges clmux_session)

@@ -217,7 +217,7 @@ bool command_graph::stage(node& offered) {
   const place where = through != nullptr ? through->memory : place::segment;
   dependency_list transfers;
   for (const use& used : offered.uses) {
-    if (!needs_contents(used.kind)) continue;
+    if (!needs_contents(used.kind) || used.data->is_published()) continue;
     if (used.data->order() == storage::ordering::by_user) check_usm_writers(offered, used);
     stager planner{*this, offered, used.data};
     if (!m_order.doomed_by(id) && !used.data->whereabouts().fetch(used.range, where, planner, transfers)) {

@@ -9,8 +9,7 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include "client/graph/program.hpp"
-#include "client/graph/storage.hpp"
+#include "client/graph/recording.hpp"
 
 namespace clmux::detail {
 
@@ -32,6 +31,8 @@ struct device_work {
   std::shared_ptr<program> code;
   /// For a transfer: where its buffer starts in the segment.
   std::byte* host = nullptr;
+  /// For a replay.
+  std::shared_ptr<recording> replayed;
 };
 
 /// The pool runs it, and destroys it even if it must not run, so that no other thread meets the user's code.

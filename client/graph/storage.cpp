@@ -15,7 +15,9 @@ using common::pass_on;
 using common::result;
 
 storage::storage(const description& wanted)
-    : m_description{wanted}, m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {}
+    : m_description{wanted}, m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {
+  if (wanted.published) m_host_data = wanted.published->memory.bytes().data();
+}
 
 storage::~storage() {
   // No command of the worker's uses the range any more, so it can be reused before this arrives.
@@ -102,27 +104,40 @@ result<placement> storage::merged(const link& through, const placement& wanted) 
 
 result<storage::binding> storage::create_buffer(const std::shared_ptr<link>& through, const placement& where,
                                                 const v1::ParameterRef* first_use) {
-  v1::CreateBufferRequest request;
-  const result<> located =
-      check_size(through->device()).and_then([&] { return host_data(); }).and_then([&](std::byte* /*data*/) {
-        return m_block->locate(through, request);
-      });
-  if (!located) return pass_on(located);
-  request.set_size(size());
+  if (const auto data = check_size(through->device()).and_then([&] { return host_data(); }); !data)
+    return pass_on(data);
+  v1::Placement placed;
   if (through->device().has_locations()) {
-    if (where.location) request.mutable_placement()->set_location(static_cast<std::uint32_t>(*where.location));
-    if (where.channel) request.mutable_placement()->set_channel(*where.channel);
-    if (first_use != nullptr) *request.mutable_first_use() = *first_use;
+    if (where.location) placed.set_location(static_cast<std::uint32_t>(*where.location));
+    if (where.channel) placed.set_channel(*where.channel);
+  } else {
+    first_use = nullptr;
   }
-  auto reply = through->remote->create_buffer(request);
-  if (!reply &&
-      (reply.error().code == error_code::memory_allocation || reply.error().code == error_code::limit_exceeded)) {
-    // The call may have overtaken the releases that make room for it.
+
+  auto reply = request_buffer(through, placed, first_use);
+  if (!reply && reply.error().code != error_code::device_lost) {
+    // The call may have overtaken the releases that make room for it, or that free its name.
     runtime::get().catch_up(through);
-    reply = through->remote->create_buffer(request);
+    reply = request_buffer(through, placed, first_use);
   }
   if (!reply) return pass_on(reply);
   return binding{through, reply->id, reply->location};
+}
+
+result<session::made_buffer> storage::request_buffer(const std::shared_ptr<link>& through, const v1::Placement& where,
+                                                     const v1::ParameterRef* first_use) {
+  if (const published_bytes* shared = m_description.published.get()) {
+    v1::PublishRequest request;
+    request.set_name(shared->name);
+    request.set_exclusive(shared->is_new && m_bindings.empty());
+    *request.mutable_placement() = where;
+    return through->remote->publish(std::move(request), shared->file);
+  }
+  v1::CreateBufferRequest request;
+  request.set_size(size());
+  *request.mutable_placement() = where;
+  if (first_use != nullptr) *request.mutable_first_use() = *first_use;
+  return m_block->locate(through, request).and_then([&] { return through->remote->create_buffer(std::move(request)); });
 }
 
 }  // namespace clmux::detail

@@ -17,6 +17,15 @@ struct placement {
   std::optional<std::uint32_t> channel;
 };
 
+/// Bytes that never change, which processes share under a name.
+struct published_bytes {
+  std::string name;
+  std::shared_ptr<const parent_only_file> file;
+  common::mapping memory;
+  /// Whether the name must be free, at the first binding.
+  bool is_new = false;
+};
+
 /// The bytes of a root buffer or a USM allocation. Its nodes share it, so it is released after the last has ended.
 /// It takes nothing from the host or a device until it is used. It must not be destroyed under the runtime's mutex.
 class storage {
@@ -35,6 +44,8 @@ class storage {
     placement wanted;
     /// Copied at the first use, unless null.
     const void* contents = nullptr;
+    /// Unless null, these are its bytes. Each device has them from when it is bound there.
+    std::shared_ptr<const published_bytes> published;
   };
 
   struct binding {
@@ -49,6 +60,7 @@ class storage {
   ~storage();
 
   [[nodiscard]] std::size_t size() const { return m_description.size; }
+  [[nodiscard]] bool is_published() const { return m_description.published != nullptr; }
   [[nodiscard]] ordering order() const { return m_description.order; }
 
   // Any thread, without the runtime's mutex.
@@ -81,6 +93,9 @@ class storage {
   [[nodiscard]] common::result<placement> merged(const link& through, const placement& wanted) const;
   common::result<binding> create_buffer(const std::shared_ptr<link>& through, const placement& where,
                                         const v1::ParameterRef* first_use);
+
+  common::result<session::made_buffer> request_buffer(const std::shared_ptr<link>& through, const v1::Placement& where,
+                                                      const v1::ParameterRef* first_use);
 
   description m_description;
   std::mutex m_block_mutex;

@@ -104,15 +104,42 @@ result<> connection::greet(const destination& target, bool ring) {
 }
 
 result<v1::Reply> connection::add_segment(common::segment_id id, const common::descriptor& segment) {
-  v1::SegmentOffer offer;
-  offer.set_segment(common::raw(id));
   v1::AddSegmentRequest request;
   request.set_segment(common::raw(id));
-
   const std::lock_guard lock{m_offer_mutex};
+  return offer(request.segment(), segment).and_then([&] { return m_worker->call(request); });
+}
+
+result<v1::CreateBufferReply> connection::publish(const v1::PublishRequest& request, const common::descriptor& file) {
+  const std::lock_guard lock{m_offer_mutex};
+  return offer(request.buffer(), file).and_then([&] { return m_worker->call(request); });
+}
+
+result<std::shared_ptr<const parent_only_file>> connection::find_published(const std::string& name) {
+  v1::FindPublishedRequest request;
+  request.set_name(name);
+  const std::lock_guard one_at_a_time{m_offer_mutex};
+  const auto reply = m_worker->call(request);
+  if (!reply) return pass_on(reply);
+  if (!reply->found()) return nullptr;
+
+  std::unique_lock lock{m_delivery_mutex};
+  m_delivered.wait(lock, [&] { return m_delivery || m_has_parted; });
+  return std::exchange(m_delivery, std::nullopt).value_or(no_answer("it has gone"));
+}
+
+void connection::deliver(result<std::shared_ptr<const parent_only_file>> file) {
+  const std::lock_guard lock{m_delivery_mutex};
+  m_delivery = std::move(file);
+  m_delivered.notify_all();
+}
+
+result<> connection::offer(std::uint64_t number, const common::descriptor& segment) {
+  v1::SegmentOffer message;
+  message.set_segment(number);
   const int offered = segment.get();
-  const auto sent = common::send_packet(m_socket, offer, common::blocking::yes, {&offered, 1});
-  if (sent) return m_worker->call(request);
+  const auto sent = common::send_packet(m_socket, message, common::blocking::yes, {&offered, 1});
+  if (sent) return {};
   if (sent.error().system_code == ETOOMANYREFS) {
     return fail(error_code::limit_exceeded, "this user has too many descriptors in transit: raise `ulimit -n`");
   }
@@ -126,11 +153,28 @@ void connection::send(v1::Entry& entry) {
 }
 
 std::optional<parting> connection::read_notices() {
+  std::optional<parting> how = read_until_parting();
+  if (!how) return how;
+  const std::lock_guard lock{m_delivery_mutex};
+  m_has_parted = true;
+  m_delivered.notify_all();
+  return how;
+}
+
+std::optional<parting> connection::read_until_parting() {
   for (;;) {
     v1::Notice notice;
     auto received = common::receive_packet(m_socket, notice, common::blocking::no);
     if (!received && received.error().system_code == EAGAIN) return std::nullopt;
-    // Only a handover has descriptors. It is lost, but the worker has yet to exit.
+    if (notice.published()) {
+      if (received && !received->empty()) {
+        deliver(std::make_shared<const parent_only_file>(std::move(received->front())));
+      } else {
+        deliver(fail(error_code::limit_exceeded, "this process has run out of descriptors: raise `ulimit -n`"));
+      }
+      continue;
+    }
+    // A handover is lost, but the worker has yet to exit.
     if (!received && received.error().system_code == EMFILE) continue;
     if (!received) return parting{.legacy = std::move(m_legacy)};
     if (notice.handover()) m_legacy = handover::receive(std::move(*received));

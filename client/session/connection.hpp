@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -45,6 +46,9 @@ class connection {
   [[nodiscard]] worker_client& worker() const { return *m_worker; }
   [[nodiscard]] carrier& entries() const { return *m_carrier; }
   common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment);
+  common::result<v1::CreateBufferReply> publish(const v1::PublishRequest& request, const common::descriptor& file);
+  /// Null if nothing has that name. The socket must be watched meanwhile.
+  common::result<std::shared_ptr<const parent_only_file>> find_published(const std::string& name);
 
   // One thread at a time.
 
@@ -61,14 +65,23 @@ class connection {
   explicit connection(common::descriptor socket) : m_socket{std::move(socket)} {}
 
   common::result<> greet(const destination& target, bool ring);
+  /// Under `m_offer_mutex`.
+  common::result<> offer(std::uint64_t number, const common::descriptor& segment);
+  std::optional<parting> read_until_parting();
+  void deliver(common::result<std::shared_ptr<const parent_only_file>> file);
 
   common::descriptor m_socket;
   closed_in_children m_guard{m_socket.get()};
   v1::Welcome::Attached m_terms;
   std::unique_ptr<worker_client> m_worker;
   std::unique_ptr<carrier> m_carrier;
-  /// Held from an offer until the call that claims it has returned.
+  /// Held from an offer until the call that claims it has returned, and while a published file is on its way.
   std::mutex m_offer_mutex;
+  /// Guards the next two.
+  std::mutex m_delivery_mutex;
+  std::optional<common::result<std::shared_ptr<const parent_only_file>>> m_delivery;
+  bool m_has_parted = false;
+  std::condition_variable m_delivered;
   std::uint64_t m_sequence = 0;
   std::string m_encoded;
   std::shared_ptr<const handover> m_legacy;

@@ -7,6 +7,8 @@ using common::result;
 
 void inventory::apply(const v1::Entry& entry) {
   if (entry.has_release_buffer()) buffers.erase(common::buffer_id{entry.release_buffer()});
+  if (entry.has_release_buffer()) published.erase(common::buffer_id{entry.release_buffer()});
+  if (entry.has_release_graph()) graphs.erase(common::graph_id{entry.release_graph()});
   if (entry.has_release_segment()) segments.erase(common::segment_id{entry.release_segment()});
   if (entry.has_release_program()) programs.erase(common::program_id{entry.release_program()});
   if (entry.has_end_lease()) --leases;
@@ -31,6 +33,12 @@ result<> inventory::recreate(connection& next, const handover* legacy, common::s
       request.mutable_contents()->set_segment(common::raw(spare));
       request.mutable_contents()->set_offset(*offset);
     }
+    if (const auto made = next.worker().call(request); !made) return pass_on(made);
+  }
+  for (const auto& [id, buffer] : published) {
+    if (const auto made = next.publish(buffer.request, buffer.file->file); !made) return pass_on(made);
+  }
+  for (const auto& [id, request] : graphs) {
     if (const auto made = next.worker().call(request); !made) return pass_on(made);
   }
   if (contents != nullptr) {

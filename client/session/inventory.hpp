@@ -18,10 +18,18 @@ struct inventory {
     std::vector<std::string> kernels;
   };
 
+  struct published_buffer {
+    /// With the location that it was given, and not exclusive.
+    v1::PublishRequest request;
+    std::shared_ptr<const parent_only_file> file;
+  };
+
   std::map<common::segment_id, std::shared_ptr<const parent_only_file>> segments;
   std::map<common::program_id, built_program> programs;
   /// Each with the location that it was given, and no first use.
   std::map<common::buffer_id, v1::CreateBufferRequest> buffers;
+  std::map<common::buffer_id, published_buffer> published;
+  std::map<common::graph_id, v1::RecordGraphRequest> graphs;
   std::size_t leases = 0;
 
   /// Follows an entry that is not a node.

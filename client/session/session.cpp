@@ -86,6 +86,34 @@ result<session::made_buffer> session::create_buffer(v1::CreateBufferRequest requ
       .map([&](const v1::CreateBufferReply& /*reply*/) { return made; });
 }
 
+result<session::made_buffer> session::publish(v1::PublishRequest request,
+                                              const std::shared_ptr<const parent_only_file>& file) {
+  made_buffer made{common::buffer_id{++m_last_id}};
+  request.set_buffer(common::raw(made.id));
+  const auto record = [&](const v1::CreateBufferReply& reply) {
+    if (reply.has_location()) {
+      made.location = reply.location();
+      request.mutable_placement()->set_location(reply.location());
+    }
+    request.clear_exclusive();
+    m_inventory.published.emplace(made.id, inventory::published_buffer{std::move(request), file});
+  };
+  return through_worker([&](connection& worker) { return worker.publish(request, file->file); }, record)
+      .map([&](const v1::CreateBufferReply& /*reply*/) { return made; });
+}
+
+result<std::shared_ptr<const parent_only_file>> session::find_published(const std::string& name) {
+  return through_worker([&](connection& worker) { return worker.find_published(name); }, [](const auto& /*file*/) {});
+}
+
+result<common::graph_id> session::record_graph(v1::RecordGraphRequest request) {
+  const common::graph_id id{++m_last_id};
+  request.set_graph(common::raw(id));
+  return through_worker([&](connection& worker) { return worker.worker().call(request); },
+                        [&](const v1::Reply& /*reply*/) { m_inventory.graphs.emplace(id, std::move(request)); })
+      .map([&](const v1::Reply& /*reply*/) { return id; });
+}
+
 result<session::made_program> session::build(const std::shared_ptr<const v1::BuildRequest>& request) {
   const common::program_id id{++m_last_id};
   const auto record = [&](const v1::BuildReply& reply) {

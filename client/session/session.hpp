@@ -29,6 +29,10 @@ class session {
     std::optional<std::uint32_t> location;
   };
   common::result<made_buffer> create_buffer(v1::CreateBufferRequest request);
+  common::result<made_buffer> publish(v1::PublishRequest request, const std::shared_ptr<const parent_only_file>& file);
+  /// Null if nothing has that name.
+  common::result<std::shared_ptr<const parent_only_file>> find_published(const std::string& name);
+  common::result<common::graph_id> record_graph(v1::RecordGraphRequest request);
 
   struct made_program {
     common::program_id id{};

@@ -90,6 +90,15 @@ class grpc_client final : public worker_client {
   common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) override {
     return invoke(&stub::CreateBuffer, request);
   }
+  common::result<v1::CreateBufferReply> call(const v1::PublishRequest& request) override {
+    return invoke(&stub::Publish, request);
+  }
+  common::result<v1::FindPublishedReply> call(const v1::FindPublishedRequest& request) override {
+    return invoke(&stub::FindPublished, request);
+  }
+  common::result<v1::Reply> call(const v1::RecordGraphRequest& request) override {
+    return invoke(&stub::RecordGraph, request);
+  }
   common::result<v1::BuildReply> call(const v1::BuildRequest& request) override {
     return invoke(&stub::Build, request);
   }

@@ -24,6 +24,9 @@ class worker_client {
 
   virtual common::result<v1::Reply> call(const v1::AddSegmentRequest& request) = 0;
   virtual common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) = 0;
+  virtual common::result<v1::CreateBufferReply> call(const v1::PublishRequest& request) = 0;
+  virtual common::result<v1::FindPublishedReply> call(const v1::FindPublishedRequest& request) = 0;
+  virtual common::result<v1::Reply> call(const v1::RecordGraphRequest& request) = 0;
   virtual common::result<v1::BuildReply> call(const v1::BuildRequest& request) = 0;
   virtual common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) = 0;
   virtual common::result<v1::Reply> call(const v1::LeaseRequest& request) = 0;

@@ -1,6 +1,9 @@
 add_library(clmux_device STATIC
+  batch_lane.cpp
   discovery.cpp
   driver.cpp
+  enqueue.cpp
+  feeder.cpp
   intel_placement.cpp
   lanes.cpp
   memory_pool.cpp

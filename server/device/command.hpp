@@ -18,12 +18,13 @@ namespace clmux::server {
 
 struct native_memory;
 struct native_program;
+class client_segment;
 
 /// A buffer as the device has it. It lives until its session and the commands that use it have all let go.
 struct device_buffer {
   /// Its range of the client's segment, and what keeps that mapped.
   std::span<std::byte> host;
-  std::shared_ptr<const void> segment;
+  std::shared_ptr<client_segment> segment;
 
   std::shared_ptr<native_memory> memory;
   /// May be more than `host.size()`.
@@ -33,8 +34,10 @@ struct device_buffer {
   /// The last session whose use of `memory` began with clearing it; null where it is the client's own memory.
   /// It travels with the memory through the pool. The dispatch thread's.
   common::session_id* cleared_for = nullptr;
-  /// The node that clears it, if there has been one. The dispatch thread's.
+  /// The node that is clearing it, if any. The dispatch thread's.
   common::node_id clearing{};
+  /// Published: no command may write to it, or move it to or from the host.
+  bool read_only = false;
 };
 
 struct built_program {
@@ -94,6 +97,10 @@ struct transfer_command {
   std::size_t size = 0;
   /// Stands in for `buffer->host`, unless null.
   std::byte* other_host = nullptr;
+  /// Unless null, it comes to say whether the driver has pinned the host's side. The dispatch thread's.
+  const bool* pinned = nullptr;
+
+  [[nodiscard]] bool is_pinned() const { return pinned != nullptr && *pinned; }
 };
 
 /// Drivers clear nothing, so memory that is new to a session may hold another's data, also past the buffer's end.

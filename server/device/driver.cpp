@@ -1,5 +1,7 @@
 #include "server/device/driver.hpp"
 
+#include <sched.h>
+
 #include <cstdlib>
 
 #include "common/allocation_check.hpp"
@@ -12,13 +14,25 @@
 namespace clmux::server {
 namespace {
 
-bool is_nvidia(const v1::Device& device) { return device.platform().name() == "NVIDIA CUDA"; }
-
 internal::CompletionPolicy choose_completion(const internal::Start& settings) {
   if (settings.completion() != internal::COMPLETION_POLICY_AUTO) return settings.completion();
   // Polling would take a core from a CPU's kernels.
   if (settings.device().type() == v1::DEVICE_TYPE_CPU) return internal::COMPLETION_POLICY_CALLBACK;
   return is_nvidia(settings.device()) ? internal::COMPLETION_POLICY_FLAG : internal::COMPLETION_POLICY_POLL;
+}
+
+lane_policy choose_policy(const v1::Device& device, internal::CompletionPolicy completion) {
+  cpu_set_t allowed{};
+  const auto cores =
+      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
+  // The dispatch thread, the feeder and the driver's own threads come first.
+  constexpr std::size_t own_cores = 3;
+  const bool spins = device.type() != v1::DEVICE_TYPE_CPU && cores > own_cores;
+  return {.calls_back = completion == internal::COMPLETION_POLICY_CALLBACK,
+          .is_board = device.type() == v1::DEVICE_TYPE_ACCELERATOR,
+          .builds_stall = is_nvidia(device),
+          .spare_cores = spins ? cores - own_cores : 0,
+          .spin = std::chrono::milliseconds{spins ? 2 : 0}};
 }
 
 class opencl_driver final : public driver {
@@ -31,14 +45,10 @@ class opencl_driver final : public driver {
 
   [[nodiscard]] const v1::Device& facts() const override { return m_device.facts; }
 
-  [[nodiscard]] lane_policy policy() const override {
-    return {.calls_back = m_completion == internal::COMPLETION_POLICY_CALLBACK,
-            .is_board = facts().type() == v1::DEVICE_TYPE_ACCELERATOR,
-            .builds_stall = is_nvidia(facts())};
-  }
+  [[nodiscard]] lane_policy policy() const override { return choose_policy(facts(), m_completion); }
 
   common::result<std::vector<std::unique_ptr<lane>>> open_lanes(const std::function<void()>& on_end) override {
-    return make_lanes(m_device, m_lane_count, m_completion, on_end);
+    return make_lanes(m_device, {m_lane_count, m_completion, policy().spin}, on_end);
   }
 
   common::result<device_buffer> create_buffer(buffer_request request) override {
@@ -54,6 +64,9 @@ class opencl_driver final : public driver {
                          .location = native.location,
                          .cleared_for = facts().in_place() ? nullptr : &native.cleared_for};
   }
+
+  /// Creating such a buffer pins its memory. The device gives it none until a command uses it, and none does.
+  std::shared_ptr<void> pin(std::span<std::byte> host) override { return wrap(host).value_or(nullptr); }
 
   void trim_memory() override { m_pool.trim(); }
   void describe_memory(v1::WorkerUsage& usage) const override { m_pool.describe(usage); }

@@ -26,7 +26,7 @@ struct first_use {
 
 struct buffer_request {
   std::span<std::byte> host;
-  std::shared_ptr<const void> segment;
+  std::shared_ptr<client_segment> segment;
   v1::Placement placement;
   std::optional<first_use> use;
 };
@@ -40,6 +40,9 @@ struct lane_policy {
   bool is_board = false;
   /// A build waits for every running kernel, and all launches wait for the build.
   bool builds_stall = false;
+  /// The cores that are left for clients to spin on, and how long the worker's own threads spin before they sleep.
+  std::size_t spare_cores = 0;
+  std::chrono::microseconds spin{};
 };
 
 /// One device's context: the worker's only way to OpenCL. Any thread may call it, and any call may block.
@@ -55,7 +58,10 @@ class driver {
   virtual common::result<std::vector<std::unique_ptr<lane>>> open_lanes(const std::function<void()>& on_end) = 0;
 
   virtual common::result<device_buffer> create_buffer(buffer_request request) = 0;
-  /// Gives pooled memory back. On NVIDIA's driver this stalls every launch until all running kernels have ended.
+  /// While what it returns lives, transfers within that memory go straight to the device. Null if the driver refuses.
+  /// On NVIDIA's driver both this and the release stall every launch until all running kernels have ended.
+  virtual std::shared_ptr<void> pin(std::span<std::byte> host) = 0;
+  /// Gives pooled memory back. It stalls as `pin` does.
   virtual void trim_memory() = 0;
   virtual void describe_memory(v1::WorkerUsage& usage) const = 0;
 

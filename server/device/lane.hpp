@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -9,16 +10,25 @@
 
 namespace clmux::server {
 
-// NVIDIA's driver passes transfers through a few tens of MiB of its own memory, and blocks the caller while that is
-// full.
-
-/// The largest transfer that may be enqueued behind other work, where it might wait for a long kernel.
-inline constexpr std::size_t max_pipelined_transfer = std::size_t{16} << 10;
-/// Longer transfers are cut into pieces of this size, each enqueued when the last has ended.
+/// Longer transfers are cut into pieces. NVIDIA's driver passes memory that is not pinned through a few tens of MiB of
+/// its own, and blocks the caller while that is full.
 inline constexpr std::size_t max_transfer_piece = std::size_t{8} << 20;
 
+/// A command, as a lane is given it.
+struct lane_order {
+  /// It lives until `poll` has reported its end.
+  const command* work = nullptr;
+  /// Which of the lane's earlier commands it needs: bit 0 is the one just before it. If the driver has refused one of
+  /// those, it is left out.
+  std::uint64_t needs = 0;
+  /// The ends of commands that are all expected to be over soon may be reported together.
+  std::chrono::nanoseconds expected{};
+  bool profiled = false;
+};
+static_assert(lane_depth <= 64);
+
 struct command_end {
-  /// 0, or a negative OpenCL status.
+  /// 0, or the negative OpenCL status with which it failed or was refused. 0 too if it was left out.
   std::int32_t status = 0;
   std::uint64_t start_ns = 0;
   std::uint64_t end_ns = 0;
@@ -34,8 +44,8 @@ class lane {
 
   /// Whether the driver can time its commands.
   [[nodiscard]] virtual bool profiles() const = 0;
-  /// 0, or the status with which the driver refused it. The command must live until `poll` has reported its end.
-  [[nodiscard]] virtual std::int32_t enqueue(const command& work, bool profiled) = 0;
+  virtual void enqueue(const lane_order& order) = 0;
+  /// Until this, the driver need not have seen what was enqueued.
   virtual void flush() = 0;
   /// Takes the oldest command, if it has ended. Never waits.
   [[nodiscard]] virtual std::optional<command_end> poll() = 0;

@@ -10,9 +10,16 @@
 
 namespace clmux::server {
 
-/// `completion` is not AUTO. `device` and `on_end` must outlive the lanes.
-common::result<std::vector<std::unique_ptr<lane>>> make_lanes(const open_device& device, std::size_t count,
-                                                              internal::CompletionPolicy completion,
+struct lane_settings {
+  std::size_t count = 0;
+  /// Not AUTO.
+  internal::CompletionPolicy completion{};
+  /// See `lane_policy::spin`.
+  std::chrono::microseconds spin{};
+};
+
+/// `device` and `on_end` must outlive the lanes.
+common::result<std::vector<std::unique_ptr<lane>>> make_lanes(const open_device& device, const lane_settings& chosen,
                                                               const std::function<void()>& on_end);
 
 }  // namespace clmux::server

@@ -12,7 +12,7 @@
 namespace clmux::server {
 
 /// The sub-buffers of one buffer. NVIDIA's driver crashes if one is released before a later one that overlaps it, so
-/// they are released only together, newest first. The dispatch thread's, while the buffer is in use.
+/// they are released only together, newest first. The enqueuing thread's, while the buffer is in use.
 class sub_buffer_set {
  public:
   sub_buffer_set() = default;
@@ -52,7 +52,7 @@ struct native_memory {
 
 struct native_program {
   cl::Program program;
-  /// As `built_program::kernels`. Once built, only the dispatch thread sets their arguments.
+  /// As `built_program::kernels`. Once built, only the enqueuing thread sets their arguments.
   std::vector<cl::Kernel> kernels;
 };
 

@@ -32,6 +32,7 @@ inline bool has_extension(const v1::Device& device, std::string_view name) {
   return std::ranges::find(device.extensions(), name) != device.extensions().end();
 }
 
+inline bool is_nvidia(const v1::Device& device) { return device.platform().name() == "NVIDIA CUDA"; }
 inline bool is_pocl(const v1::Device& device) { return device.platform().name() == "Portable Computing Language"; }
 
 /// Null if the driver lacks it.

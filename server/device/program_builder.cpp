@@ -87,8 +87,8 @@ class include_tree {
   fs::path m_root;
 };
 
-result<cl::Program> finish(const open_device& device, cl_program created, cl_int status, const std::string& options) {
-  cl::Program program{created};
+result<cl::Program> finish(const open_device& device, const cl::Program& program, cl_int status,
+                           const std::string& options) {
   if (status != CL_SUCCESS) {
     return fail(error_code::build, "'{}' does not accept this program: {}. Is it whole, and made for this device?",
                 common::printable(device.facts.name()), common::driver_status_text(status));
@@ -101,11 +101,36 @@ result<cl::Program> finish(const open_device& device, cl_program created, cl_int
   return fail(error_code::build, "the program does not build: {}\n{}", common::driver_status_text(status), log);
 }
 
+result<cl::Program> load_binary(const open_device& device, std::string_view code, const std::string& options = {}) {
+  cl_device_id target = device.device();
+  const auto* bytes = reinterpret_cast<const unsigned char*>(code.data());
+  const std::size_t size = code.size();
+  cl_int status = CL_SUCCESS;
+  const cl::Program program{clCreateProgramWithBinary(device.context(), 1, &target, &size, &bytes, nullptr, &status)};
+  return finish(device, program, status, options);
+}
+
+/// NVIDIA's compiler describes the arguments of a kernel that has none by empty lists, which its assembler refuses.
+/// Returns the failed build's assembly with those lists padded, or nothing if it has none.
+std::string mended_assembly(const cl::Program& failed) {
+  std::vector<std::vector<unsigned char>> binaries;
+  if (failed.getInfo(CL_PROGRAM_BINARIES, &binaries) != CL_SUCCESS || binaries.size() != 1) return {};
+  std::string assembly{binaries[0].begin(), binaries[0].end()};
+  const std::size_t size = assembly.size();
+  boost::replace_all(assembly, "_addr_space\"\n}", "_addr_space\",\n\t\"private\"\n}");
+  boost::replace_all(assembly, "_access_qual\"\n}", "_access_qual\",\n\t\"none\"\n}");
+  for (const std::string list : {"\"cl_kernel_arg_type\"", "\"cl_kernel_arg_type_qual\"", "\"cl_kernel_arg_name\""})
+    boost::replace_all(assembly, list + "\n}", list + ",\n\t\"\"\n}");
+  return assembly.size() != size ? assembly : std::string{};
+}
+
 result<cl::Program> compile_source(const open_device& device, const std::string& source, const std::string& options) {
   const char* text = source.c_str();
   cl_int status = CL_SUCCESS;
-  cl_program created = clCreateProgramWithSource(device.context(), 1, &text, nullptr, &status);
-  return finish(device, created, status, options);
+  const cl::Program program{clCreateProgramWithSource(device.context(), 1, &text, nullptr, &status)};
+  auto built = finish(device, program, status, options);
+  const std::string mended = !built && is_nvidia(device.facts) ? mended_assembly(program) : std::string{};
+  return mended.empty() ? built : load_binary(device, mended, options);
 }
 
 result<built_program> describe(const open_device& device, cl::Program program) {
@@ -184,16 +209,7 @@ result<cl::Program> compile_spirv(const open_device& device, std::string_view co
   cl_int status = CL_SUCCESS;
   cl_program created =
       (create != nullptr ? create : clCreateProgramWithIL)(device.context(), code.data(), code.size(), &status);
-  return finish(device, created, status, options);
-}
-
-result<cl::Program> load_binary(const open_device& device, std::string_view code) {
-  cl_device_id target = device.device();
-  const auto* bytes = reinterpret_cast<const unsigned char*>(code.data());
-  const std::size_t size = code.size();
-  cl_int status = CL_SUCCESS;
-  cl_program created = clCreateProgramWithBinary(device.context(), 1, &target, &size, &bytes, nullptr, &status);
-  return finish(device, created, status, "");
+  return finish(device, cl::Program{created}, status, options);
 }
 
 }  // namespace

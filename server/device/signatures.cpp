@@ -98,7 +98,7 @@ void measure_own_types(const open_device& device, std::vector<v1::KernelSignatur
   for (const auto& [type, parameters] : unknown) {
     probes += fmt::format(
         "\n\n__kernel __attribute__((reqd_work_group_size(sizeof({0}) % 32 + 1, sizeof({0}) / 32 % 32 + 1, "
-        "sizeof({0}) / 1024 + 1))) void clmux_size_{1}(void) {{}}\n",
+        "sizeof({0}) / 1024 + 1))) void clmux_size_{1}(int unused) {{}}\n",
         type, number++);
   }
   const auto program = build(probes);

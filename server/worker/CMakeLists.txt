@@ -1,5 +1,6 @@
 # What decides when and where commands run needs no device, and is tested without one.
-add_library(clmux_engine STATIC admission.cpp engine.cpp intake.cpp shares.cpp)
+add_library(clmux_engine STATIC
+  admission.cpp engine.cpp engine_replays.cpp intake.cpp pins.cpp replay.cpp shares.cpp translator.cpp)
 target_link_libraries(clmux_engine PUBLIC clmux_common)
 
 add_library(clmux_confinement STATIC
@@ -14,6 +15,7 @@ add_executable(clmux-worker
   object_factory.cpp
   orders.cpp
   program_cache.cpp
+  publications.cpp
   retirement.cpp
   user_memory.cpp
   warden.cpp

@@ -1,5 +1,7 @@
 #include "server/worker/client_session.hpp"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <spdlog/spdlog.h>
@@ -20,7 +22,9 @@ constexpr int entries_per_pass = 32;
 
 std::string job_text(const job& node) {
   const auto* launch = std::get_if<launch_command>(&node.work);
-  const std::string kind = launch != nullptr ? "kernel '" + launch->signature().name() + "'" : "a memory command";
+  const std::string kind = launch != nullptr ? "kernel '" + launch->signature().name() + "'"
+                           : node.run        ? "a replay"
+                                             : "a memory command";
   return common::printable(node.name.empty() ? kind : "'" + node.name + "'");
 }
 
@@ -74,6 +78,17 @@ common::result<common::descriptor> client_session::claim_segment(std::uint64_t n
                         number);
   }
   return std::move(received->front());
+}
+
+common::result<> client_session::send_published(const common::descriptor& file) const {
+  // Descriptors that a client leaves unread count against all that the service's user may have in transit.
+  constexpr int most_unread = 16 << 10;
+  if (int unread = 0; ::ioctl(m_socket.get(), SIOCOUTQ, &unread) != 0 || unread > most_unread)
+    return common::fail(common::error_code::limit_exceeded, "the client has left too many notices unread");
+  v1::Notice notice;
+  notice.set_published(true);
+  const int attachment = file.get();
+  return common::send_packet(m_socket, notice, common::blocking::no, {&attachment, 1});
 }
 
 std::string client_session::take_output() {
@@ -144,7 +159,7 @@ std::optional<sealed_session> client_session::seal() {
   std::erase_if(state.buffers, [&](const auto& entry) {
     const device_buffer& buffer = *entry.second;
     return buffer.cleared_for == nullptr || *buffer.cleared_for != m_identity.id ||
-           m_engine->is_pending(m_identity.id, buffer.clearing);
+           buffer.clearing != common::node_id{};
   });
   for (const common::node_id node : m_engine->enqueued(m_identity.id)) {
     if (!is_internal(node)) state.handover.add_abandoned()->set_node(common::raw(node));

@@ -75,6 +75,7 @@ class client_session final : public session_listener {
   void set_limits(const v1::Limits& limits);
   /// The descriptor that the client has offered under this number.
   common::result<common::descriptor> claim_segment(std::uint64_t number);
+  common::result<> send_published(const common::descriptor& file) const;
   std::string take_output();
   /// The completions of a session with no ring, for the first caller alone; otherwise null.
   common::mailbox<common::completion_record>* claim_completions();

@@ -1,7 +1,6 @@
 #include "server/worker/dispatcher.hpp"
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -20,8 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 using common::clock;
 
-/// How long the thread spins after the last progress, where it spins at all; and how long clients are told to.
-constexpr auto spin_time = 2ms;
+/// How long clients are told to spin, where they spin at all.
 constexpr auto client_spin_time = 1000us;
 /// While spinning, how often it looks at its descriptors.
 constexpr auto event_interval = 50us;
@@ -40,9 +38,14 @@ bool add_watch(const common::descriptor& poller, const common::descriptor& watch
   return ::epoll_ctl(poller.get(), EPOLL_CTL_ADD, watched.get(), &event) == 0;
 }
 
-std::size_t usable_cores() {
-  cpu_set_t allowed{};
-  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
+engine::settings settings_for(const v1::Device& device, const lane_policy& policy) {
+  const bool is_cpu = device.type() == v1::DEVICE_TYPE_CPU;
+  // On a CPU even the briefest kernels gain nothing from running side by side, as each has all the cores.
+  engine::settings chosen{.is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us};
+  constexpr std::uint32_t compute_units = 0x1002;
+  if (const auto units = device.numbers().find(compute_units); units != device.numbers().end() && !policy.is_board)
+    chosen.filling_items = units->second * (is_cpu ? 64 : 1024);
+  return chosen;
 }
 
 }  // namespace
@@ -57,8 +60,13 @@ common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, a
   std::unique_ptr<dispatcher> made{new dispatcher{std::move(poller), std::move(*doorbell), device, std::move(hooks)}};
   auto lanes = device.open_lanes(made->m_wake);
   if (!lanes) return common::pass_on(lanes);
-  made->m_engine.emplace(std::move(*lanes), engine::settings{made->m_policy.is_board}, record);
+  made->m_engine.emplace(std::move(*lanes), settings_for(device.facts(), made->m_policy), record);
   made->m_mover.emplace(*made->m_engine);
+  if (!device.facts().in_place() && !made->m_policy.is_board) {
+    const auto host_memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+    made->m_pins.emplace([&device](std::span<std::byte> host) { return device.pin(host); }, made->m_wake,
+                         host_memory / 4);
+  }
   return made;
 }
 
@@ -66,9 +74,7 @@ dispatcher::dispatcher(common::descriptor poller, common::descriptor doorbell, c
     : m_poller{std::move(poller)},
       m_doorbell{std::move(doorbell)},
       m_hooks{std::move(hooks)},
-      m_policy{device.policy()},
-      m_cores{usable_cores()},
-      m_spins{device.facts().type() != v1::DEVICE_TYPE_CPU && m_cores > 2} {}
+      m_policy{device.policy()} {}
 
 void dispatcher::run() {
   constexpr unsigned long timer_slack_ns = 1000;
@@ -77,8 +83,9 @@ void dispatcher::run() {
   for (;;) {
     if (m_woken.load()) m_woken.store(false);
     bool progressed = run_tasks();
-    const time_point now = clock::now();
+    time_point now = clock::now();
     progressed |= read_rings(now);
+    if (m_pins && m_pins->tend(*m_engine, now, m_watched.size() > 1)) now = clock::now();
     if (progressed || m_engine->is_running()) m_hooks.on_busy();
     if (m_engine->advance(now)) {
       announce();
@@ -88,11 +95,11 @@ void dispatcher::run() {
     if (progressed) m_last_progress = now;
     check_device(now);
 
-    if (m_spins && now - m_last_progress < spin_time) {
+    if (now - m_last_progress < m_policy.spin) {
       if (now - last_events >= event_interval) {
         last_events = now;
         handle_events();
-        stop_watching(now - spin_time);
+        stop_watching(now - m_policy.spin);
       }
       if (!progressed) common::relax();
     } else {
@@ -117,16 +124,17 @@ std::future<void> dispatcher::post(std::function<void()> task) {
 bool dispatcher::open(const std::shared_ptr<client_session>& session) {
   if (m_frozen) return false;
   const common::session_id id = session->identity().id;
+  const session_ring* ring = session->ring();
+  if (!add_watch(m_poller, session->socket(), id, source::socket) ||
+      (ring != nullptr && !add_watch(m_poller, ring->doorbell, id, source::doorbell))) {
+    spdlog::warn("refusing process {}: {}", session->identity().pid,
+                 common::fail_system("cannot watch it").value().message);
+    ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, session->socket().get(), nullptr);
+    return false;
+  }
   session->enter_engine();
   m_sessions.emplace(id, session);
   watch(*session);
-  const session_ring* ring = session->ring();
-  if (add_watch(m_poller, session->socket(), id, source::socket) &&
-      (ring == nullptr || add_watch(m_poller, ring->doorbell, id, source::doorbell)))
-    return true;
-  const auto failure =
-      common::fail_system("the worker cannot watch another client", common::error_code::limit_exceeded);
-  close(*session, &failure.value());
   return true;
 }
 
@@ -227,8 +235,7 @@ bool dispatcher::read_rings(time_point now) {
 }
 
 void dispatcher::announce() {
-  // Spinning clients must leave cores for this thread and for the driver's.
-  const bool clients_spin = m_spins && m_watched.size() + 2 <= m_cores;
+  const bool clients_spin = m_watched.size() <= m_policy.spare_cores;
   for (const watched_session& watched : m_watched) {
     watched.session->announce_completions(clients_spin ? client_spin_time : 0us);
     m_suspect_context |= watched.session->take_driver_error();
@@ -240,9 +247,9 @@ void dispatcher::check_device(time_point now) {
   if (std::exchange(m_suspect_context, false) || (m_engine->is_running() && now - m_last_check >= check_interval)) {
     m_last_check = now;
     if (const std::int32_t status = m_engine->check_context(); status != 0) {
-      m_hooks.on_lost_context({common::error_code::device_lost,
-                               fmt::format("its context was lost with {}, most likely to a kernel's stray access",
-                                           common::driver_status_text(status))});
+      m_hooks.on_lost_context(
+          {common::error_code::device_lost,
+           fmt::format("{}, most likely from a kernel's stray access", common::driver_status_text(status))});
     }
   }
   if (!m_idle_reported && !m_engine->is_running() && now - m_last_progress >= idle_time) {
@@ -270,8 +277,9 @@ std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
   } else if (!m_idle_reported) {
     limit = m_last_progress + idle_time - now;
   }
-  if (const auto review = m_engine->next_review())
-    limit = std::min(limit.value_or(clock::duration::max()), *review - now);
+  for (const auto& review : {m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
+    if (review) limit = std::min(limit.value_or(clock::duration::max()), *review - now);
+  }
   return limit;
 }
 

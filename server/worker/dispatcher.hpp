@@ -10,6 +10,7 @@
 #include "server/device/driver.hpp"
 #include "server/worker/buffer_mover.hpp"
 #include "server/worker/client_session.hpp"
+#include "server/worker/pins.hpp"
 
 namespace clmux::server {
 
@@ -43,10 +44,12 @@ class dispatcher {
   /// Only the dispatch thread uses what these return, except where it says otherwise.
   engine& runner() { return *m_engine; }
   buffer_mover& mover() { return *m_mover; }
+  /// Null where nothing is pinned.
+  pinner* pins() { return m_pins ? &*m_pins : nullptr; }
 
   // The dispatch thread.
 
-  /// False once the sessions are frozen.
+  /// False if it is refused, as all are once the sessions are frozen. Nothing has been sent to it.
   [[nodiscard]] bool open(const std::shared_ptr<client_session>& session);
   /// Null if it has ended.
   [[nodiscard]] client_session* find(common::session_id session) const;
@@ -89,10 +92,8 @@ class dispatcher {
   common::descriptor m_doorbell;
   callbacks m_hooks;
   lane_policy m_policy;
-  std::size_t m_cores;
-  /// Whether a core can be spared for spinning.
-  bool m_spins;
   std::function<void()> m_wake = [this] { wake(); };
+  std::optional<pinner> m_pins;
   std::optional<engine> m_engine;
   std::optional<buffer_mover> m_mover;
 

@@ -8,8 +8,19 @@ namespace clmux::server {
 using common::node_id;
 using common::session_id;
 
+namespace {
+
+/// How many commands a lane may have with this one. Enqueued work cannot be recalled, so this bounds what a session can
+/// have ahead of another's turn.
+std::size_t depth_for(const command& work, forecast::duration expected) {
+  if (expected <= std::chrono::microseconds{250}) return lane_depth;
+  return std::holds_alternative<transfer_command>(work) ? 2 : lane_depth / 2;
+}
+
+}  // namespace
+
 engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record)
-    : m_is_board{chosen.is_board}, m_admission{chosen.lease_time}, m_lanes(lanes.size()) {
+    : m_settings{chosen}, m_admission{chosen.lease_time}, m_shares{chosen.slices_time}, m_lanes(lanes.size()) {
   for (std::size_t index = 0; index < lanes.size(); ++index) {
     m_lanes[index].native = std::move(lanes[index]);
     m_lanes[index].record = &record.lanes.at(index);
@@ -35,8 +46,13 @@ std::uint64_t engine::device_time_ns(session_id session) const { return m_tenant
 void engine::freeze(session_id session) {
   tenant& owner = m_tenants.at(session);
   owner.frozen = true;
-  std::erase(m_stirred, &owner);
-  std::erase(m_turns, &owner);
+  for (line& waiting : owner.lines) {
+    owner.in_lines -= std::erase_if(
+        waiting.entries, [&](const line::entry& entry) { return owner.jobs.at(entry.node).whole == node_id{}; });
+  }
+  if (owner.in_lines == 0 && std::exchange(owner.has_turn, false)) std::erase(m_turns, &owner);
+  std::erase_if(m_unfolding,
+                [&](const auto& entry) { return entry.first == &owner && !entry.second->run->has_begun(); });
   if (!m_admission.holds_lease(session)) m_admission.release_lease(session);
   m_needs_turns = true;
 }
@@ -44,21 +60,27 @@ void engine::freeze(session_id session) {
 std::vector<node_id> engine::enqueued(session_id session) const {
   std::vector<node_id> nodes;
   for (const auto& [id, node] : m_tenants.at(session).jobs) {
-    if (node.lane != nullptr) nodes.push_back(id);
+    if (node.lane != nullptr || (node.run && node.run->has_begun())) nodes.push_back(id);
   }
   return nodes;
 }
 
 std::optional<node_id> engine::oldest_on(std::size_t lane, std::uint64_t number) const {
   const lane_state& state = m_lanes.at(lane);
-  return !state.running.empty() && state.record->ended == number ? std::optional{state.running.front()} : std::nullopt;
+  if (state.running.empty() || state.record->ended != number) return std::nullopt;
+  const job_state& oldest = *state.running.front();
+  return oldest.whole != node_id{} ? oldest.whole : oldest.id;
 }
 
 void engine::close_session(session_id session) {
   tenant& owner = m_tenants.at(session);
   owner.listener = nullptr;
   owner.graph = {};
-  freeze(session);
+  owner.frozen = true;
+  std::erase(m_stirred, &owner);
+  std::erase(m_turns, &owner);
+  std::erase_if(m_unfolding, [&](const auto& entry) { return entry.first == &owner; });
+  m_needs_turns = true;
   m_shares.close(owner.account);
   std::erase_if(owner.jobs, [](const auto& entry) { return entry.second.lane == nullptr; });
   m_admission.release_lease(session);
@@ -67,16 +89,20 @@ void engine::close_session(session_id session) {
 
 void engine::add(session_id session, job added, std::span<const common::edge> edges) {
   tenant& owner = m_tenants.at(session);
-  const node_id id = added.id;
   if (owner.jobs.empty()) m_shares.arrive(owner.account);
+  insert(owner, std::move(added), edges);
+}
+
+engine::job_state& engine::insert(tenant& owner, job&& added, std::span<const common::edge> edges) {
+  const node_id id = added.id;
   owner.graph.add(id);
   if (added.doomed) owner.graph.doom(id, m_failure);
-  owner.jobs.emplace(id, job_state{std::move(added)});
   for (const common::edge& edge : edges) {
     owner.graph.add_edge(id, {edge.from, common::gate::started, edge.passes_failure});
     if (edge.passes_failure && owner.unacknowledged_failures.contains(edge.from)) owner.graph.doom(id, m_failure);
   }
   stir(owner);
+  return owner.jobs.try_emplace(id, std::move(added)).first->second;
 }
 
 bool engine::is_pending(session_id session, node_id node) const { return m_tenants.at(session).jobs.contains(node); }
@@ -123,7 +149,7 @@ bool engine::advance(time_point now) {
     for (lane_state& candidate : m_lanes) collect(candidate);
   }
   if (const auto due = m_admission.next_review(); due && now >= *due) m_needs_turns = true;
-  while (!m_stirred.empty() || m_needs_turns) {
+  while (!m_stirred.empty() || m_needs_turns || unfold_some()) {
     while (!m_stirred.empty()) {
       tenant& owner = *m_stirred.back();
       m_stirred.pop_back();
@@ -155,6 +181,19 @@ std::int32_t engine::check_context() {
   return m_lanes.front().native->check_context();
 }
 
+void engine::set_paused(bool paused) {
+  m_paused = paused;
+  m_needs_turns = true;
+}
+
+bool engine::would_drain_within(common::clock::duration time) const {
+  return std::ranges::all_of(m_lanes, [&](const lane_state& candidate) {
+    forecast::duration expected{};
+    for (const job_state* node : candidate.running) expected += node->expected;
+    return candidate.running.empty() || std::max(expected, m_now - candidate.oldest_since) <= time;
+  });
+}
+
 std::size_t engine::pending_nodes() const {
   std::size_t count = 0;
   for (const auto& [id, owner] : m_tenants) count += owner.jobs.size();
@@ -164,11 +203,16 @@ std::size_t engine::pending_nodes() const {
 std::optional<kernel_traits> engine::traits_of(const job& node) const {
   const auto* launch = std::get_if<launch_command>(&node.work);
   if (launch == nullptr) return std::nullopt;
-  return kernel_traits{m_is_board ? launch->program->serial : 0, launch->signature().prints(), node.leased};
+  return kernel_traits{m_settings.is_board ? launch->program->serial : 0, launch->signature().prints(), node.leased};
+}
+
+forecast::duration engine::filling_time(const job& node, forecast::duration expected) const {
+  const bool fills = !node.leased && items_of(std::get<launch_command>(node.work)) >= m_settings.filling_items;
+  return fills ? std::max(expected, forecast::duration{1}) : forecast::duration{};
 }
 
 void engine::stir(tenant& owner) {
-  if (!owner.frozen && !std::exchange(owner.stirred, true)) m_stirred.push_back(&owner);
+  if (!std::exchange(owner.stirred, true)) m_stirred.push_back(&owner);
 }
 
 void engine::collect(lane_state& from) {
@@ -178,25 +222,23 @@ void engine::collect(lane_state& from) {
     if (!end) break;
     ended_any = true;
     tenant& owner = *from.owner;
-    job_state& node = owner.jobs.at(from.running.front());
+    job_state& node = *from.running.front();
     from.running.pop_front();
     from.record->ended.store(from.record->ended.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     if (const auto traits = traits_of(node)) {
       m_admission.ended(owner.id, *traits, m_now);
-      m_shares.end_kernel(owner.account);
+      m_shares.end_kernel(owner.account, filling_time(node, node.expected));
+      owner.lengths.learn(std::get<launch_command>(node.work), forecast::duration{end->end_ns - end->start_ns});
     }
     if (from.running.empty()) {
       --m_busy_lanes;
       m_shares.leave_lane(owner.account);
     }
     if (!end->output.empty() && owner.listener != nullptr) owner.listener->on_output(end->output);
-    if (end->status != 0) {
-      node.outcome = v1::OUTCOME_DRIVER_ERROR;
-      node.driver_status = end->status;
-    }
     finish(owner, node, *end);
   }
   if (!ended_any) return;
+  from.oldest_since = m_now;
   m_needs_turns = true;
   tenant& owner = *from.owner;
   const std::optional<node_id> parked = std::exchange(from.parked, std::nullopt);
@@ -213,42 +255,51 @@ void engine::take_offers(tenant& owner) {
 }
 
 void engine::consider(tenant& owner, job_state& node) {
-  if (node.lane != nullptr || node.in_line || owner.frozen) return;
+  if (node.lane != nullptr || node.in_line || (owner.frozen && node.whole == node_id{})) return;
   const bool runs = !owner.graph.doomed_by(node.id) && !std::holds_alternative<std::monostate>(node.work);
   if (owner.graph.is_free(node.id)) {
     if (runs) {
       wait_in_line(owner, node);
+    } else if (node.run && !owner.graph.doomed_by(node.id)) {
+      offer_to_unfold(owner, node);
     } else {
       const std::uint64_t now_ns = common::now_ns();
       finish(owner, node, {0, now_ns, now_ns, false});
     }
     return;
   }
-  lane_state* target = runs ? lane_to_join(owner, node) : nullptr;
+  const forecast::duration expected = owner.lengths.expected(node.work);
+  lane_state* target = runs ? lane_to_join(owner, node, expected) : nullptr;
   const bool is_kernel = std::holds_alternative<launch_command>(node.work);
-  if (target != nullptr && target->running.size() < lane_depth && !(is_kernel && m_shares.holds_back(owner.account))) {
-    enqueue(owner, node, *target);
+  if (target != nullptr && target->running.size() < depth_for(node.work, expected) &&
+      !(is_kernel && m_shares.holds_back(owner.account, filling_time(node, expected)))) {
+    enqueue(owner, node, *target, expected);
     return;
   }
   if (target != nullptr) target->parked = node.id;
   owner.graph.defer(node.id);
 }
 
-engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& node) {
-  if (m_is_board || m_lanes_wanted) return nullptr;
+engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& node, forecast::duration expected) {
+  if (m_settings.is_board || m_lanes_wanted || m_paused) return nullptr;
+  // While one that is not pinned waits for a kernel, NVIDIA's driver holds back those of every other queue.
   const auto* transfer = std::get_if<transfer_command>(&node.work);
-  if (transfer != nullptr && transfer->size > max_pipelined_transfer) return nullptr;
+  if (transfer != nullptr && !transfer->is_pinned()) return nullptr;
+
   lane_state* shared = nullptr;
   bool one_lane = true;
-  bool behind_tail = false;
+  std::uint64_t latest = 0;
   owner.graph.for_each_unfinished(node.id, [&](const common::edge& edge) {
     const job_state& predecessor = owner.jobs.at(edge.from);
     one_lane = one_lane && (shared == nullptr || shared == predecessor.lane);
     shared = predecessor.lane;
-    const auto traits = traits_of(predecessor);
-    behind_tail = behind_tail || (shared->running.back() == edge.from && !(traits && traits->prints));
+    latest = std::max(latest, predecessor.number);
   });
-  if (!one_lane || !behind_tail) return nullptr;
+  if (!one_lane) return nullptr;
+  const job_state& tail = *shared->running.back();
+  const bool may_follow_strangers = node.whole != node_id{} && !node.leased && expected <= m_settings.brief;
+  if (tail.number != latest && !(may_follow_strangers && shared->brief_from <= latest + 1)) return nullptr;
+  if (traits_of(tail).value_or(kernel_traits{}).prints) return nullptr;
   if (node.profiled && !shared->native->profiles()) return nullptr;
   if (const auto traits = traits_of(node)) {
     const bool kept_for_transfers = shared == &m_lanes.front() && m_lanes.size() > 1;
@@ -297,7 +348,7 @@ void engine::take_turns() {
   review();
   m_holding_back = false;
   // Only under a lease can anything be decided without an idle lane.
-  const auto is_open = [this] { return m_busy_lanes != m_lanes.size() || m_admission.has_leases(); };
+  const auto is_open = [this] { return !m_paused && (m_busy_lanes != m_lanes.size() || m_admission.has_leases()); };
   if (is_open() && !std::ranges::is_sorted(m_turns, {}, standing_of))
     std::ranges::stable_sort(m_turns, {}, standing_of);
   for (std::size_t next = 0; next < m_turns.size() && is_open();) {
@@ -324,10 +375,12 @@ bool engine::take_turn(tenant& owner) {
     const bool is_kernel = candidate.kernel.has_value();
     const bool expired = is_kernel && owner.has_outlived_lease(*candidate.kernel);
     if (is_kernel && !expired && !m_admission.allows({owner.id, *candidate.kernel, head.since})) continue;
-    lane_state* idle = expired ? nullptr : idle_lane(is_kernel, owner.jobs.at(head.node).profiled);
+    const job_state& node = owner.jobs.at(head.node);
+    lane_state* idle = expired ? nullptr : idle_lane(is_kernel, node.profiled, owner.last_lane);
     const bool must_fail = expired || (is_kernel && candidate.kernel->leased && leased_kernels_hold_every_lane());
     if (idle == nullptr && !must_fail) continue;
-    if (is_kernel && !must_fail && !m_admission.holds_lease(owner.id) && m_shares.holds_back(owner.account)) {
+    if (is_kernel && !must_fail && !m_admission.holds_lease(owner.id) &&
+        m_shares.holds_back(owner.account, filling_time(node, owner.lengths.expected(node.work)))) {
       m_holding_back = true;
       continue;
     }
@@ -341,7 +394,8 @@ bool engine::take_turn(tenant& owner) {
   node.in_line = false;
   --owner.in_lines;
   if (target != nullptr) {
-    enqueue(owner, node, *target);
+    if (target != &m_lanes.front()) owner.last_lane = target;
+    enqueue(owner, node, *target, owner.lengths.expected(node.work));
   } else {
     refuse(owner, node, owner.lease_expired ? v1::OUTCOME_LEASE_EXPIRED : v1::OUTCOME_NO_LANE);
   }
@@ -349,7 +403,11 @@ bool engine::take_turn(tenant& owner) {
 }
 
 /// Of the right kind if there is one, and the lane kept for transfers last, since no kernel could follow there.
-engine::lane_state* engine::idle_lane(bool for_kernel, bool profiled) {
+engine::lane_state* engine::idle_lane(bool for_kernel, bool profiled, lane_state* preferred) {
+  const bool wants_profiling = profiled || m_lanes.front().native->profiles();
+  if (preferred != nullptr && preferred->running.empty() && preferred->native->profiles() == wants_profiling)
+    return preferred;
+
   lane_state* other_kind = nullptr;
   for (lane_state& candidate : std::span{m_lanes}.subspan(1)) {
     if (!candidate.running.empty()) continue;
@@ -362,35 +420,40 @@ engine::lane_state* engine::idle_lane(bool for_kernel, bool profiled) {
 
 bool engine::leased_kernels_hold_every_lane() const {
   return std::ranges::all_of(std::span{m_lanes}.subspan(m_lanes.size() > 1 ? 1 : 0), [&](const lane_state& candidate) {
-    return std::ranges::any_of(candidate.running, [&](node_id id) {
-      return traits_of(candidate.owner->jobs.at(id)).value_or(kernel_traits{}).leased;
-    });
+    return std::ranges::any_of(
+        candidate.running, [&](const job_state* node) { return traits_of(*node).value_or(kernel_traits{}).leased; });
   });
 }
 
-void engine::enqueue(tenant& owner, job_state& node, lane_state& target) {
+void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecast::duration expected) {
   // Recorded first, since the driver may crash or stall in the call.
   const auto* launch = std::get_if<launch_command>(&node.work);
   const std::uint64_t number = target.record->started.load(std::memory_order_relaxed);
   target.record->commands[number % lane_depth].store(
       owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{});
   target.record->started.store(number + 1, std::memory_order_release);
-  if (const std::int32_t status = target.native->enqueue(node.work, node.profiled); status != 0) {
-    target.record->started.store(number);
-    refuse(owner, node, v1::OUTCOME_DRIVER_ERROR, status);
-    return;
-  }
+
+  lane_order order{.work = &node.work, .expected = expected, .profiled = node.profiled};
+  owner.graph.for_each_unfinished(node.id, [&](const common::edge& edge) {
+    if (edge.passes_failure) order.needs |= std::uint64_t{1} << (number - 1 - owner.jobs.at(edge.from).number);
+  });
+  target.native->enqueue(order);
+
   if (target.running.empty()) {
     ++m_busy_lanes;
+    target.oldest_since = m_now;
     m_shares.take_lane(owner.account);
   }
   target.owner = &owner;
-  target.running.push_back(node.id);
+  target.running.push_back(&node);
+  if (expected > m_settings.brief) target.brief_from = number + 1;
   target.needs_flush = true;
   node.lane = &target;
+  node.number = number;
+  node.expected = expected;
   if (const auto traits = traits_of(node)) {
     m_admission.started(owner.id, *traits);
-    fair_shares::start_kernel(owner.account);
+    fair_shares::start_kernel(owner.account, filling_time(node, expected));
     // The turn to print may have changed hands.
     m_needs_turns |= traits->prints;
   }
@@ -400,9 +463,8 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target) {
 }
 
 /// The node ends when it is next offered, which is after its predecessors have.
-void engine::refuse(tenant& owner, job_state& node, v1::Outcome outcome, std::int32_t driver_status) {
+void engine::refuse(tenant& owner, job_state& node, v1::Outcome outcome) {
   node.outcome = outcome;
-  node.driver_status = driver_status;
   owner.graph.doom(node.id, m_failure);
   owner.graph.defer(node.id);
   // A kernel that has left its line may have been what a lease or an image was waiting for.
@@ -413,17 +475,22 @@ void engine::refuse(tenant& owner, job_state& node, v1::Outcome outcome, std::in
 void engine::finish(tenant& owner, job_state& node, const command_end& end) {
   m_progressed = true;
   const node_id id = node.id;
-  if (owner.listener != nullptr) {
-    if (node.outcome == v1::OUTCOME_SUCCEEDED && owner.graph.doomed_by(id))
-      node.outcome = v1::OUTCOME_DEPENDENCY_FAILED;
-    const bool failed = node.outcome != v1::OUTCOME_SUCCEEDED;
-    if (failed && !is_internal(id)) owner.unacknowledged_failures.insert(id);
-    owner.graph.end(id, failed ? m_failure : common::failure{});
-    owner.listener->on_end(node, {common::raw(id), end.start_ns, end.end_ns, node.driver_status,
-                                  static_cast<std::uint16_t>(node.outcome), end.estimated});
-    stir(owner);
+  if (owner.listener == nullptr) {
+    owner.jobs.erase(id);
+    return;
   }
+
+  v1::Outcome outcome = end.status != 0 ? v1::OUTCOME_DRIVER_ERROR : node.outcome;
+  if (outcome == v1::OUTCOME_SUCCEEDED && owner.graph.doomed_by(id)) outcome = v1::OUTCOME_DEPENDENCY_FAILED;
+  const bool failed = outcome != v1::OUTCOME_SUCCEEDED;
+  if (failed && !is_internal(id)) owner.unacknowledged_failures.insert(id);
+  owner.graph.end(id, failed ? m_failure : common::failure{});
+  owner.listener->on_end(node, {common::raw(id), end.start_ns, end.end_ns, end.status,
+                                static_cast<std::uint16_t>(outcome), end.estimated});
+  stir(owner);
+  const node_id whole = node.whole;
   owner.jobs.erase(id);
+  if (whole != node_id{}) piece_ended(owner, whole, outcome, end);
 }
 
 }  // namespace clmux::server

@@ -9,40 +9,14 @@
 #include <vector>
 
 #include "clmux/v1/submission.pb.h"
-#include "common/channel_layout.hpp"
 #include "common/scheduler.hpp"
 #include "server/device/lane.hpp"
 #include "server/worker/admission.hpp"
+#include "server/worker/forecast.hpp"
+#include "server/worker/job.hpp"
 #include "server/worker/shares.hpp"
 
 namespace clmux::server {
-
-/// The worker numbers from here the nodes that it adds for its own purposes. The client hears nothing of them.
-inline constexpr common::node_id first_internal{std::uint64_t{1} << 63};
-constexpr bool is_internal(common::node_id node) { return node >= first_internal; }
-
-/// A validated node.
-struct job {
-  common::node_id id{};
-  command work;
-  bool profiled = false;
-  std::string name;
-  bool leased = false;
-  /// It fails without running.
-  bool doomed = false;
-};
-
-/// Where the engine reports to one session. It calls from within `advance`, and must not be called back.
-class session_listener {
- public:
-  virtual ~session_listener() = default;
-
-  /// The job's buffers are released after this returns.
-  virtual void on_end(const job& ended, const common::completion_record& record) = 0;
-  /// What its kernels have printed. It comes before their ends.
-  virtual void on_output(std::string_view text) = 0;
-  virtual void on_lease_granted() = 0;
-};
 
 /// Decides when and on which lane each session's nodes run. It has no thread and no clock of its own.
 ///
@@ -57,6 +31,12 @@ class engine {
     /// See `lane_policy::is_board`.
     bool is_board = false;
     common::clock::duration lease_time{};
+    /// A launch of so many items leaves no room for another.
+    std::size_t filling_items = std::numeric_limits<std::size_t>::max();
+    /// See `fair_shares`.
+    bool slices_time = false;
+    /// A piece of a replay that takes no longer is not worth a lane of its own.
+    forecast::duration brief{};
   };
 
   /// The first lane, if there are others, is kept from kernels. `record` is zeroed, and is kept up to date.
@@ -65,11 +45,12 @@ class engine {
   void open_session(const activity& client, session_listener& listener);
   void set_weight(common::session_id session, std::uint64_t weight);
   [[nodiscard]] std::uint64_t device_time_ns(common::session_id session) const;
-  /// From now on none of its nodes is enqueued, and no lease is granted to it. Those in the driver end as ever.
+  /// From now on none of its nodes is enqueued, and no lease is granted to it. Those in the driver end as ever,
+  /// and so do replays that have begun.
   void freeze(common::session_id session);
-  /// Its nodes that the driver has.
+  /// Its nodes that the driver has, or has had a part of.
   [[nodiscard]] std::vector<common::node_id> enqueued(common::session_id session) const;
-  /// The oldest node on a lane, if `lane_activity::ended` there is still `number`.
+  /// The oldest node on a lane, or the replay that it is a piece of, if `lane_activity::ended` there is still `number`.
   [[nodiscard]] std::optional<common::node_id> oldest_on(std::size_t lane, std::uint64_t number) const;
   /// Cancels what the driver has not seen. The rest keeps its buffers until it ends, and the listener hears no more.
   void close_session(common::session_id session);
@@ -95,6 +76,10 @@ class engine {
   /// 0, or the status with which the driver shows that the context is lost.
   [[nodiscard]] std::int32_t check_context();
 
+  /// While it is paused, nothing is enqueued.
+  void set_paused(bool paused);
+  /// By the forecasts, and by how long the running commands have taken so far.
+  [[nodiscard]] bool would_drain_within(common::clock::duration time) const;
   [[nodiscard]] bool is_running() const { return m_busy_lanes != 0; }
   [[nodiscard]] std::size_t lane_count() const { return m_lanes.size(); }
   /// Of all sessions, closed ones too.
@@ -104,11 +89,17 @@ class engine {
   struct lane_state;
 
   struct job_state : job {
-    /// Set once it is enqueued.
+    explicit job_state(job&& added) : job{std::move(added)} {}
+
+    /// The replay that it is a piece of, if any.
+    common::node_id whole{};
+    /// Set once it is enqueued: where, as which of that lane's commands, and what it was expected to take.
     lane_state* lane = nullptr;
+    std::uint64_t number = 0;
+    forecast::duration expected{};
+    /// Whether it is in a line, or for a replay in `m_unfolding`.
     bool in_line = false;
     v1::Outcome outcome = v1::OUTCOME_SUCCEEDED;
-    std::int32_t driver_status = 0;
   };
 
   /// Free nodes that are alike in what may hold them back, oldest first, so that none blocks one that could start.
@@ -127,6 +118,9 @@ class engine {
     std::uint32_t pid = 0;
     std::uint32_t uid = 0;
     share account;
+    forecast lengths;
+    /// The driver is quicker when a buffer stays with one queue.
+    lane_state* last_lane = nullptr;
     /// Null once the session has closed, after which `graph` is not touched.
     session_listener* listener = nullptr;
     common::scheduler graph;
@@ -148,32 +142,45 @@ class engine {
     std::unique_ptr<lane> native;
     lane_activity* record = nullptr;
     tenant* owner = nullptr;
-    std::deque<common::node_id> running;
+    std::deque<job_state*> running;
+    /// When the oldest of those became the oldest.
+    time_point oldest_since;
+    /// The number after the last of its commands that was not brief.
+    std::uint64_t brief_from = 0;
     /// A node that only the lane's depth keeps from joining.
     std::optional<common::node_id> parked;
     bool needs_flush = false;
   };
 
   [[nodiscard]] std::optional<kernel_traits> traits_of(const job& node) const;
+  /// What `fair_shares` wants to know of a kernel: what it is expected to take, if it fills the device.
+  [[nodiscard]] forecast::duration filling_time(const job& node, forecast::duration expected) const;
+  job_state& insert(tenant& owner, job&& added, std::span<const common::edge> edges);
   void stir(tenant& owner);
   void collect(lane_state& from);
   void take_offers(tenant& owner);
   void consider(tenant& owner, job_state& node);
-  [[nodiscard]] lane_state* lane_to_join(const tenant& owner, const job_state& node);
+  [[nodiscard]] lane_state* lane_to_join(const tenant& owner, const job_state& node, forecast::duration expected);
   void wait_in_line(tenant& owner, job_state& node);
 
   void review();
   void take_turns();
   static double standing_of(const tenant* owner) { return owner->account.standing(); }
   [[nodiscard]] bool take_turn(tenant& owner);
-  [[nodiscard]] lane_state* idle_lane(bool for_kernel, bool profiled);
+  [[nodiscard]] lane_state* idle_lane(bool for_kernel, bool profiled, lane_state* preferred = nullptr);
   [[nodiscard]] bool leased_kernels_hold_every_lane() const;
 
-  void enqueue(tenant& owner, job_state& node, lane_state& target);
-  void refuse(tenant& owner, job_state& node, v1::Outcome outcome, std::int32_t driver_status = 0);
+  void enqueue(tenant& owner, job_state& node, lane_state& target, forecast::duration expected);
+  void refuse(tenant& owner, job_state& node, v1::Outcome outcome);
   void finish(tenant& owner, job_state& node, const command_end& end);
 
-  bool m_is_board;
+  // engine_replays.cpp
+  void offer_to_unfold(tenant& owner, job_state& whole);
+  /// False if no replay has a piece to give.
+  bool unfold_some();
+  void piece_ended(tenant& owner, common::node_id whole, v1::Outcome outcome, const command_end& end);
+
+  settings m_settings;
   admission m_admission;
   fair_shares m_shares;
   std::vector<lane_state> m_lanes;
@@ -188,7 +195,11 @@ class engine {
   bool m_holding_back = false;
   /// Whether a node waits for want of a lane. Then none joins a busy one, so that the lanes drain.
   bool m_lanes_wanted = false;
+  bool m_paused = false;
   bool m_needs_turns = false;
+  /// Replays that can unfold.
+  std::deque<std::pair<tenant*, job_state*>> m_unfolding;
+  std::vector<common::edge> m_piece_edges;
 
   time_point m_now;
   bool m_progressed = false;

@@ -19,15 +19,16 @@ constexpr std::uint64_t max_session_segments = max_segments / 8;
 result<> check_room(client_session& session) {
   const std::uint64_t limit = session.limits().session_objects();
   if (session.objects().count() < limit) return {};
-  return fail(error_code::limit_exceeded,
-              "this process holds {} buffers, programs and segments, which is the daemon's `session_objects`. Release "
-              "some, or have the limit raised",
-              limit);
+  return fail(
+      error_code::limit_exceeded,
+      "this process holds {} buffers, programs, graphs and segments, which is the daemon's `session_objects`. Release "
+      "some, or have the limit raised",
+      limit);
 }
 
 struct segment_range {
   std::span<std::byte> bytes;
-  std::shared_ptr<const common::mapping> segment;
+  std::shared_ptr<client_segment> segment;
 };
 
 result<segment_range> find_range(session_objects& objects, std::uint64_t number, std::uint64_t offset,
@@ -63,6 +64,29 @@ result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferR
   return resolved;
 }
 
+/// Counts what `make` returns towards the session's memory, and gives it to the session.
+template <typename Make>
+result<> add_buffer(client_session& session, std::uint64_t number, std::uint64_t size, v1::CreateBufferReply& reply,
+                    Make make) {
+  session_objects& objects = session.objects();
+  const std::uint64_t held = objects.buffer_bytes.fetch_add(size);
+  const auto create = [&]() -> result<> {
+    if (const std::uint64_t limit = session.limits().session_memory(); limit != 0 && held + size > limit) {
+      return fail(error_code::limit_exceeded,
+                  "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
+                  "buffers, or have the limit raised",
+                  size_text(size), size_text(held), size_text(limit));
+    }
+    const result<std::shared_ptr<device_buffer>> buffer = make();
+    if (!buffer) return pass_on(buffer);
+    if ((*buffer)->location) reply.set_location(*(*buffer)->location);
+    return objects.buffers.add(number, *buffer);
+  };
+  result<> created = create();
+  if (!created) objects.buffer_bytes -= size;
+  return created;
+}
+
 result<> check_code_size(const v1::BuildRequest& request, std::uint64_t size, const v1::Limits& limits) {
   if (request.format() != v1::BuildRequest::FORMAT_SOURCE)
     return check_size("the program", size, "binary_size", limits.binary_size());
@@ -91,6 +115,10 @@ result<> object_factory::add_segment(client_session& session, std::uint64_t numb
   }
   auto mapped = common::mapping::open(*offered);
   if (!mapped) return pass_on(mapped);
+  return session.objects().segments.add(number, keep(std::move(*mapped), m_dispatcher->pins()));
+}
+
+std::shared_ptr<client_segment> object_factory::keep(common::mapping memory, pinner* pins) {
   ++m_live_segments;
   // Unmapping a departed client's segment frees its pages, which takes a while.
   const auto release = [this](const common::mapping* segment) {
@@ -99,32 +127,77 @@ result<> object_factory::add_segment(client_session& session, std::uint64_t numb
       --m_live_segments;
     });
   };
-  return session.objects().segments.add(number, {new common::mapping{std::move(*mapped)}, release});
+  return std::make_shared<client_segment>(
+      std::shared_ptr<const common::mapping>{new common::mapping{std::move(memory)}, release}, pins);
 }
 
 result<> object_factory::create_buffer(client_session& session, const v1::CreateBufferRequest& request,
                                        v1::CreateBufferReply& reply) {
-  session_objects& objects = session.objects();
-  auto resolved = check_room(session).and_then([&] { return resolve(objects, request); });
+  auto resolved = check_room(session).and_then([&] { return resolve(session.objects(), request); });
   if (!resolved) return pass_on(resolved);
+  return add_buffer(session, request.buffer(), request.size(), reply, [&]() -> result<std::shared_ptr<device_buffer>> {
+    auto buffer = allocate(session, std::move(*resolved));
+    if (!buffer || !request.has_contents()) return buffer;
+    if (m_driver->facts().in_place())
+      return fail(error_code::invalid, "a device that runs in place has no copy to fill");
+    return find_range(session.objects(), request.contents().segment(), request.contents().offset(), request.size())
+        .and_then(
+            [&](const segment_range& range) { return restore(*buffer, range.bytes.data(), session.identity().id); })
+        .map([&] { return *buffer; });
+  });
+}
 
-  const std::uint64_t held = objects.buffer_bytes.fetch_add(request.size());
-  const auto create = [&]() -> result<> {
-    if (const std::uint64_t limit = session.limits().session_memory(); limit != 0 && held + request.size() > limit) {
-      return fail(error_code::limit_exceeded,
-                  "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
-                  "buffers, or have the limit raised",
-                  size_text(request.size()), size_text(held), size_text(limit));
+result<> object_factory::publish(client_session& session, const v1::PublishRequest& request,
+                                 v1::CreateBufferReply& reply) {
+  auto offered = session.claim_segment(request.buffer());
+  if (!offered) return pass_on(offered);
+  const auto joined = check_room(session).and_then([&] {
+    return m_publications.join(session.identity().uid, std::move(*offered), request.name(), request.exclusive());
+  });
+  if (!joined) return pass_on(joined);
+
+  publication& shared = **joined;
+  return add_buffer(session, request.buffer(), shared.size, reply, [&]() -> result<std::shared_ptr<device_buffer>> {
+    const std::lock_guard lock{shared.making};
+    if (!shared.buffer) {
+      auto made = make_published(session, shared, request.placement());
+      if (!made) return made;
+      shared.buffer = std::move(*made);
     }
-    const auto buffer = allocate(session, std::move(*resolved));
-    if (!buffer) return pass_on(buffer);
-    if ((*buffer)->location) reply.set_location(*(*buffer)->location);
-    const result<> filled = request.has_contents() ? restore(session, *buffer, request.contents()) : result<>{};
-    return filled.and_then([&] { return objects.buffers.add(request.buffer(), *buffer); });
-  };
-  result<> created = create();
-  if (!created) objects.buffer_bytes -= request.size();
-  return created;
+    return std::shared_ptr<device_buffer>{*joined, shared.buffer.get()};
+  });
+}
+
+result<std::shared_ptr<device_buffer>> object_factory::make_published(client_session& session,
+                                                                      const publication& source,
+                                                                      const v1::Placement& placement) {
+  auto mapped = common::mapping::open_frozen(source.file);
+  if (!mapped) return pass_on(mapped);
+  const std::shared_ptr<client_segment> segment = keep(std::move(*mapped), nullptr);
+  auto buffer = allocate(session, {segment->bytes(), segment, placement});
+  if (!buffer) return buffer;
+  if (!m_driver->facts().in_place()) {
+    if (auto filled = restore(*buffer, segment->bytes().data(), {}); !filled) return pass_on(filled);
+  }
+  (*buffer)->cleared_for = nullptr;
+  (*buffer)->read_only = true;
+  return buffer;
+}
+
+result<bool> object_factory::find_published(client_session& session, const std::string& name) {
+  const std::shared_ptr<publication> found = m_publications.find(session.identity().uid, name);
+  if (!found) return false;
+  return session.send_published(found->file).map([] { return true; });
+}
+
+result<> object_factory::record_graph(client_session& session, const v1::RecordGraphRequest& request) {
+  return check_room(session)
+      .and_then([&] {
+        return translator{session.objects(), m_driver->facts()}.record(request);
+      })
+      .and_then([&](std::shared_ptr<const recorded_graph> graph) {
+        return session.objects().graphs.add(request.graph(), std::move(graph));
+      });
 }
 
 result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& session, buffer_request request) {
@@ -145,15 +218,12 @@ result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& 
   return std::shared_ptr<device_buffer>{new device_buffer{std::move(*buffer)}, release};
 }
 
-result<> object_factory::restore(client_session& session, const std::shared_ptr<device_buffer>& buffer,
-                                 const v1::SegmentRef& contents) {
-  if (m_driver->facts().in_place()) return fail(error_code::invalid, "a device that runs in place has no copy to fill");
-  const auto range = find_range(session.objects(), contents.segment(), contents.offset(), buffer->host.size());
-  if (!range) return pass_on(range);
+result<> object_factory::restore(const std::shared_ptr<device_buffer>& buffer, std::byte* contents,
+                                 common::session_id owner) {
   std::future<bool> moved;
-  m_dispatcher->call([&] { moved = m_dispatcher->mover().restore(buffer, range->bytes.data()); });
+  m_dispatcher->call([&] { moved = m_dispatcher->mover().restore(buffer, contents); });
   const bool succeeded = moved.get();
-  m_dispatcher->call([&] { *buffer->cleared_for = succeeded ? session.identity().id : common::session_id{}; });
+  m_dispatcher->call([&] { *buffer->cleared_for = succeeded ? owner : common::session_id{}; });
   if (succeeded) return {};
   return fail(error_code::memory_allocation, "the driver cannot copy {} to the device", size_text(buffer->host.size()));
 }

@@ -6,6 +6,7 @@
 
 #include "server/worker/dispatcher.hpp"
 #include "server/worker/program_cache.hpp"
+#include "server/worker/publications.hpp"
 
 namespace clmux::server {
 
@@ -15,7 +16,8 @@ using chore_list = common::mailbox<std::function<void()>>;
 /// Refuses `what` if it is larger than the limit with that key.
 common::result<> check_size(std::string_view what, std::uint64_t size, std::string_view key, std::uint64_t limit);
 
-/// Makes sessions' segments, buffers and programs, within their limits. For gRPC's threads: any call may block.
+/// Makes sessions' segments, buffers, programs and recorded graphs, within their limits. For gRPC's threads: any call
+/// may block.
 class object_factory {
  public:
   object_factory(driver& device, dispatcher& dispatch, warden& watcher, chore_list& chores, activity_record& record)
@@ -24,19 +26,27 @@ class object_factory {
   common::result<> add_segment(client_session& session, std::uint64_t number);
   common::result<> create_buffer(client_session& session, const v1::CreateBufferRequest& request,
                                  v1::CreateBufferReply& reply);
+  common::result<> publish(client_session& session, const v1::PublishRequest& request, v1::CreateBufferReply& reply);
+  /// Whether there is one, which has then been sent.
+  common::result<bool> find_published(client_session& session, const std::string& name);
+  common::result<> record_graph(client_session& session, const v1::RecordGraphRequest& request);
   common::result<std::shared_ptr<const built_program>> build(client_session& session, v1::BuildRequest request);
   void describe(v1::WorkerUsage& usage) const;
 
  private:
   /// Charged to the session's user for as long as it lives.
   common::result<std::shared_ptr<device_buffer>> allocate(client_session& session, buffer_request request);
-  common::result<> restore(client_session& session, const std::shared_ptr<device_buffer>& buffer,
-                           const v1::SegmentRef& contents);
+  std::shared_ptr<client_segment> keep(common::mapping memory, pinner* pins);
+  common::result<std::shared_ptr<device_buffer>> make_published(client_session& session, const publication& source,
+                                                                const v1::Placement& placement);
+  /// Gives the device's copy its first contents. The memory then counts as cleared for `owner`.
+  common::result<> restore(const std::shared_ptr<device_buffer>& buffer, std::byte* contents, common::session_id owner);
 
   driver* m_driver;
   dispatcher* m_dispatcher;
   chore_list* m_chores;
   program_cache m_programs;
+  publications m_publications;
   std::atomic<std::uint64_t> m_live_buffers = 0;
   std::atomic<std::uint64_t> m_live_segments = 0;
 };

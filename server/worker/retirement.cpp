@@ -31,10 +31,10 @@ class handing_over {
   bool run(const warden& watcher) {
     m_plan.report_progress();
     if (!on_dispatch_thread([this] { m_dispatch->freeze(); })) return false;
-    for (const auto deadline = clock::now() + m_plan.drain_time;
-         watcher.is_draining(m_plan.cause) && clock::now() < deadline;) {
-      std::this_thread::sleep_for(1ms);
-    }
+    const auto deadline = clock::now() + m_plan.drain_time;
+    // Between two pieces of a replay the lanes are empty for a moment.
+    for (int quiet_looks = 0; quiet_looks < 3 && clock::now() < deadline; std::this_thread::sleep_for(1ms))
+      quiet_looks = watcher.is_draining(m_plan.cause) ? 0 : quiet_looks + 1;
     if (!on_dispatch_thread([this] { seal_sessions(); })) return false;
     for (departure& leaving : m_departures) {
       const common::result<> saved = save(leaving);

@@ -5,8 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "common/segment.hpp"
-#include "server/device/command.hpp"
+#include "server/worker/replay.hpp"
 
 namespace clmux::server {
 
@@ -70,14 +69,16 @@ class object_table {
 };
 
 struct session_objects {
-  object_table<common::segment_id, const common::mapping> segments{"segment"};
+  object_table<common::segment_id, client_segment> segments{"segment"};
   object_table<common::buffer_id, device_buffer> buffers{"buffer"};
   object_table<common::program_id, const built_program> programs{"program"};
+  object_table<common::graph_id, const recorded_graph> graphs{"recorded graph"};
   std::atomic<std::uint64_t> buffer_bytes = 0;
 
-  [[nodiscard]] std::size_t count() const { return segments.size() + buffers.size() + programs.size(); }
+  [[nodiscard]] std::size_t count() const { return segments.size() + buffers.size() + programs.size() + graphs.size(); }
 
   void close() {
+    graphs.close();
     buffers.close();
     segments.close();
     programs.close();

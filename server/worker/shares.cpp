@@ -14,6 +14,12 @@ constexpr double memory_ns = 100e6;
 constexpr double remembered_kernels = 4;
 /// The device is kept for an expected session for at most this, and for at most a quarter of one of its kernels.
 constexpr double longest_expectation_ns = 2e6;
+/// Where time is sliced, it is kept for at least this, which covers the way to a client and back.
+constexpr double sliced_expectation_ns = 200e3;
+/// A session that waits for room asks again sooner than this.
+constexpr std::chrono::milliseconds waiting_expectation{10};
+/// Kernels differ much in length from this ratio on.
+constexpr int unlike_lengths = 4;
 
 }  // namespace
 
@@ -39,10 +45,19 @@ void fair_shares::count_weight(const share& account, int change) {
 }
 
 void fair_shares::pass_time(time_point now) {
-  const auto passed = static_cast<double>(std::chrono::nanoseconds{now - std::exchange(m_now, now)}.count());
+  const time_point before = std::exchange(m_now, now);
+  const auto since_before = [before](time_point until) {
+    return static_cast<double>(std::max(std::chrono::nanoseconds{until - before}.count(), std::int64_t{0}));
+  };
+  // A device that is kept idle for a session counts against it, or one that is slow to come back would keep it so.
+  for (share* each : m_active) {
+    if (m_busy_lanes == 0 && is_sliced(*each))
+      each->m_position += since_before(std::min(now, each->m_expected_until)) / each->m_weight;
+  }
   std::erase_if(m_active, [now](const share* each) { return each->m_lanes == 0 && each->m_expected_until <= now; });
   if (m_busy_lanes == 0) return;
-  const double per_lane = passed / static_cast<double>(m_busy_lanes);
+
+  const double per_lane = since_before(now) / static_cast<double>(m_busy_lanes);
   double hindmost = std::numeric_limits<double>::max();
   for (share* each : m_active) {
     const double charge = per_lane * static_cast<double>(each->m_lanes);
@@ -59,21 +74,33 @@ void fair_shares::arrive(share& account) {
 
 void fair_shares::take_lane(share& account) {
   ++m_busy_lanes;
-  if (account.m_lanes++ == 0 && std::ranges::find(m_active, &account) == m_active.end()) m_active.push_back(&account);
+  if (account.m_lanes++ == 0) activate(account);
+}
+
+void fair_shares::activate(share& account) {
+  if (std::ranges::find(m_active, &account) == m_active.end()) m_active.push_back(&account);
 }
 
 void fair_shares::leave_lane(share& account) {
   --m_busy_lanes;
   if (--account.m_lanes != 0) return;
-  if (account.m_open && m_weights.size() > 1) {
-    const double expected_ns = std::min(account.m_kernel_cost / 4, longest_expectation_ns);
+  if (account.m_open && (m_weights.size() > 1 || is_sliced(account))) {
+    const double expected_ns =
+        std::clamp(account.m_kernel_cost / 4, is_sliced(account) ? sliced_expectation_ns : 0, longest_expectation_ns);
     account.m_expected_until = m_now + std::chrono::nanoseconds{static_cast<std::int64_t>(expected_ns)};
   } else {
     std::erase(m_active, &account);
   }
 }
 
-void fair_shares::end_kernel(share& account) {
+void fair_shares::start_kernel(share& account, filling_time filling) {
+  ++account.m_kernels;
+  account.m_filling_time = filling;
+  if (filling != filling_time{}) ++account.m_filling;
+}
+
+void fair_shares::end_kernel(share& account, filling_time filling) {
+  if (filling != filling_time{}) --account.m_filling;
   --account.m_kernels;
   const double cost = account.m_charged - std::exchange(account.m_charged_at_last_end, account.m_charged);
   account.m_kernel_cost = std::exchange(account.m_cost_known, true) ? (3 * account.m_kernel_cost + cost) / 4 : cost;
@@ -81,12 +108,30 @@ void fair_shares::end_kernel(share& account) {
   account.m_position = std::clamp(account.m_position, m_floor - slack, m_floor + slack);
 }
 
-bool fair_shares::holds_back(const share& account) const {
-  if (m_weights.size() <= 1) return false;
-  return std::ranges::any_of(m_active, [&](const share* rival) {
-    const bool backlogged = rival->m_open && (rival->m_kernels != 0 || rival->m_expected_until > m_now);
-    return backlogged && rival->m_weight != account.m_weight && account.standing() > rival->standing() + quantum_ns;
-  });
+bool fair_shares::are_unlike(const share& one, const share& other) const {
+  if (one.m_weight != other.m_weight) return true;
+  const auto [shorter, longer] = std::minmax(one.m_filling_time, other.m_filling_time);
+  return is_sliced(one) && is_sliced(other) && longer > unlike_lengths * shorter;
+}
+
+bool fair_shares::holds_back(share& account, filling_time filling) {
+  account.m_filling_time = filling;
+  if (m_weights.size() <= 1 && !is_sliced(account)) return false;
+
+  bool lacks_room = false;
+  for (const share* rival : m_active) {
+    if (!rival->m_open || !are_unlike(account, *rival)) continue;
+    const bool backlogged = rival->m_kernels != 0 || rival->m_expected_until > m_now;
+    if (backlogged && account.standing() > rival->standing() + quantum_ns) return true;
+    // A kernel that seems never to end may be waiting for this very one.
+    lacks_room |=
+        filling != filling_time{} && rival->m_filling != 0 && rival->m_position < account.m_position + memory_ns;
+  }
+  if (lacks_room && account.m_lanes == 0) {
+    account.m_expected_until = m_now + waiting_expectation;
+    activate(account);
+  }
+  return lacks_room;
 }
 
 std::optional<fair_shares::time_point> fair_shares::next_review() const {

@@ -33,15 +33,29 @@ class share {
   bool m_open = false;
   std::size_t m_lanes = 0;
   std::size_t m_kernels = 0;
+  /// Those of them that fill the device; and what its latest kernel is expected to take if it is one such, or else 0.
+  std::size_t m_filling = 0;
+  std::chrono::nanoseconds m_filling_time{};
   /// With no lane, it counts as backlogged until then: a client that launches and waits has its next kernel on the way.
   common::clock::time_point m_expected_until;
 };
 
 /// Charges each instant, in equal parts, to the lanes that have work, and says who is ahead of their share.
+///
+/// Two sessions are **unlike** if their weights differ; or, where time is sliced, if both have kernels that fill the
+/// device and those differ much in length. Only an unlike session holds another back. The filling kernels of unlike
+/// sessions never overlap: one would only wait in the driver, and be charged for that.
+///
 /// A state machine: the caller supplies the time. A share stays where it is from `open` until it has no lane.
 class fair_shares {
  public:
   using time_point = common::clock::time_point;
+
+  /// For a kernel that fills the device, what it is expected to take; otherwise 0.
+  using filling_time = std::chrono::nanoseconds;
+
+  /// `slices_time` is for a CPU, whose driver runs kernels in turn where the system would slice time among processes.
+  explicit fair_shares(bool slices_time) : m_slices_time{slices_time} {}
 
   void open(share& account);
   /// What it still has in the driver is charged, and holds nobody back.
@@ -55,17 +69,23 @@ class fair_shares {
   void arrive(share& account);
   void take_lane(share& account);
   void leave_lane(share& account);
-  static void start_kernel(share& account) { ++account.m_kernels; }
-  void end_kernel(share& account);
+  static void start_kernel(share& account, filling_time filling);
+  void end_kernel(share& account, filling_time filling);
 
-  /// Whether it must start no kernel, even on an idle lane. Never between equal weights.
-  [[nodiscard]] bool holds_back(const share& account) const;
+  /// Whether it must not start such a kernel, even on an idle lane. One that only waits for room is then expected.
+  [[nodiscard]] bool holds_back(share& account, filling_time filling);
   /// When a session that is only expected will stop holding others back.
   [[nodiscard]] std::optional<time_point> next_review() const;
 
  private:
   void count_weight(const share& account, int change);
+  void activate(share& account);
+  [[nodiscard]] bool is_sliced(const share& account) const {
+    return m_slices_time && account.m_filling_time != filling_time{};
+  }
+  [[nodiscard]] bool are_unlike(const share& one, const share& other) const;
 
+  bool m_slices_time;
   /// How many open shares have each weight.
   std::map<double, int> m_weights;
   /// Those that have a lane, or are expected.

@@ -53,6 +53,27 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
     });
   }
 
+  grpc::Status Publish(grpc::ServerContext* call, const v1::PublishRequest* request,
+                       v1::CreateBufferReply* reply) override {
+    return answer(*call, *request, *reply,
+                  [&](client_session& session) { return m_worker->factory().publish(session, *request, *reply); });
+  }
+
+  grpc::Status FindPublished(grpc::ServerContext* call, const v1::FindPublishedRequest* request,
+                             v1::FindPublishedReply* reply) override {
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return m_worker->factory().find_published(session, request->name()).map([&](bool found) {
+        reply->set_found(found);
+      });
+    });
+  }
+
+  grpc::Status RecordGraph(grpc::ServerContext* call, const v1::RecordGraphRequest* request,
+                           v1::Reply* reply) override {
+    return answer(*call, *request, *reply,
+                  [&](client_session& session) { return m_worker->factory().record_graph(session, *request); });
+  }
+
   grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
       return m_worker->factory().build(session, *request).map([&](const auto& program) {

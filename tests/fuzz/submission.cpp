@@ -1,5 +1,6 @@
 // The worker's validation and its engine. The input is a v1::EntryBatch, in which an entry with no sequence number
-// gets the right one, and one of a single byte makes a lane's oldest command end or fail.
+// gets the right one, a node with the id 0 is recorded for graph 1, and an entry of a single byte makes a lane's oldest
+// command end or fail.
 
 #include <algorithm>
 #include <set>
@@ -63,11 +64,7 @@ struct checking_lane final : lane {
   void flush() override {}
   std::int32_t check_context() override { return 0; }
 
-  std::int32_t enqueue(const command& work, bool /*profiled*/) override {
-    std::visit(safety_check{}, work);
-    return 0;
-  }
-
+  void enqueue(const lane_order& order) override { std::visit(safety_check{}, *order.work); }
   std::optional<command_end> poll() override { return std::exchange(next_end, std::nullopt); }
 
   std::optional<command_end> next_end;
@@ -132,6 +129,7 @@ void try_input(std::string_view input) {
   engine::time_point now;
   std::uint64_t sequence = 0;
   bool expelled = false;
+  v1::RecordGraphRequest recorded;
   for (std::string bytes : batch.entries()) {
     if (bytes.size() == 1) {
       const auto choice = static_cast<unsigned char>(bytes[0]);
@@ -140,6 +138,14 @@ void try_input(std::string_view input) {
       continue;
     }
     v1::Entry entry;
+    if (entry.ParseFromString(bytes) && entry.has_node() && entry.node().id() == 0 && !entry.node().has_replay()) {
+      entry.mutable_node()->set_id(static_cast<std::uint64_t>(recorded.commands_size()) + 1);
+      *recorded.add_commands() = entry.node();
+      static_cast<void>(objects.graphs.take(1));
+      if (auto graph = translator{objects, device}.record(recorded)) static_cast<void>(objects.graphs.add(1, *graph));
+      continue;
+    }
+    entry.Clear();
     entry.set_sequence(++sequence);
     bytes.insert(0, entry.SerializeAsString());
     if ((expelled = !entries.accept(bytes))) break;
@@ -165,6 +171,12 @@ std::vector<std::string> examples() {
            "node { id: 4 needs: 3 name: 'n' fill { buffer: 2 offset: 8 size: 16 pattern: 'four' } }",
            "node { id: 5 after: 4 doomed: true download { buffer: 1 size: 4096 } }",
            "node { id: 6 needs: 5 leased: true }",
+           "node { fill { buffer: 1 size: 16 pattern: 'four' } }",
+           "node { needs: 1 launch { program: 1 global_size: 8 arguments { buffer: 2 size: 8 } arguments { bytes: "
+           "'four' } "
+           "arguments { local_size: 64 } } }",
+           "node { id: 7 after: 6 replay { graph: 1 updates { command: 2 argument: 1 bytes: 'five' } } }",
+           "release_graph: 1",
            "acknowledge_failure: 1",
            "release_buffer: 1",
            "release_program: 1",

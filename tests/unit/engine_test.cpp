@@ -1,4 +1,5 @@
 #include "server/worker/engine.hpp"
+#include "server/worker/pins.hpp"
 
 #include <map>
 #include <set>
@@ -26,7 +27,7 @@ constexpr std::int32_t out_of_resources = -5;
 struct fake_driver {
   std::vector<std::deque<number>> lanes;
   std::map<number, command_end> ends;
-  std::set<number> refused;
+  std::map<number, lane_order> orders;
   std::set<number> unflushed;
   numbers enqueued;
 };
@@ -36,16 +37,16 @@ class fake_lane : public lane {
   fake_lane(fake_driver& driver, std::size_t index) : m_driver{&driver}, m_held{&driver.lanes[index]} {}
 
   [[nodiscard]] bool profiles() const override { return true; }
-  std::int32_t enqueue(const command& work, bool /*profiled*/) override {
-    const auto* launch = std::get_if<launch_command>(&work);
-    const number node = launch != nullptr ? launch->global[0] : std::get<transfer_command>(work).size;
-    if (m_driver->refused.contains(node)) return out_of_resources;
+  void enqueue(const lane_order& order) override {
+    const auto* launch = std::get_if<launch_command>(order.work);
+    const number node = launch != nullptr ? launch->global[0] : std::get<transfer_command>(*order.work).size;
     EXPECT_LT(m_held->size(), lane_depth);
     m_held->push_back(node);
+    m_driver->orders[node] = order;
     m_driver->unflushed.insert(node);
     m_driver->enqueued.push_back(node);
-    return 0;
   }
+
   void flush() override {
     for (const number node : *m_held) m_driver->unflushed.erase(node);
   }
@@ -92,7 +93,8 @@ class dispatch : public testing::Test {
     std::vector<std::unique_ptr<lane>> lanes(driver.lanes.size());
     for (std::size_t index = 0; index < lanes.size(); ++index)
       lanes[index] = std::make_unique<fake_lane>(driver, index);
-    core = std::make_unique<engine>(std::move(lanes), engine::settings{is_board, lease_time}, *record);
+    chosen.is_board = is_board;
+    core = std::make_unique<engine>(std::move(lanes), chosen, *record);
     for (const session_id session : {ann, bob, cat}) core->open_session({session}, heard[session]);
   }
 
@@ -119,7 +121,7 @@ class dispatch : public testing::Test {
     return add(session, node, launch_command{.program = program, .global = {node}}, how);
   }
   numbers transfer(session_id session, number node, const numbers& after = {}) {
-    return add(session, node, transfer_command{.size = node}, {.after = after});
+    return add(session, node, transfer_command{.size = node, .pinned = &pinned}, {.after = after});
   }
   numbers end(number node, const command_end& how = {}) {
     driver.ends[node] = how;
@@ -142,6 +144,8 @@ class dispatch : public testing::Test {
   v1::Outcome outcome(number node, session_id session = ann) { return heard[session].outcomes.at(node); }
 
   const numbers none{};
+  bool pinned = true;
+  engine::settings chosen{.lease_time = lease_time, .brief = 15us};
   fake_driver driver;
   std::map<session_id, recorder> heard;
   std::map<number, std::weak_ptr<const built_program>> programs;
@@ -175,22 +179,25 @@ TEST_F(dispatch, a_node_joins_no_lane_behind_a_stranger_or_with_a_predecessor_el
   EXPECT_EQ(end(3), numbers{4});
 }
 
+/// For kernels that are not known to be short.
+constexpr number depth = lane_depth / 2;
+
 TEST_F(dispatch, a_lane_is_filled_only_to_its_depth) {
   start(2);
-  for (number node = 1; node <= lane_depth + 2; ++node) launch(ann, node, {{node - 1}});
-  EXPECT_EQ(on_lane(1).size(), lane_depth);
+  for (number node = 1; node <= depth + 2; ++node) launch(ann, node, {{node - 1}});
+  EXPECT_EQ(on_lane(1).size(), depth);
   EXPECT_EQ(on_lane(2), none);
-  EXPECT_EQ(end(1), numbers{lane_depth + 1});
-  EXPECT_EQ(end(2), numbers{lane_depth + 2});
+  EXPECT_EQ(end(1), numbers{depth + 1});
+  EXPECT_EQ(end(2), numbers{depth + 2});
 }
 
 TEST_F(dispatch, a_lane_drains_when_another_session_waits) {
   start(1);
-  for (number node = 1; node <= 3 * lane_depth; ++node) launch(ann, node, {{node - 1}});
+  for (number node = 1; node <= 3 * depth; ++node) launch(ann, node, {{node - 1}});
   EXPECT_EQ(launch(bob, 1000), none);
-  for (number node = 1; node < lane_depth; ++node) EXPECT_EQ(end(node), none);
-  EXPECT_EQ(end(lane_depth), numbers{1000});
-  EXPECT_EQ(end(1000).size(), lane_depth);
+  for (number node = 1; node < depth; ++node) EXPECT_EQ(end(node), none);
+  EXPECT_EQ(end(depth), numbers{1000});
+  EXPECT_EQ(end(1000).size(), depth);
 }
 
 /// Sessions that always have kernels waiting, on a device that divides itself evenly among the lanes that have work.
@@ -315,17 +322,158 @@ TEST_F(dispatch, a_failure_is_remembered_until_it_is_acknowledged) {
   EXPECT_EQ(launch(ann, 4, {{1}}), numbers{4});
 }
 
-TEST_F(dispatch, a_refused_node_ends_after_its_predecessors_and_order_passes_through_it) {
+TEST_F(dispatch, a_lane_is_told_which_of_its_commands_each_needs_and_order_passes_through_a_failure) {
   start(2);
-  driver.refused = {2};
   launch(ann, 1);
   launch(ann, 2, {{1}});
   launch(ann, 3, {{2}});
-  EXPECT_EQ(launch(ann, 4, {.after = {3}, .passes_failure = false}), none);
-  EXPECT_TRUE(heard[ann].outcomes.empty());
-  EXPECT_EQ(end(1), numbers{4});
+  launch(ann, 4, {.after = {3}, .passes_failure = false});
+  launch(ann, 5, {{1, 4}});
+  EXPECT_EQ(driver.orders[3].needs, 0b1U);
+  EXPECT_EQ(driver.orders[4].needs, 0U);
+  EXPECT_EQ(driver.orders[5].needs, 0b1001U);
+  for (const number node : numbers{1, 2, 3, 4, 5}) end(node, {.status = node == 2 ? out_of_resources : 0});
   EXPECT_EQ(outcome(2), v1::OUTCOME_DRIVER_ERROR);
   EXPECT_EQ(outcome(3), v1::OUTCOME_DEPENDENCY_FAILED);
+  EXPECT_EQ(outcome(5), v1::OUTCOME_SUCCEEDED);
+}
+
+TEST_F(dispatch, a_transfer_that_is_not_pinned_never_waits_in_the_driver) {
+  start(2);
+  pinned = false;
+  launch(ann, 1);
+  EXPECT_EQ(transfer(ann, 2, {1}), none);
+  EXPECT_EQ(end(1), numbers{2});
+}
+
+TEST_F(dispatch, a_session_goes_back_to_its_last_lane) {
+  start(3);
+  launch(ann, 1);
+  launch(bob, 2);
+  end(1);
+  end(2);
+  launch(bob, 3);
+  EXPECT_EQ(on_lane(2), numbers{3});
+}
+
+TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
+  start(2);
+  std::vector<std::weak_ptr<void>> made;
+  pinner pins{[&](std::span<std::byte>) {
+                EXPECT_FALSE(core->is_running());
+                auto pin = std::make_shared<int>();
+                made.push_back(pin);
+                return pin;
+              },
+              [] {}, 4096};
+  const auto memory =
+      std::make_shared<const common::mapping>(common::create_segment(4096).and_then(common::mapping::open).value());
+  auto segment = std::make_shared<client_segment>(memory, &pins);
+  const auto past_the_cap = std::make_shared<client_segment>(memory, &pins);
+  const bool* is_pinned = segment->note_transfer(0, 1);
+  EXPECT_FALSE(pins.next_review(*core)) << "one small transfer does not pay for it";
+  for (int count = 0; count < 100; ++count) {
+    segment->note_transfer(0, 1);
+    past_the_cap->note_transfer(0, 1);
+  }
+
+  launch(bob, 1);
+  pins.tend(*core, now, false);
+  EXPECT_EQ(launch(ann, 2), numbers{2}) << "nobody is paused for a kernel that may be long";
+  end(1);
+  end(2);
+  EXPECT_FALSE(*is_pinned);
+  pins.tend(*core, now, false);
+  EXPECT_TRUE(*is_pinned);
+  ASSERT_EQ(made.size(), 1U);
+
+  transfer(bob, 3);
+  segment.reset();
+  pins.tend(*core, now += 1s, false);
+  EXPECT_EQ(launch(ann, 4), none) << "a short transfer is worth waiting for";
+  pins.tend(*core, now += 1s, false);
+  EXPECT_EQ(pass(), numbers{4}) << "but not for long";
+  EXPECT_FALSE(made[0].expired());
+  end(3);
+  end(4);
+  pins.tend(*core, now, false);
+  EXPECT_TRUE(made[0].expired());
+}
+
+/// Node 1000 replays a graph whose steps are numbered from 1.
+class replays : public dispatch {
+ protected:
+  numbers replay_of(const std::vector<std::vector<std::uint32_t>>& needs, number node = 1000) {
+    auto graph = std::make_shared<recorded_graph>();
+    for (const auto& earlier : needs)
+      graph->steps.push_back({launch_command{.program = m_program, .global = {graph->steps.size() + 1}}, earlier});
+    const node_id first{common::raw(first_internal) + node * 1000};
+    core->add(ann, {.id = node_id{node}, .run = std::make_unique<replay>(graph, std::vector<replay::update>{}, first)},
+              {});
+    return pass(1us);
+  }
+
+  const std::vector<std::vector<std::uint32_t>> diamond{{}, {0}, {0}, {1, 2}};
+
+ private:
+  std::shared_ptr<built_program> m_program = std::make_shared<built_program>(built_program{.kernels = {{}}});
+};
+
+TEST_F(replays, branches_run_side_by_side_until_they_are_known_to_be_brief) {
+  start(3);
+  EXPECT_EQ(replay_of(diamond), (numbers{1, 2}));
+  EXPECT_EQ(end(1), numbers{3});
+  EXPECT_EQ(on_lane(2), numbers{3});
+  end(2);
+  EXPECT_EQ(end(3), numbers{4});
+  EXPECT_FALSE(heard[ann].outcomes.contains(1000));
+  end(4);
+  EXPECT_EQ(outcome(1000), v1::OUTCOME_SUCCEEDED);
+
+  for (number node = 1001; node < 1030; ++node) {
+    replay_of(diamond, node);
+    while (core->is_running()) pass();
+  }
+  driver.ends.clear();
+  replay_of(diamond, 2000);
+  EXPECT_EQ(on_lane(1).size() + on_lane(2).size(), 4U);
+  EXPECT_TRUE(on_lane(1).empty() || on_lane(2).empty());
+}
+
+TEST_F(replays, one_fails_as_its_first_failure_did_and_starts_nothing_that_needs_it) {
+  start(3);
+  replay_of(diamond);
+  end(1);
+  end(3, {.status = out_of_resources});
+  EXPECT_EQ(end(2), none);
+  EXPECT_EQ(outcome(1000), v1::OUTCOME_DRIVER_ERROR);
+  EXPECT_EQ(core->pending_nodes(), 0U);
+}
+
+TEST_F(replays, one_that_has_begun_runs_to_its_end_in_a_frozen_session) {
+  start(1);
+  std::vector<std::vector<std::uint32_t>> independent(3 * lane_depth);
+  replay_of(independent);
+  EXPECT_LE(core->pending_nodes(), lane_depth + 1);
+  core->freeze(ann);
+  replay_of(diamond, 2000);
+  EXPECT_EQ(std::ranges::count(core->enqueued(ann), node_id{1000}), 1);
+  for (number step = 1; step < independent.size(); ++step) EXPECT_EQ(end(step), numbers{step + 1});
+  EXPECT_EQ(end(independent.size()), none);
+  EXPECT_EQ(outcome(1000), v1::OUTCOME_SUCCEEDED);
+  EXPECT_TRUE(core->enqueued(ann).empty());
+}
+
+TEST_F(dispatch, kernels_that_fill_the_device_overlap_only_between_equal_weights) {
+  chosen.filling_items = 100;
+  start(4);
+  core->set_weight(cat, 3);
+  launch(ann, 100);
+  EXPECT_EQ(launch(bob, 101), numbers{101});
+  EXPECT_EQ(launch(cat, 102), none);
+  EXPECT_EQ(launch(cat, 1), none) << "it is in line";
+  end(100);
+  EXPECT_EQ(end(101).at(0), 102U);
 }
 
 TEST_F(dispatch, nothing_is_pipelined_on_a_board_whose_failures_do_not_propagate) {

@@ -132,6 +132,7 @@ class buffer : public detail::shaped_buffer<std::remove_const_t<T>, Dimensions> 
  private:
   template <typename, int, typename>
   friend class buffer;
+  friend class detail::published_buffer;
 
   buffer(detail::from_impl, const detail::buffer_base& same, const shape& extent) : base{same, extent} {}
 

@@ -14,7 +14,15 @@
 namespace clmux {
 namespace detail {
 class command_group;
-}
+class dynamic_parameter_base;
+class graph_impl;
+}  // namespace detail
+
+enum class graph_state { modifiable, executable };
+template <graph_state State = graph_state::modifiable>
+class command_graph;
+template <typename T>
+class dynamic_parameter;
 
 /// Describes one command, inside `queue::submit`: its accessors, its dependencies and one action.
 class CLMUX_API handler {
@@ -51,6 +59,12 @@ class CLMUX_API handler {
   template <typename T, int Dimensions>
   void set_arg(int index, const local_accessor<T, Dimensions>& scratch) {
     set_local_arg(index, sizeof(T), detail::padded(scratch.get_range(), 1));
+  }
+
+  /// For a node that `command_graph::add` makes.
+  template <typename T>
+  void set_arg(int index, const dynamic_parameter<T>& value) {
+    set_dynamic_arg(index, value);
   }
 
   template <typename... Args>
@@ -142,6 +156,9 @@ class CLMUX_API handler {
     fill_pointer(to, &pattern, sizeof pattern, count);
   }
 
+  /// Replays the graph, after its earlier replays.
+  void ext_oneapi_graph(const command_graph<graph_state::executable>& graph);
+
   // Hints, which only keep their place in the order.
   void prefetch(const void* /*data*/, std::size_t /*bytes*/) { memcpy(nullptr, nullptr, 0); }
   void mem_advise(const void* data, std::size_t bytes, int /*advice*/) { prefetch(data, bytes); }
@@ -149,6 +166,7 @@ class CLMUX_API handler {
  private:
   friend class queue;
   friend class detail::accessor_base;
+  friend class detail::graph_impl;
 
   explicit handler(detail::command_group& group) : m_group{&group} {}
 
@@ -159,6 +177,7 @@ class CLMUX_API handler {
 
   void add_accessor(const detail::accessor_base& data);
   void set_value_arg(int index, const void* value, std::size_t size);
+  void set_dynamic_arg(int index, const detail::dynamic_parameter_base& value);
   void set_pointer_arg(int index, const void* pointer);
   void set_accessor_arg(int index, const detail::accessor_base& data);
   void set_local_arg(int index, std::size_t element_size, const detail::triple& extent);

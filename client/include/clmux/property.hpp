@@ -11,7 +11,16 @@ namespace clmux {
 namespace detail {
 
 /// Compiled programs hold these numbers, so they never change.
-enum class property_kind : std::uint32_t { enable_profiling, in_order, no_init, buffer_location, mem_channel };
+enum class property_kind : std::uint32_t {
+  enable_profiling,
+  in_order,
+  no_init,
+  buffer_location,
+  mem_channel,
+  no_cycle_check,
+  assume_buffer_outlives_graph,
+  updatable
+};
 
 /// A property is its kind and one number.
 struct stored_property {
@@ -66,6 +75,25 @@ struct mem_channel : detail::property_base<detail::property_kind::mem_channel> {
 namespace usm {
 using buffer::buffer_location;
 }
+
+namespace graph {
+
+/// For a modifiable graph: a cycle is found only by `finalize`.
+struct no_cycle_check : detail::property_base<detail::property_kind::no_cycle_check> {
+  constexpr no_cycle_check() : property_base{0} {}
+};
+
+/// For a modifiable graph: without it, no command may use a buffer.
+struct assume_buffer_outlives_graph : detail::property_base<detail::property_kind::assume_buffer_outlives_graph> {
+  constexpr assume_buffer_outlives_graph() : property_base{0} {}
+};
+
+/// For `finalize`: without it, the graph cannot be updated.
+struct updatable : detail::property_base<detail::property_kind::updatable> {
+  constexpr updatable() : property_base{0} {}
+};
+
+}  // namespace graph
 
 struct no_init : detail::property_base<detail::property_kind::no_init> {
   constexpr no_init() : property_base{0} {}

@@ -17,6 +17,8 @@ class queue_impl;
 CLMUX_API const property_list& properties_of(const queue_impl& queue);
 }  // namespace detail
 
+enum class queue_state { executing, recording };
+
 /// Where commands are submitted. It is only a name, and costs nothing in the daemon. It reaches the daemon at its first
 /// use, and tries again at the next if that fails. Its destructor does not wait.
 class CLMUX_API queue : public detail::handle_with_properties<detail::queue_impl> {
@@ -86,6 +88,9 @@ class CLMUX_API queue : public detail::handle_with_properties<detail::queue_impl
   /// Commands make progress without it: each is handed on as soon as it can be.
   void khr_flush() const;
 
+  /// While a graph is recording it, `submit` adds to that graph and runs nothing.
+  [[nodiscard]] queue_state ext_oneapi_get_state() const;
+
   // Shortcuts. Each submits the handler's function of the same name, after one event or several.
 
   event memcpy(void* to, const void* from, std::size_t bytes, const event& after) {
@@ -113,6 +118,11 @@ class CLMUX_API queue : public detail::handle_with_properties<detail::queue_impl
   template <typename After = std::vector<event>>
   event mem_advise(const void* data, std::size_t bytes, int /*advice*/, const After& after = {}) {
     return prefetch(data, bytes, after);
+  }
+
+  template <typename After = std::vector<event>>
+  event ext_oneapi_graph(const command_graph<graph_state::executable>& graph, const After& after = {}) {
+    return submit_after(after, [&](handler& group) { group.ext_oneapi_graph(graph); });
   }
 
   /// `args` are the kernel's arguments, as for `handler::set_args`.

@@ -410,8 +410,10 @@ class model {
     if (next.is_command()) ++m_verdict.failed_commands;
     // A host accessor that throws has written nothing.
     taint most = next.is_command() ? taint::surely : taint::perhaps;
+    const bool may_write_on_host =
+        next.what == action::copy_in || next.what == action::copy || next.what == action::fill;
     // If only its upload was lost, the host still has the new bytes, and readers may be given those.
-    if (m_lost && next.what == action::copy_in && doomed != taint::surely) {
+    if (m_lost && may_write_on_host && doomed != taint::surely) {
       apply(next, actual);
       most = taint::perhaps;
     }

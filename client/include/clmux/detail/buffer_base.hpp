@@ -9,6 +9,7 @@
 namespace clmux::detail {
 
 class buffer_impl;
+class published_buffer;
 CLMUX_API const property_list& properties_of(const buffer_impl& buffer);
 
 /// Receives a buffer's final contents, on the thread that drops its last copy.
@@ -34,6 +35,7 @@ class CLMUX_API buffer_base : public handle_with_properties<buffer_impl> {
 
  protected:
   buffer_base(std::size_t element_size, const triple& extent, buffer_origin origin, const property_list& properties);
+  explicit buffer_base(std::shared_ptr<buffer_impl> impl) : handle_with_properties{std::move(impl)} {}
   /// A sub-buffer.
   buffer_base(const buffer_base& parent, const box& part);
 

@@ -1,0 +1,66 @@
+// How a command group becomes a node of a recorded graph.
+
+#include "client/api/graph_impl.hpp"
+
+namespace clmux::detail {
+namespace {
+
+void check_recordable(const buffer_data& buffer, const property_list& graph_properties) {
+  if (!graph_properties.has_property<property::graph::assume_buffer_outlives_graph>()) {
+    raise(errc::invalid,
+          "a graph's command uses a buffer: make the graph with property::graph::assume_buffer_outlives_graph");
+  }
+  if (buffer.will_write_back)
+    raise(errc::invalid,
+          "a graph cannot use a buffer that writes back: call its set_write_back(false), and read it with a host "
+          "accessor");
+}
+
+/// Each buffer that the command names is one of its uses, and is bound already.
+portable_command make_portable(device_work work, const std::vector<use>& uses) {
+  portable_command made{std::move(work.command), std::move(work.code)};
+  std::map<std::uint64_t, std::size_t> positions;
+  for (const use& used : uses) {
+    if (!needs_contents(used.kind) && !changes_contents(used.kind)) continue;
+    const common::buffer_id id = value_or_throw(used.data->bind(work.through, {}));
+    if (positions.emplace(common::raw(id), made.buffers.size() + 1).second) made.buffers.push_back(used.data);
+  }
+  renumber_buffers(made.command, [&](std::uint64_t number) {
+    const auto found = positions.find(number);
+    if (found == positions.end())
+      raise(errc::device_lost, "the device's worker went while a command was recorded: record it again");
+    return found->second;
+  });
+  return made;
+}
+
+}  // namespace
+
+captured_group command_group::capture(const property_list& graph_properties) {
+  if (std::holds_alternative<host_work>(m_action))
+    raise(errc::feature_not_supported, "a graph cannot hold a host task: submit it between the replays of two graphs");
+  if (std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
+    raise(errc::feature_not_supported, "a graph cannot hold another: add its commands, or replay the two in turn");
+  if (m_follows_running_command)
+    raise(errc::invalid,
+          "a graph's command depends on an event from outside the graph: make the replay depend on it instead");
+
+  captured_group captured{.after = std::move(m_recorded_events)};
+  for (const auto& accessor : m_accessors) {
+    check_recordable(*accessor->data, graph_properties);
+    captured.buffers.push_back(accessor->data);
+  }
+  finish_action(nullptr, false);
+
+  graph_command made{.stages_late = m_request.stages_late, .uses = {m_request.uses.begin(), m_request.uses.end()}};
+  if (auto* work = std::get_if<device_work>(&m_request.work)) made.work = make_portable(std::move(*work), made.uses);
+  if (auto* work = std::get_if<host_work>(&m_request.work)) made.on_host = std::move(work->task);
+  made.work.command.set_name(m_request.name);
+  for (std::size_t index = 0; index < m_arguments.size() && made.work.code; ++index) {
+    if (m_arguments[index].dynamic) made.parameters.emplace(index, m_arguments[index].dynamic);
+  }
+  captured.command = std::make_shared<const graph_command>(std::move(made));
+  return captured;
+}
+
+}  // namespace clmux::detail
