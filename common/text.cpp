@@ -7,7 +7,9 @@
 namespace clmux::common {
 
 std::string printable(std::string_view text) {
-  const std::string quoted = fmt::format("{:?}", text);
+  // What "{:?}" does. That would reach the older fmt inside Debian 12's libspdlog, which aborts on broken UTF-8.
+  std::string quoted;
+  fmt::detail::write_escaped_string(std::back_inserter(quoted), fmt::string_view{text});
   return quoted.substr(1, quoted.size() - 2);
 }
 

@@ -3,178 +3,263 @@
 #include <algorithm>
 #include <cmath>
 #include <sstream>
-#include <stdexcept>
+#include <thread>
 
 #include <fmt/format.h>
 
+#include "tests/bench/gauges.hpp"
 #include "tests/bench/workload.hpp"
 
 namespace clmux::bench {
 namespace {
 
-/// Time enough for every tenant to have read its order before the common start.
-constexpr std::int64_t notice_ns = 20'000'000;
+constexpr std::size_t usual_crowd = 8;
 
-std::vector<test::process> start_team(const tenant_command& command, std::size_t size) {
-  std::vector<test::process> team;
-  team.reserve(size);
-  while (team.size() < size) team.emplace_back(command.arguments, command.changes);
-  for (test::process& tenant : team) tenant.read_line();
-  return team;
+figure rate(std::string title, double target, const char* unit = "launches/s") {
+  return {std::move(title), unit, sense::higher, target};
+}
+figure cost(std::string title, double target, const char* unit) {
+  return {std::move(title), unit, sense::lower, target};
 }
 
-void dismiss(std::vector<test::process>& team) {
-  for (test::process& tenant : team) tenant.close_input();
-  for (test::process& tenant : team) {
-    if (tenant.wait() != 0) throw std::runtime_error{"a tenant failed at its exit: " + tenant.errors()};
-  }
-}
-
-double kernel_microseconds(test::process& tenant, std::uint32_t steps) {
-  tenant.write(fmt::format("length {}\n", steps));
-  return std::stod(tenant.read_line()) / 1e3;
-}
-
-/// What one tenant does in a run. Its times count from the common start.
-struct order {
-  std::uint32_t steps;
-  std::uint64_t batch;
-  std::int64_t from_ns;
-  std::int64_t until_ns;
-};
-
-/// Launches, and the time until the last had ended.
-struct tally {
-  double launches = 0;
-  double seconds = 0;
-
-  [[nodiscard]] double rate() const { return launches / seconds; }
-};
-
-std::vector<tally> run_together(std::vector<test::process>& team, const std::vector<order>& orders) {
-  for (std::size_t at = 0; at < team.size(); ++at) {
-    team[at].write(fmt::format("warm {} {}\n", orders[at].steps, orders[at].batch));
-  }
-  for (test::process& tenant : team) tenant.read_line();
-
-  const std::int64_t start = now_ns() + notice_ns;
-  for (std::size_t at = 0; at < team.size(); ++at) {
-    const order& own = orders[at];
-    team[at].write(fmt::format("run {} {} {} {}\n", own.steps, own.batch, start + own.from_ns, start + own.until_ns));
-  }
-  std::vector<tally> tallies(team.size());
-  for (std::size_t at = 0; at < team.size(); ++at) {
-    const auto length = std::chrono::ceil<test::duration>(std::chrono::nanoseconds{orders[at].until_ns});
-    const std::string line = team[at].read_line(length + test::patience);
-    std::int64_t ended = 0;
-    if (!(std::istringstream{line} >> tallies[at].launches >> ended)) throw std::runtime_error{"a tenant said " + line};
-    tallies[at].seconds = static_cast<double>(ended - start - orders[at].from_ns) / 1e9;
-  }
-  return tallies;
-}
+void sleep_until(std::int64_t time_ns) { std::this_thread::sleep_for(std::chrono::nanoseconds{time_ns - now_ns()}); }
 
 }  // namespace
 
-comparison::comparison(int runs, double seconds, const std::string& config)
-    : m_runs{runs}, m_run_ns{std::llround(seconds * 1e9)}, m_daemon{config} {
+comparison::comparison(const settings& chosen)
+    : m_settings{chosen}, m_run_ns{std::llround(chosen.seconds * 1e9)}, m_daemon{chosen.config} {
   m_commands.clmux = {{test::test_path("bench-clmux-tenant")}, m_daemon.client_environment()};
-  test::process first{m_commands.clmux.arguments, m_commands.clmux.changes};
-  m_device_name = first.read_line();
-  m_commands.direct = {{test::test_path("bench-direct-tenant"), m_device_name}};
+  std::istringstream facts{team{m_commands.clmux, 1}.greeting()};
+  std::getline(facts >> m_is_cpu >> m_compute_units >> std::ws, m_device_name);
+  m_commands.direct = {
+      {chosen.baseline.empty() ? test::test_path("bench-direct-tenant") : chosen.baseline, m_device_name}};
 }
 
 std::vector<figure> comparison::measure(char row) {
+  const auto eight = [](const order& each) { return std::vector(usual_crowd, each); };
+  const std::size_t many = m_settings.small ? usual_crowd : 64;
   switch (row) {
-    case 'a': return crowd("a", "55 us", 55);
-    case 'b': return crowd("b", "0.5 ms", 500);
-    case 'c': return beside_long_kernels();
-    case 'd': return alone("d", "1 process, tiny kernel, launch and wait", 1);
-    case 'e': return alone("e", "1 process, tiny kernels, 1,000 to a wait", 1000);
-    case 'f': return start_up();
+    case 'a': return crowd(rate("8 processes, 55 us kernels", target(14, 0.8)), eight(launches_of(55)));
+    case 'b': return crowd(rate("8 processes, 0.5 ms kernels", target(9, 0.95)), eight(launches_of(500)));
+    case 'c': return mixed();
+    case 'd': return beside_long_kernels();
+    case 'e':
+      return crowd(rate(fmt::format("{} processes, 55 us kernels", many), target(14, 0)),
+                   std::vector(many, launches_of(55)));
+    case 'f': return filling();
+    case 'g': return alone(cost("1 process, tiny launch and wait", target(1.25, 2), "us"), launches(1));
+    case 'h':
+      return alone(cost("1 process, streamed launches", target(1.05, 2), "us each"),
+                   {.batch = 1000, .until_ns = m_run_ns});
+    case 'i':
+      return alone(cost("replay of a 100-kernel graph", target(1, 1.2), "us"), {.work = "graph", .until_ns = m_run_ns});
+    case 'j': return transfers();
+    case 'k': return start_up();
+    case 'l': return device_memory();
+    case 'm':
+      return crowd(rate("8 processes, the demo's pictures", target(4, 0.9), "pictures/s"),
+                   eight({.work = "picture", .until_ns = m_run_ns}));
+    case 'n': return tail_latency();
+    case 'o': return cpu_use();
+    case 'p': return published_table();
     default: throw std::invalid_argument{"there is no such row"};
   }
 }
 
-std::uint32_t comparison::steps_for(const std::string& name, double microseconds) {
+std::uint32_t comparison::steps_for(double microseconds, std::size_t items) {
+  const std::string name =
+      microseconds < 500 ? fmt::format("{} us", microseconds) : fmt::format("{} ms", microseconds / 1000);
   for (const calibration& known : m_kernels) {
-    if (known.name == name) return known.steps;
+    if (known.name == name && known.items == items) return known.steps;
   }
   // These tenants have gone before anything is timed, and their profiling queues with them.
-  both<team> teams{start_team(m_commands.direct, 1), start_team(m_commands.clmux, 1)};
-  calibration kernel{name};
-  double length = kernel_microseconds(teams.direct[0], kernel.steps);
-  for (int attempt = 0; attempt < 12 && microseconds > 0 && std::abs(length / microseconds - 1) > 0.02; ++attempt) {
+  both<team> teams{{m_commands.direct, 1}, {m_commands.clmux, 1}};
+  for (team* kind : {&teams.direct, &teams.clmux}) kind->tell_all(fmt::format("items {}", items));
+  calibration kernel{name, items};
+  const auto length_in = [&](team& kind) {
+    return std::stod(kind.ask(0, fmt::format("length {}", kernel.steps))) / 1e3;
+  };
+  double length = length_in(teams.direct);
+  for (int attempt = 0; attempt < 12 && std::abs(length / microseconds - 1) > 0.02; ++attempt) {
     // Growth is bounded, since a timer can give a very short kernel no length at all.
     const double factor = std::min(microseconds / length, 1000.0);
     kernel.steps = static_cast<std::uint32_t>(std::clamp(std::round(kernel.steps * factor), 1.0, 4e9));
-    length = kernel_microseconds(teams.direct[0], kernel.steps);
+    length = length_in(teams.direct);
   }
-  kernel.microseconds = {length, kernel_microseconds(teams.clmux[0], kernel.steps)};
-  dismiss(teams.direct);
-  dismiss(teams.clmux);
+  kernel.microseconds = {length, length_in(teams.clmux)};
+  teams.direct.dismiss();
+  teams.clmux.dismiss();
   m_kernels.push_back(kernel);
   return kernel.steps;
 }
 
-template <typename Sample>
-std::vector<figure> comparison::alternate(std::vector<figure> figures, std::size_t size, Sample sample) {
+order comparison::launches_of(double microseconds) { return launches(steps_for(microseconds, usual_items)); }
+
+std::vector<order> comparison::tiny_beside_long() {
+  constexpr std::int64_t margin_ns = 60'000'000;
+  return {{.from_ns = margin_ns, .until_ns = margin_ns + m_run_ns},
+          {.steps = launches_of(50'000).steps, .until_ns = 2 * margin_ns + m_run_ns}};
+}
+
+std::vector<figure> comparison::alternate(std::vector<figure> figures, std::size_t size, const sampler& sample,
+                                          const std::string& preparation) {
   // While one kind runs, the other's tenants are blocked reading their input.
-  both<team> teams{start_team(m_commands.direct, size), start_team(m_commands.clmux, size)};
-  for (int run = 0; run < m_runs; ++run) {
-    const both<std::vector<double>> values{sample(teams.direct, m_commands.direct),
-                                           sample(teams.clmux, m_commands.clmux)};
+  both<team> teams{{m_commands.direct, size}, {m_commands.clmux, size}};
+  for (team* kind : {&teams.direct, &teams.clmux}) {
+    if (!preparation.empty()) kind->tell_all(preparation);
+  }
+  for (int run = 0; run < m_settings.runs; ++run) {
+    const both<values> taken{sample(teams.direct, true), sample(teams.clmux, false)};
     for (std::size_t at = 0; at < figures.size(); ++at) {
-      figures[at].samples.direct.push_back(values.direct[at]);
-      figures[at].samples.clmux.push_back(values.clmux[at]);
+      if (const auto value = taken.direct.at(at)) figures[at].samples.direct.push_back(*value);
+      if (const auto value = taken.clmux.at(at)) figures[at].samples.clmux.push_back(*value);
     }
   }
-  dismiss(teams.direct);
-  dismiss(teams.clmux);
+  teams.direct.dismiss();
+  teams.clmux.dismiss();
   return figures;
 }
 
-std::vector<figure> comparison::crowd(const std::string& row, const std::string& kernel, double microseconds) {
-  const std::vector orders(8, order{steps_for(kernel, microseconds), 1, 0, m_run_ns});
-  const figure total_rate{row, fmt::format("8 processes, {} kernels, launch and wait", kernel), "launches/s", true};
-  return alternate({total_rate}, orders.size(), [&](team& tenants, const tenant_command&) {
-    tally total;
-    for (const tally& own : run_together(tenants, orders)) {
-      total.launches += own.launches;
-      total.seconds = std::max(total.seconds, own.seconds);
-    }
-    return std::vector{total.rate()};
-  });
+std::vector<figure> comparison::crowd(const figure& rate, const std::vector<order>& orders,
+                                      const std::string& preparation) {
+  return alternate(
+      {rate}, orders.size(), [&](team& tenants, bool) { return values{total_of(tenants.run(orders)).rate()}; },
+      preparation);
+}
+
+std::vector<figure> comparison::alone(const figure& time, const order& work) {
+  return alternate({time}, 1, [&](team& tenants, bool) { return values{1e6 / tenants.run({work})[0].rate()}; });
+}
+
+/// From 0.02 ms, each twice as long as the last.
+std::vector<figure> comparison::mixed() {
+  const std::uint32_t longest = launches_of(2560).steps;
+  std::vector<order> orders;
+  while (orders.size() < usual_crowd) orders.push_back(launches(std::max(longest >> orders.size(), 1U)));
+  return crowd(rate("8 processes, mixed 0.02 to 2.6 ms", target(30, 0.95)), orders);
 }
 
 std::vector<figure> comparison::beside_long_kernels() {
-  // The long kernels start first and stop last, so that the tiny ones never have the device to themselves.
-  constexpr std::int64_t margin_ns = 60'000'000;
-  const std::vector<order> orders{{steps_for("tiny", 0), 1, margin_ns, margin_ns + m_run_ns},
-                                  {steps_for("50 ms", 50'000), 1, 0, 2 * margin_ns + m_run_ns}};
-  return alternate({{"c", "tiny kernels beside another's 50 ms kernels", "launches/s", true},
-                    {"c-long", "the 50 ms kernels meanwhile", "launches/s", true}},
-                   orders.size(), [&](team& tenants, const tenant_command&) {
-                     const std::vector<tally> tallies = run_together(tenants, orders);
-                     return std::vector{tallies[0].rate(), tallies[1].rate()};
-                   });
+  const std::vector<order> orders = tiny_beside_long();
+  return alternate(
+      {rate("tiny kernels beside a 50 ms tenant", target(120, 0)), rate("  the 50 ms kernels meanwhile", 0)},
+      orders.size(), [&](team& tenants, bool) {
+        const std::vector<tally> tallies = tenants.run(orders);
+        return values{tallies[0].rate(), tallies[1].rate()};
+      });
 }
 
-std::vector<figure> comparison::alone(const std::string& row, const std::string& title, std::uint64_t batch) {
-  const std::vector<order> orders{{steps_for("tiny", 0), batch, 0, m_run_ns}};
-  return alternate({{row, title, "us each"}}, 1, [&](team& tenants, const tenant_command&) {
-    return std::vector{1e6 / run_together(tenants, orders)[0].rate()};
-  });
+std::vector<figure> comparison::filling() {
+  const std::size_t items = m_compute_units * 8192;
+  return crowd(rate("8 processes, 2 ms kernels that fill it", target(0.98, 0.97)),
+               std::vector(usual_crowd, launches(steps_for(2000, items))), fmt::format("items {}", items));
+}
+
+std::vector<figure> comparison::transfers() {
+  const std::size_t mib = m_settings.small ? 16 : 256;
+  const std::string request = fmt::format("move {}", (mib << 20) / sizeof(std::uint32_t));
+  const auto gigabytes_a_second = [&](team& tenants) {
+    std::pair<double, double> times;
+    std::istringstream{tenants.ask(1, request)} >> times.first >> times.second;
+    return std::pair{static_cast<double>(mib << 20) / times.first, static_cast<double>(mib << 20) / times.second};
+  };
+  const order long_kernels{.steps = launches_of(50'000).steps, .until_ns = m_settings.small ? m_run_ns : 500'000'000};
+  return alternate(
+      {rate(fmt::format("{} MiB up", mib), target(0.9, 0), "GB/s"),
+       rate(fmt::format("{} MiB down", mib), target(0.9, 0), "GB/s"),
+       {"  copied by the daemon for both", "MiB"},
+       rate("  down, beside a 50 ms tenant", 0, "GB/s")},
+      2,
+      [&](team& tenants, bool is_direct) {
+        const double before = moved_mib(m_daemon);
+        const auto [up, down] = gigabytes_a_second(tenants);
+        const double moved = moved_mib(m_daemon) - before;
+        sleep_until(tenants.begin({long_kernels}));
+        const double beside = gigabytes_a_second(tenants).second;
+        tenants.collect();
+        return values{up, down, is_direct ? std::nullopt : std::optional{moved}, beside};
+      },
+      request);
 }
 
 std::vector<figure> comparison::start_up() {
   // The idle tenants give both kinds their best case: the device is open and the program has been built before.
-  return alternate({{"f", "process start to first result, warm", "ms"}}, 1, [](team&, const tenant_command& command) {
+  return alternate({cost("process start to first result", target(0.2, 0.5), "ms")}, 1, [](team& idle, bool) {
     const std::int64_t start = now_ns();
-    team newcomer = start_team(command, 1);
+    team newcomer{idle.command(), 1};
     const double milliseconds = static_cast<double>(now_ns() - start) / 1e6;
-    dismiss(newcomer);
-    return std::vector{milliseconds};
+    newcomer.dismiss();
+    return values{milliseconds};
   });
+}
+
+std::vector<figure> comparison::device_memory() {
+  if (!used_device_mib(m_device_name)) return {};
+  return alternate({{"device memory per extra process", "MiB"}}, 1, [&](team& idle, bool) {
+    constexpr std::size_t extra = 4;
+    const double before = used_device_mib(m_device_name).value();
+    team newcomers{idle.command(), extra};
+    const double growth = used_device_mib(m_device_name).value() - before;
+    newcomers.dismiss();
+    return values{growth / extra};
+  });
+}
+
+std::vector<figure> comparison::tail_latency() {
+  const std::vector<order> orders = tiny_beside_long();
+  return alternate({cost("launch and wait, 99th percentile", 0, "us"),
+                    cost("  beside 50 ms kernels and newcomers", 0, "us"), cost("  the worst of those", 0, "us")},
+                   orders.size(), [&](team& tenants, bool) {
+                     const double alone = tenants.run({launches(1)})[0].p99_us;
+                     for (const std::int64_t end = tenants.begin(orders) + orders[0].until_ns; now_ns() < end;)
+                       team{tenants.command(), 1}.dismiss();
+                     const tally troubled = tenants.collect()[0];
+                     return values{alone, troubled.p99_us, troubled.worst_us};
+                   });
+}
+
+std::vector<figure> comparison::cpu_use() {
+  const std::vector orders(usual_crowd, launches_of(55));
+  return alternate(
+      {{"CPU in row a: the processes", "cores"},
+       {"  the daemon", "cores"},
+       {"  the daemon, with all of them idle", "cores"}},
+      orders.size(), [&](team& tenants, bool is_direct) {
+        const std::vector<pid_t> daemon = processes_of(m_daemon);
+        const auto cores_in_run_from = [&](std::int64_t start) {
+          sleep_until(start);
+          const double before = cpu_seconds_of(daemon);
+          sleep_until(start + m_run_ns);
+          return (cpu_seconds_of(daemon) - before) / m_settings.seconds;
+        };
+        const double busy = cores_in_run_from(tenants.begin(orders));
+        const tally total = total_of(tenants.collect());
+        if (is_direct) return values{total.cpu_seconds / total.seconds, std::nullopt, std::nullopt};
+        constexpr std::int64_t winding_down_ns = 300'000'000;
+        return values{total.cpu_seconds / total.seconds, busy, cores_in_run_from(now_ns() + winding_down_ns)};
+      });
+}
+
+/// Once, since what the device has given a worker stays in its pool.
+std::vector<figure> comparison::published_table() {
+  const std::size_t mib = m_settings.small ? 16 : 1024;
+  const std::size_t readers = m_settings.small ? 4 : 32;
+  const std::string request = fmt::format("share {}", (mib << 20) / sizeof(std::uint32_t));
+  team tenants{m_commands.clmux, readers};
+  const std::optional<double> before = used_device_mib(m_device_name);
+  const std::int64_t start = now_ns();
+  tenants.ask(0, request);
+  tenants.tell_all(request);
+  std::vector<figure> figures{{fmt::format("{} processes read a {} MiB table", readers, mib), "s"}};
+  figures[0].samples.clmux = {static_cast<double>(now_ns() - start) / 1e9};
+  if (before)
+    figures.push_back({"  device memory that it takes",
+                       "MiB",
+                       sense::none,
+                       0,
+                       {{}, {used_device_mib(m_device_name).value() - *before}}});
+  tenants.dismiss();
+  return figures;
 }
 
 }  // namespace clmux::bench

@@ -1,50 +1,32 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include <functional>
+#include <optional>
 #include <string_view>
-#include <vector>
 
+#include "tests/bench/figure.hpp"
+#include "tests/bench/team.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace clmux::bench {
 
-inline constexpr std::string_view all_rows = "abcdef";
+inline constexpr std::string_view all_rows = "abcdefghijklmnop";
 
-/// Something for each way of reaching the device.
-template <typename T>
-struct both {
-  T direct{};
-  T clmux{};
-};
-
-/// A kernel of a chosen length, and the length that profiling then gave it on an idle device.
-struct calibration {
-  std::string name;
-  std::uint32_t steps = 1;
-  both<double> microseconds;
-};
-
-/// One line of the table, with a sample from each run.
-struct figure {
-  std::string row;
-  std::string title;
-  std::string unit;
-  /// A rate is better when higher, and a time when lower.
-  bool is_rate = false;
-  both<std::vector<double>> samples;
-};
-
-/// How to start a tenant of one kind.
-struct tenant_command {
-  std::vector<std::string> arguments;
-  test::environment changes;
+struct settings {
+  int runs = 5;
+  double seconds = 1;
+  /// Fewer processes and less memory, only to see that the rows work.
+  bool small = false;
+  /// The text of the daemon's configuration.
+  std::string config;
+  /// Stands in for the direct tenant, unless empty.
+  std::string baseline;
 };
 
 /// Owns a private daemon, and measures rows against it. A wrong result or a dead tenant throws.
 class comparison {
  public:
-  comparison(int runs, double seconds, const std::string& config);
+  explicit comparison(const settings& chosen);
 
   [[nodiscard]] const std::string& device_name() const { return m_device_name; }
   [[nodiscard]] const std::vector<calibration>& kernels() const { return m_kernels; }
@@ -54,26 +36,41 @@ class comparison {
   std::vector<figure> measure(char row);
 
  private:
-  using team = std::vector<test::process>;
+  using values = std::vector<std::optional<double>>;
+  /// Gives a value for each figure, from one run of one kind.
+  using sampler = std::function<values(team& tenants, bool is_direct)>;
 
-  /// The steps of a kernel that lasts this long for a direct tenant. Zero asks for the shortest.
-  std::uint32_t steps_for(const std::string& name, double microseconds);
+  [[nodiscard]] double target(double gpu, double cpu) const { return m_is_cpu ? cpu : gpu; }
+  /// The steps of a kernel that lasts this long for a direct tenant.
+  std::uint32_t steps_for(double microseconds, std::size_t items);
+  [[nodiscard]] order launches(std::uint32_t steps) const { return {.steps = steps, .until_ns = m_run_ns}; }
+  order launches_of(double microseconds);
+  /// Tiny kernels, and 50 ms ones that start before them and stop after.
+  std::vector<order> tiny_beside_long();
 
-  /// Starts `size` tenants of each kind, and calls `sample(team, command)` for each run, with the kinds taking turns.
-  /// It returns a value for each of the `figures`.
-  template <typename Sample>
-  std::vector<figure> alternate(std::vector<figure> figures, std::size_t size, Sample sample);
+  /// Starts `size` tenants of each kind, tells them `preparation`, and samples each run with the kinds taking turns.
+  std::vector<figure> alternate(std::vector<figure> figures, std::size_t size, const sampler& sample,
+                                const std::string& preparation = {});
 
-  std::vector<figure> crowd(const std::string& row, const std::string& kernel, double microseconds);
+  std::vector<figure> crowd(const figure& rate, const std::vector<order>& orders, const std::string& preparation = {});
+  std::vector<figure> alone(const figure& time, const order& work);
+  std::vector<figure> mixed();
   std::vector<figure> beside_long_kernels();
-  std::vector<figure> alone(const std::string& row, const std::string& title, std::uint64_t batch);
+  std::vector<figure> filling();
+  std::vector<figure> transfers();
   std::vector<figure> start_up();
+  std::vector<figure> device_memory();
+  std::vector<figure> tail_latency();
+  std::vector<figure> cpu_use();
+  std::vector<figure> published_table();
 
-  int m_runs;
+  settings m_settings;
   std::int64_t m_run_ns;
   test::daemon m_daemon;
   both<tenant_command> m_commands;
   std::string m_device_name;
+  bool m_is_cpu = false;
+  std::size_t m_compute_units = 0;
   std::vector<calibration> m_kernels;
 };
 

@@ -3,12 +3,16 @@
 #include <chrono>
 #include <cstdint>
 #include <numeric>
+#include <stdexcept>
 #include <vector>
 
 // The work that both kinds of tenant do.
 namespace clmux::bench {
 
-inline constexpr std::size_t items = 1024;
+inline constexpr std::size_t usual_items = 1024;
+/// The recorded graph has this many rounds: one kernel over all the items, then one over each part of them.
+inline constexpr std::size_t graph_rounds = 20;
+inline constexpr std::size_t graph_branches = 4;
 
 /// Each item steps a random number generator, so its state proves how many steps were taken in all.
 inline constexpr const char* kernel_name = "advance";
@@ -20,19 +24,35 @@ kernel void advance(global uint* states, uint steps) {
 }
 )";
 
-/// What the buffer holds after this many steps, found by repeated squaring.
-inline std::vector<std::uint32_t> states_after(std::uint64_t steps) {
+/// What a number of steps does to a state, found by repeated squaring. Item `i` starts with the state `i`.
+class leap {
+ public:
+  explicit leap(std::uint64_t steps) {
+    for (std::uint32_t factor = 1664525, addend = 1013904223; steps != 0; steps /= 2) {
+      if (steps % 2 != 0) {
+        m_factor *= factor;
+        m_addend = m_addend * factor + addend;
+      }
+      addend *= factor + 1;
+      factor *= factor;
+    }
+  }
+
+  /// Throws unless every item has taken the steps.
+  void check(const std::uint32_t* states, std::size_t items) const {
+    std::uint32_t differences = 0;
+    for (std::uint32_t item = 0; item < items; ++item) differences |= states[item] ^ (item * m_factor + m_addend);
+    if (differences != 0) throw std::runtime_error{"a wrong result"};
+  }
+
+ private:
+  std::uint32_t m_factor = 1;
+  std::uint32_t m_addend = 0;
+};
+
+inline std::vector<std::uint32_t> first_states(std::size_t items) {
   std::vector<std::uint32_t> states(items);
   std::iota(states.begin(), states.end(), 0);
-  std::uint32_t factor = 1664525;
-  std::uint32_t addend = 1013904223;
-  for (; steps != 0; steps /= 2) {
-    if (steps % 2 != 0) {
-      for (std::uint32_t& state : states) state = state * factor + addend;
-    }
-    addend *= factor + 1;
-    factor *= factor;
-  }
   return states;
 }
 

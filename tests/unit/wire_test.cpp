@@ -10,6 +10,7 @@
 #include "common/channel.hpp"
 #include "common/launch_check.hpp"
 #include "common/protocol.hpp"
+#include "common/text.hpp"
 
 namespace clmux::common {
 namespace {
@@ -237,6 +238,17 @@ TEST_F(launch_check, ranges_have_one_shape_and_cannot_overflow_but_may_be_empty)
   EXPECT_FALSE(is_empty(launch));
   EXPECT_TRUE(over({4, 0}).passes());
   EXPECT_TRUE(is_empty(launch));
+}
+
+TEST(text, whatever_bytes_a_name_has_it_prints_as_one_plain_line) {
+  EXPECT_EQ(common::printable("a\n\x1b[0m \xff\xc3\xa9"), "a\\n\\x1b[0m \\xff\xc3\xa9");
+  std::minstd_rand random;
+  for (int round = 0; round < 20'000; ++round) {
+    std::string name(random() % 40, '\0');
+    std::ranges::generate(name, std::ref(random));
+    const std::string shown = common::printable(name);
+    ASSERT_TRUE(std::ranges::none_of(shown, [](unsigned char each) { return each < ' '; })) << shown;
+  }
 }
 
 }  // namespace

@@ -99,6 +99,7 @@ TEST(validation, a_bad_entry_ends_its_own_session_with_the_reason_and_no_other) 
       {"no kernel 1", [](v1::Node& node) { node.mutable_launch()->set_kernel(1); }},
       {"work-group", [](v1::Node& node) { node.mutable_launch()->add_local_size(0); }},
       {"depends on itself", [](v1::Node& node) { node.add_needs(node.id()); }},
+      {"no recorded graph 7", [](v1::Node& node) { node.mutable_replay()->set_graph(7); }},
       {"pattern of 0 bytes", [](v1::Node& node) { node.mutable_fill()->set_buffer(buffer); }},
   };
   for (const auto& [reason, spoil_node] : cases) {

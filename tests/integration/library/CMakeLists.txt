@@ -4,7 +4,7 @@ target_link_libraries(library_client PRIVATE clmux::clmux Threads::Threads)
 
 add_executable(library_test
   main.cpp buffer_test.cpp fault_test.cpp graph_test.cpp kernel_test.cpp limit_test.cpp process_test.cpp
-  queue_test.cpp random_graph_test.cpp usm_test.cpp)
+  queue_test.cpp random_graph_test.cpp recorded_test.cpp usm_test.cpp)
 target_link_libraries(library_test PRIVATE clmux::clmux clmux_random_graphs clmux_test_support GTest::gtest Threads::Threads)
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(library_test PRIVATE -O0)

@@ -433,6 +433,31 @@ TEST_F(transfers, a_buffer_of_many_pieces_arrives_whole_in_both_directions) {
   EXPECT_TRUE(contents(data) == advanced(counting(many), 1));
 }
 
+TEST_F(transfers, they_overlap_a_kernel_of_the_same_process_before_and_after_their_memory_is_pinned) {
+  constexpr std::size_t length = 10'000'000;
+  buffer<word> large{length};
+  buffer<word> slow = buffer_of({1});
+  for (word round = 0; round < 2; ++round) {
+    // However slow the machine, some kernel is long enough, unless transfers wait for kernels.
+    bool overlapped = false;
+    for (duration time = 250ms; !overlapped && time < 30s; time *= 3) {
+      const words values = counting(length, round);
+      std::ranges::copy(values, host_accessor{large, write_only, no_init}.get_pointer());
+      const event running = launch(q, spin, slow, rounds_for(time));
+      q.submit([&](handler& group) {
+        group.set_args(accessor{large, group}, word{0});
+        group.single_task(advance);
+      });
+      const host_accessor back{large, read_only};
+      overlapped = !is_complete(running);
+      EXPECT_EQ(back[0], 3 * round);
+      EXPECT_TRUE(std::equal(values.begin() + 1, values.end(), back.get_pointer() + 1));
+      running.wait();
+    }
+    EXPECT_TRUE(overlapped);
+  }
+}
+
 TEST_F(accessors, hundreds_of_overlapping_sub_buffers_come_and_go) {
   constexpr std::size_t origins = 600;
   words expected = counting((origins + 3) * aligned_words());

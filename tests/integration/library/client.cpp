@@ -331,6 +331,21 @@ std::string flood() {
   return "drained";
 }
 
+/// Keeps the published buffer until the process ends.
+std::string read_table() {
+  static auto table = open_published<word>(global_queue.get_context(), "table");
+  if (!table) return "none";
+  buffer<word> sum{table->get_range()};
+  global_queue.submit([&](handler& group) {
+    const accessor entries{*table, group};
+    group.set_args(entries, entries, accessor{sum, group, write_only, no_init});
+    group.parallel_for(sum.get_range(), common_kernel(global_queue, "add"));
+  });
+  words doubled = counting(table->size());
+  for (word& value : doubled) value *= 2;
+  return contents(sum) == doubled ? "right" : "wrong";
+}
+
 std::string print_from_kernels() {
   constexpr const char* source = R"(kernel void greet(uint who, uint turn) { printf("%u says %u\n", who, turn); })";
   const kernel greet = build_source(global_queue.get_context(), source).get_kernel("greet");
@@ -379,6 +394,7 @@ int take_steps(const std::vector<std::string>& names) {
       {"store_wildly", store_wildly},
       {"compute_for_ever", compute_for_ever},
       {"flood", flood},
+      {"read_table", read_table},
       {"print_from_kernels", print_from_kernels},
       {"fail_with_no_handler", fail_with_no_handler},
   };

@@ -309,5 +309,22 @@ TEST_F(launches, a_command_group_that_throws_or_has_two_actions_adds_nothing) {
   EXPECT_EQ(contents(data), words{1});
 }
 
+TEST_F(devices, a_kernel_with_no_parameters_runs_and_leaves_its_neighbours_checked) {
+  const auto bundle =
+      build_source(q.get_context(), "kernel void none(void) {} kernel void one(global uint* out) { *out = 1; }");
+  q.single_task(bundle.get_kernel("none")).wait();
+  EXPECT_TRUE(throws(errc::kernel_argument, [&] { q.single_task(bundle.get_kernel("one"), 5L); }, {"out"}));
+}
+
+TEST_F(devices, short_kernels_that_share_a_batch_keep_their_order_and_their_own_arguments) {
+  buffer<word> data = buffer_of({1});
+  words model{1};
+  for (word term = 0; term < 3000; ++term) {
+    launch(q, advance, data, term);
+    model = advanced(model, term);
+  }
+  EXPECT_EQ(contents(data), model);
+}
+
 }  // namespace
 }  // namespace clmux::test
