@@ -27,8 +27,9 @@ void runtime::watch_sockets() {
   ::pthread_setname_np(::pthread_self(), "clmux");
   for (;;) {
     std::vector<std::pair<std::shared_ptr<link>, std::shared_ptr<connection>>> links;
-    std::vector<pollfd> watched{{m_doorbell.get(), POLLIN}};
+    // Taken first, since this thread starts before the doorbell is in its place.
     std::unique_lock lock{m_mutex};
+    std::vector<pollfd> watched{{m_doorbell.get(), POLLIN}};
     for (const std::shared_ptr<link>& through : m_links) {
       if (through->is_paused) continue;
       links.emplace_back(through, through->remote->current());

@@ -111,16 +111,20 @@ result<cl::Program> load_binary(const open_device& device, std::string_view code
 }
 
 /// NVIDIA's compiler describes the arguments of a kernel that has none by empty lists, which its assembler refuses.
-/// Returns the failed build's assembly with those lists padded, or nothing if it has none.
+/// Returns the failed build's assembly without those descriptions, or nothing if it has none.
 std::string mended_assembly(const cl::Program& failed) {
   std::vector<std::vector<unsigned char>> binaries;
   if (failed.getInfo(CL_PROGRAM_BINARIES, &binaries) != CL_SUCCESS || binaries.size() != 1) return {};
   std::string assembly{binaries[0].begin(), binaries[0].end()};
   const std::size_t size = assembly.size();
-  boost::replace_all(assembly, "_addr_space\"\n}", "_addr_space\",\n\t\"private\"\n}");
-  boost::replace_all(assembly, "_access_qual\"\n}", "_access_qual\",\n\t\"none\"\n}");
-  for (const std::string list : {"\"cl_kernel_arg_type\"", "\"cl_kernel_arg_type_qual\"", "\"cl_kernel_arg_name\""})
-    boost::replace_all(assembly, list + "\n}", list + ",\n\t\"\"\n}");
+  // Five empty lists come before the block that refers to them.
+  constexpr std::string_view first_list = "{\n\t\"cl_kernel_arg_addr_space\"\n}";
+  for (std::size_t at = assembly.find(first_list); at != std::string::npos; at = assembly.find(first_list)) {
+    const std::size_t start = assembly.rfind(".metadata ", at);
+    const std::size_t end = assembly.find('}', assembly.find("\"cl_kernel_arg_info\"", at));
+    if (start == std::string::npos || end == std::string::npos) return {};
+    assembly.erase(start, end + 1 - start);
+  }
   return assembly.size() != size ? assembly : std::string{};
 }
 
