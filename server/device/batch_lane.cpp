@@ -43,10 +43,21 @@ void batch_lane::enqueue(const lane_order& order) {
   m_given.store(number + 1, std::memory_order_release);
 }
 
+void batch_lane::feed_at_once(const lane_order& order) {
+  const std::uint64_t number = m_given.load(std::memory_order_relaxed);
+  at(number).order = order;
+  submit(at(number));
+  end_batch(number, number + 1);
+  at(number).batch_end = number + 1;
+  // `feed` reads these in the opposite order, so it never takes the command for a waiting one.
+  m_fed.store(number + 1, std::memory_order_relaxed);
+  m_given.store(number + 1, std::memory_order_release);
+}
+
 bool batch_lane::feed() {
-  const std::uint64_t first = m_fed.load(std::memory_order_relaxed);
   std::uint64_t given = m_given.load(std::memory_order_acquire);
-  if (first == given) return false;
+  const std::uint64_t first = m_fed.load(std::memory_order_relaxed);
+  if (first >= given) return false;
 
   std::uint64_t end = first;
   for (std::chrono::nanoseconds expected = at(end).order.expected;;) {

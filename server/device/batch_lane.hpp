@@ -39,6 +39,9 @@ class batch_lane : public lane {
   batch_lane(const open_device& device, cl::CommandQueue queue, bool profiles, bool keeps_events)
       : m_device{&device}, m_queue{std::move(queue)}, m_profiles{profiles}, m_keeps_events{keeps_events} {}
 
+  /// In place of `enqueue`, while no lane has a command: then the feeding thread is not in the driver.
+  void feed_at_once(const lane_order& order);
+
   /// In `feed`, after the batch's commands.
   virtual void end_batch(std::uint64_t first, std::uint64_t end) = 0;
   [[nodiscard]] virtual bool has_ended(std::uint64_t first, std::uint64_t end) = 0;
@@ -64,7 +67,7 @@ class batch_lane : public lane {
 
   alignas(common::cache_line) std::atomic<std::uint64_t> m_given = 0;
 
-  // The feeding thread writes these.
+  // Whichever thread feeds writes these.
   alignas(common::cache_line) std::atomic<std::uint64_t> m_fed = 0;
   /// Which commands the driver did not take, in the order of `lane_order::needs`.
   alignas(common::cache_line) std::uint64_t m_dropped = 0;

@@ -24,6 +24,8 @@ struct lane_order {
   /// The ends of commands that are all expected to be over soon may be reported together.
   std::chrono::nanoseconds expected{};
   bool profiled = false;
+  /// No lane has any other command.
+  bool alone = false;
 };
 static_assert(lane_depth <= 64);
 

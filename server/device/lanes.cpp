@@ -99,6 +99,7 @@ class flag_lane final : public batch_lane {
   ~flag_lane() override { m_feeder->stop(); }
 
   void enqueue(const lane_order& order) override {
+    if (order.alone) return feed_at_once(order);
     batch_lane::enqueue(order);
     m_feeder->wake();
   }

@@ -23,6 +23,8 @@ using common::clock;
 constexpr auto client_spin_time = 1000us;
 /// While spinning, how often it looks at its descriptors.
 constexpr auto event_interval = 50us;
+/// With no core to spare, waking from sleep still costs a lone client more than its tiny kernel does.
+constexpr auto lone_spin_time = 60us;
 /// A lost context may set no flag and make no callback.
 constexpr auto check_interval = 50ms;
 constexpr auto idle_time = 30s;
@@ -95,13 +97,13 @@ void dispatcher::run() {
     if (progressed) m_last_progress = now;
     check_device(now);
 
-    if (now - m_last_progress < m_policy.spin) {
+    if (const clock::duration spin = spin_time(); now - m_last_progress < spin) {
       if (now - last_events >= event_interval) {
         last_events = now;
         handle_events();
-        stop_watching(now - m_policy.spin);
+        stop_watching(now - spin);
       }
-      if (!progressed) common::relax();
+      if (!progressed) m_policy.spare_cores != 0 ? common::relax() : std::this_thread::yield();
     } else {
       if (stop_watching(time_point::max())) sleep(sleep_time(now));
       handle_events();
@@ -244,9 +246,11 @@ void dispatcher::announce() {
 
 void dispatcher::check_device(time_point now) {
   if (const auto holder = m_engine->rules().stuck_holder(); holder && !m_frozen) m_hooks.on_stuck_lease(*holder);
-  if (std::exchange(m_suspect_context, false) || (m_engine->is_running() && now - m_last_check >= check_interval)) {
+  if (m_suspect_context || (m_engine->is_running() && now - m_last_check >= check_interval)) {
     m_last_check = now;
-    if (const std::int32_t status = m_engine->check_context(); status != 0) {
+    const auto stalled_since =
+        std::exchange(m_suspect_context, false) ? std::nullopt : std::optional{now - check_interval};
+    if (const std::int32_t status = m_engine->check_context(stalled_since); status != 0) {
       m_hooks.on_lost_context(
           {common::error_code::device_lost,
            fmt::format("{}, most likely from a kernel's stray access", common::driver_status_text(status))});
@@ -267,6 +271,11 @@ bool dispatcher::stop_watching(time_point quiet_since) {
     return quiet && !watched.session->has_pending_nodes();
   });
   return all_quiet;
+}
+
+clock::duration dispatcher::spin_time() const {
+  if (m_policy.spare_cores != 0) return m_policy.spin;
+  return m_watched.size() == 1 && m_engine->running_commands() <= 1 ? lone_spin_time : 0us;
 }
 
 std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {

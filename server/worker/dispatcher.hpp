@@ -84,6 +84,7 @@ class dispatcher {
   void check_device(time_point now);
   /// False if a ring has entries after all.
   bool stop_watching(time_point quiet_since);
+  [[nodiscard]] common::clock::duration spin_time() const;
   [[nodiscard]] std::optional<common::clock::duration> sleep_time(time_point now) const;
   void sleep(std::optional<common::clock::duration> limit);
   void handle_events();

@@ -173,12 +173,12 @@ std::optional<engine::time_point> engine::next_review() const {
                    m_now + share_interval});
 }
 
-std::int32_t engine::check_context() {
+std::int32_t engine::check_context(std::optional<time_point> stalled_since) {
   for (lane_state& candidate : m_lanes) {
-    if (const std::int32_t status = candidate.running.empty() ? 0 : candidate.native->check_context(); status != 0)
-      return status;
+    if (candidate.running.empty() || (stalled_since && candidate.oldest_since > *stalled_since)) continue;
+    if (const std::int32_t status = candidate.native->check_context(); status != 0) return status;
   }
-  return m_lanes.front().native->check_context();
+  return stalled_since ? 0 : m_lanes.front().native->check_context();
 }
 
 void engine::set_paused(bool paused) {
@@ -194,6 +194,12 @@ bool engine::would_drain_within(common::clock::duration time) const {
   });
 }
 
+std::size_t engine::running_commands() const {
+  std::size_t count = 0;
+  for (const lane_state& candidate : m_lanes) count += candidate.running.size();
+  return count;
+}
+
 std::size_t engine::pending_nodes() const {
   std::size_t count = 0;
   for (const auto& [id, owner] : m_tenants) count += owner.jobs.size();
@@ -206,9 +212,10 @@ std::optional<kernel_traits> engine::traits_of(const job& node) const {
   return kernel_traits{m_settings.is_board ? launch->program->serial : 0, launch->signature().prints(), node.leased};
 }
 
-forecast::duration engine::filling_time(const job& node, forecast::duration expected) const {
-  const bool fills = !node.leased && items_of(std::get<launch_command>(node.work)) >= m_settings.filling_items;
-  return fills ? std::max(expected, forecast::duration{1}) : forecast::duration{};
+forecast::duration engine::filling_time(const tenant& owner, const job& node) const {
+  const auto& launch = std::get<launch_command>(node.work);
+  const bool fills = !node.leased && items_of(launch) >= m_settings.filling_items;
+  return fills ? std::max(owner.lengths.alone(launch), forecast::duration{1}) : forecast::duration{};
 }
 
 void engine::stir(tenant& owner) {
@@ -227,7 +234,7 @@ void engine::collect(lane_state& from) {
     from.record->ended.store(from.record->ended.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     if (const auto traits = traits_of(node)) {
       m_admission.ended(owner.id, *traits, m_now);
-      m_shares.end_kernel(owner.account, filling_time(node, node.expected));
+      m_shares.end_kernel(owner.account, filling_time(owner, node));
       owner.lengths.learn(std::get<launch_command>(node.work), forecast::duration{end->end_ns - end->start_ns});
     }
     if (from.running.empty()) {
@@ -272,7 +279,7 @@ void engine::consider(tenant& owner, job_state& node) {
   lane_state* target = runs ? lane_to_join(owner, node, expected) : nullptr;
   const bool is_kernel = std::holds_alternative<launch_command>(node.work);
   if (target != nullptr && target->running.size() < depth_for(node.work, expected) &&
-      !(is_kernel && m_shares.holds_back(owner.account, filling_time(node, expected)))) {
+      !(is_kernel && m_shares.holds_back(owner.account, filling_time(owner, node)))) {
     enqueue(owner, node, *target, expected);
     return;
   }
@@ -380,7 +387,7 @@ bool engine::take_turn(tenant& owner) {
     const bool must_fail = expired || (is_kernel && candidate.kernel->leased && leased_kernels_hold_every_lane());
     if (idle == nullptr && !must_fail) continue;
     if (is_kernel && !must_fail && !m_admission.holds_lease(owner.id) &&
-        m_shares.holds_back(owner.account, filling_time(node, owner.lengths.expected(node.work)))) {
+        m_shares.holds_back(owner.account, filling_time(owner, node))) {
       m_holding_back = true;
       continue;
     }
@@ -433,7 +440,7 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecas
       owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{});
   target.record->started.store(number + 1, std::memory_order_release);
 
-  lane_order order{.work = &node.work, .expected = expected, .profiled = node.profiled};
+  lane_order order{.work = &node.work, .expected = expected, .profiled = node.profiled, .alone = m_busy_lanes == 0};
   owner.graph.for_each_unfinished(node.id, [&](const common::edge& edge) {
     if (edge.passes_failure) order.needs |= std::uint64_t{1} << (number - 1 - owner.jobs.at(edge.from).number);
   });
@@ -453,7 +460,7 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecas
   node.expected = expected;
   if (const auto traits = traits_of(node)) {
     m_admission.started(owner.id, *traits);
-    fair_shares::start_kernel(owner.account, filling_time(node, expected));
+    fair_shares::start_kernel(owner.account, filling_time(owner, node));
     // The turn to print may have changed hands.
     m_needs_turns |= traits->prints;
   }

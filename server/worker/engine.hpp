@@ -73,14 +73,16 @@ class engine {
   bool advance(time_point now);
   /// When time alone may let something start.
   [[nodiscard]] std::optional<time_point> next_review() const;
-  /// 0, or the status with which the driver shows that the context is lost.
-  [[nodiscard]] std::int32_t check_context();
+  /// 0, or the status with which the driver shows that the context is lost. Asking slows NVIDIA's launches for a while,
+  /// so it can be kept to the lanes on which nothing has ended since a time.
+  [[nodiscard]] std::int32_t check_context(std::optional<time_point> stalled_since);
 
   /// While it is paused, nothing is enqueued.
   void set_paused(bool paused);
   /// By the forecasts, and by how long the running commands have taken so far.
   [[nodiscard]] bool would_drain_within(common::clock::duration time) const;
   [[nodiscard]] bool is_running() const { return m_busy_lanes != 0; }
+  [[nodiscard]] std::size_t running_commands() const;
   [[nodiscard]] std::size_t lane_count() const { return m_lanes.size(); }
   /// Of all sessions, closed ones too.
   [[nodiscard]] std::size_t pending_nodes() const;
@@ -154,7 +156,7 @@ class engine {
 
   [[nodiscard]] std::optional<kernel_traits> traits_of(const job& node) const;
   /// What `fair_shares` wants to know of a kernel: what it is expected to take, if it fills the device.
-  [[nodiscard]] forecast::duration filling_time(const job& node, forecast::duration expected) const;
+  [[nodiscard]] forecast::duration filling_time(const tenant& owner, const job& node) const;
   job_state& insert(tenant& owner, job&& added, std::span<const common::edge> edges);
   void stir(tenant& owner);
   void collect(lane_state& from);

@@ -24,10 +24,7 @@ class forecast {
   using duration = std::chrono::nanoseconds;
 
   [[nodiscard]] duration expected(const command& work) const {
-    if (const auto* launch = std::get_if<launch_command>(&work)) {
-      const auto found = m_kernels.find(key_of(*launch));
-      return found != m_kernels.end() ? found->second : unknown;
-    }
+    if (const auto* launch = std::get_if<launch_command>(&work)) return lengths_of(*launch).longest;
     const auto size_of = []<typename Work>(const Work& bytes) -> std::size_t {
       if constexpr (requires { bytes.size; }) return bytes.size;
       return 0;
@@ -36,21 +33,35 @@ class forecast {
     return duration{5000 + std::visit(size_of, work) / bytes_per_ns};
   }
 
+  /// With the device to itself. A kernel's times include those of the others that ran meanwhile.
+  [[nodiscard]] duration alone(const launch_command& launch) const { return lengths_of(launch).shortest; }
+
   void learn(const launch_command& launch, duration taken) {
     if (m_kernels.size() == most_kernels) m_kernels.clear();
-    duration& known = m_kernels.try_emplace(key_of(launch), unknown).first->second;
-    known = std::max(taken, known * 3 / 4);
+    lengths& known = m_kernels[key_of(launch)];
+    known.longest = std::max(taken, known.longest * 3 / 4);
+    known.shortest = std::min(taken, known.shortest * 9 / 8 + std::chrono::microseconds{1});
   }
 
  private:
-  static constexpr duration unknown = std::chrono::milliseconds{4};
+  /// Of its recent launches.
+  struct lengths {
+    duration longest = std::chrono::milliseconds{4};
+    duration shortest = longest;
+  };
+
   static constexpr std::size_t most_kernels = 4096;
 
   static std::uint64_t key_of(const launch_command& launch) {
     return launch.program->serial << 32 ^ launch.kernel << 8 ^ std::bit_width(items_of(launch));
   }
 
-  std::unordered_map<std::uint64_t, duration> m_kernels;
+  [[nodiscard]] lengths lengths_of(const launch_command& launch) const {
+    const auto found = m_kernels.find(key_of(launch));
+    return found != m_kernels.end() ? found->second : lengths{};
+  }
+
+  std::unordered_map<std::uint64_t, lengths> m_kernels;
 };
 
 }  // namespace clmux::server

@@ -54,7 +54,7 @@ int main(int argc, char** argv) try {
   clmux::bench::options chosen;
   CLI::App app{"Compares clmux with direct OpenCL calls. CLMUX_DEVICE chooses the device.", "clmux-bench"};
   app.option_defaults()->always_capture_default();
-  app.add_option("--rows", chosen.rows, "Which rows to measure")->check(clmux::bench::check_rows);
+  app.add_option("--rows", chosen.rows, "Which rows to measure")->check(clmux::bench::check_rows)->take_last();
   app.add_option("--runs", chosen.measuring.runs, "Runs of each row, each way")->check(CLI::Range(1, 1000));
   app.add_option("--seconds", chosen.measuring.seconds, "The length of a run")->check(CLI::Range(0.01, 3600.0));
   app.add_flag("--small", chosen.measuring.small, "Use fewer processes and less memory");
