@@ -28,17 +28,21 @@ struct activity {
   std::uint32_t uid = 0;
   /// Empty unless it is a launch. A long name is cut short.
   std::string kernel;
+  /// Its end may be reported only with that of a later command.
+  bool batched = false;
 };
 
 /// An `activity` that one thread writes while others read.
 class activity_slot {
  public:
-  void store(common::session_id session, std::uint32_t pid, std::uint32_t uid, std::string_view kernel) {
+  void store(common::session_id session, std::uint32_t pid, std::uint32_t uid, std::string_view kernel,
+             bool batched = false) {
     name_words name{};
     kernel.copy(reinterpret_cast<char*>(name.data()), sizeof name);
     for (std::size_t at = 0; at < name.size(); ++at) m_kernel[at].store(name[at], std::memory_order_relaxed);
     m_pid.store(pid, std::memory_order_relaxed);
     m_uid.store(uid, std::memory_order_relaxed);
+    m_batched.store(batched ? 1 : 0, std::memory_order_relaxed);
     m_session.store(session, std::memory_order_release);
   }
 
@@ -49,15 +53,16 @@ class activity_slot {
     name_words name{};
     std::copy(m_kernel.begin(), m_kernel.end(), name.begin());
     const auto* text = reinterpret_cast<const char*>(name.data());
-    return {session, m_pid.load(), m_uid.load(), {text, ::strnlen(text, sizeof name)}};
+    return {session, m_pid.load(), m_uid.load(), {text, ::strnlen(text, sizeof name)}, m_batched.load() != 0};
   }
 
  private:
-  using name_words = std::array<std::uint64_t, 14>;
+  using name_words = std::array<std::uint64_t, 13>;
 
   std::atomic<common::session_id> m_session;
   std::atomic<std::uint32_t> m_pid;
   std::atomic<std::uint32_t> m_uid;
+  std::atomic<std::uint8_t> m_batched;
   std::array<std::atomic<std::uint64_t>, name_words{}.size()> m_kernel;
 };
 

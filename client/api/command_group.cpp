@@ -170,6 +170,9 @@ bool command_group::finish_launch(const kernel& code) {
       if (!is_required(*accessor))
         raise(errc::kernel_argument, "{} is an accessor from outside this command group: call require with it",
               subject());
+      if ((*accessor)->data->bytes->is_published() && index < signature.parameters_size() &&
+          signature.parameters(index).writable())
+        raise(errc::kernel_argument, "{} could change a published buffer: declare it `global const`", subject());
       if ((*accessor)->cover.size != 0) {
         range = (*accessor)->cover;
         pointees.push_back({index, (*accessor)->data->bytes, placement_in((*accessor)->properties)});

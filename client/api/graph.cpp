@@ -82,9 +82,10 @@ void executable_graph::update(const modifiable_graph& other) {
 modifiable_graph::command_graph(const context& owner, const device& target, const property_list& properties)
     : handle{make_graph(owner, target, properties)} {}
 
-node modifiable_graph::add_group(const std::function<void(handler&)>& describe, const detail::node_options& options) {
+node modifiable_graph::add_group(const std::function<void(handler&)>& describe, const std::vector<node>& after,
+                                 bool after_leaves) {
   detail::enter();
-  return impl().add(describe, options);
+  return impl().add(describe, after, after_leaves);
 }
 
 void modifiable_graph::make_edge(const node& from, const node& to) {

@@ -31,15 +31,16 @@ captured_group graph_impl::capture(const std::function<void(handler&)>& describe
   return group.capture(m_properties);
 }
 
-clmux::node graph_impl::add(const std::function<void(handler&)>& describe, const node_options& options) {
+clmux::node graph_impl::add(const std::function<void(handler&)>& describe,
+                            const std::vector<clmux::node>& earlier_nodes, bool after_leaves) {
   std::set<std::size_t> after;
-  for (const clmux::node& earlier : options.after) {
+  for (const clmux::node& earlier : earlier_nodes) {
     if (impl_of(earlier)->graph != this) raise(errc::invalid, "a node depends on a node of another graph");
     after.insert(impl_of(earlier)->position);
   }
   captured_group captured = capture(describe);
   std::unique_lock lock{m_mutex};
-  if (options.after_leaves) after.insert(m_leaves.begin(), m_leaves.end());
+  if (after_leaves) after.insert(m_leaves.begin(), m_leaves.end());
   const std::size_t position = insert(std::move(captured), std::move(after));
   lock.unlock();
   return handle_to(position);

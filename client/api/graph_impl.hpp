@@ -71,7 +71,8 @@ class graph_impl : public std::enable_shared_from_this<graph_impl> {
 
   const device_impl& target;
 
-  clmux::node add(const std::function<void(handler&)>& describe, const node_options& options);
+  clmux::node add(const std::function<void(handler&)>& describe, const std::vector<clmux::node>& earlier_nodes,
+                  bool after_leaves);
   event record(const queue& recorded, const std::function<void(handler&)>& describe);
   void make_edge(const graph_node& from, const graph_node& to);
 

@@ -96,6 +96,8 @@ class command_graph {
   /// The links' outstanding nodes, added up.
   std::size_t m_sent = 0;
   std::vector<common::completion_record> m_completions;
+  /// What a living worker may still write to, with no way to report its end. It must never be used again.
+  std::vector<std::shared_ptr<storage>> m_forfeited;
 };
 
 }  // namespace clmux::detail

@@ -72,6 +72,7 @@ void command_graph::end_link(link& ended_link, const common::error& cause) {
   ended_link.has_ended = true;
   ended_link.is_paused = false;
   for (node* sent : sent_on(ended_link)) {
+    if (ended_link.was_expelled) std::ranges::transform(sent->uses, std::back_inserter(m_forfeited), &use::data);
     if (!m_order.doomed_by(sent->state->id) && is_saved_download(*sent)) {
       download_saved(*sent);
     } else {

@@ -83,8 +83,9 @@ void runtime::succeed(const std::shared_ptr<link>& left, const connection& lost,
     if (!legacy || !legacy->facts().complete()) {
       m_graph.lose_worker(*left, cause);
       if (left->memory != place::segment) left->memory = place{++m_places};
-      // With nothing to carry on with, the next call attaches anew.
-      const bool is_needed = legacy || m_graph.has_nodes_on(*left) || left->remote->is_awaited();
+      // With nothing to carry on with and no name to keep, the next call attaches anew.
+      const bool is_needed =
+          legacy || m_graph.has_nodes_on(*left) || left->remote->is_awaited() || left->remote->has_published();
       if (!is_needed || left->remote->has_lease()) return end(left, cause);
     }
   }

@@ -172,6 +172,11 @@ bool session::has_lease() const {
   return m_inventory.leases != 0;
 }
 
+bool session::has_published() const {
+  const std::lock_guard lock{m_mutex};
+  return !m_inventory.published.empty();
+}
+
 void session::arrive(std::shared_ptr<connection> next) {
   const std::lock_guard lock{m_mutex};
   m_current = std::move(next);

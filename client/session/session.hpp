@@ -57,6 +57,7 @@ class session {
   /// Whether a call that no crash has touched is waiting for the move.
   [[nodiscard]] bool is_awaited() const;
   [[nodiscard]] bool has_lease() const;
+  [[nodiscard]] bool has_published() const;
   void arrive(std::shared_ptr<connection> next);
   void end(const common::error& cause);
 

@@ -7,8 +7,6 @@
 namespace clmux::server {
 namespace {
 
-/// What a batch is expected to take at most, and so how late an end may be seen.
-constexpr std::chrono::microseconds batch_time{250};
 /// So that the driver has the next batch while this one's end is on its way.
 constexpr std::size_t batch_size = lane_depth / 2;
 
@@ -65,7 +63,7 @@ bool batch_lane::feed() {
     slot& last = at(end++);
     submit(last);
     if (end == given) given = m_given.load(std::memory_order_acquire);
-    if (end == given || end - first == batch_size || last.order.profiled || at(end).order.profiled) break;
+    if (end == given || end - first == batch_size || last.order.unbatched || at(end).order.unbatched) break;
     if ((expected += at(end).order.expected) > batch_time) break;
   }
   end_batch(first, end);
@@ -128,8 +126,20 @@ command_end batch_lane::take_oldest() {
   return end;
 }
 
+/// A command that is far longer than its forecast would hide the ends of those before it.
+void batch_lane::split_oldest_batch() {
+  if (m_taken != m_ended || m_taken == m_fed.load(std::memory_order_acquire)) return;
+  const std::uint64_t end = at(m_taken).batch_end;
+  std::uint64_t rest = m_taken;
+  while (rest + 1 != end && has_ended(m_taken, rest + 1)) ++rest;
+  if (rest == m_taken) return;
+  at(rest).batch_end = end;
+  at(m_taken).batch_end = rest;
+}
+
 std::int32_t batch_lane::check_context() {
   note(m_queue.flush());
+  if (m_keeps_events) split_oldest_batch();
   return m_lost_with;
 }
 

@@ -57,6 +57,7 @@ class batch_lane : public lane {
   void submit(slot& next);
   void prefetch_after(std::uint64_t number, std::uint64_t given);
   command_end take_oldest();
+  void split_oldest_batch();
 
   const open_device* m_device;
   cl::CommandQueue m_queue;

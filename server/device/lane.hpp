@@ -14,6 +14,9 @@ namespace clmux::server {
 /// its own, and blocks the caller while that is full.
 inline constexpr std::size_t max_transfer_piece = std::size_t{8} << 20;
 
+/// What a batch is expected to take at most, and so how late an end may be seen.
+inline constexpr std::chrono::microseconds batch_time{250};
+
 /// A command, as a lane is given it.
 struct lane_order {
   /// It lives until `poll` has reported its end.
@@ -24,6 +27,8 @@ struct lane_order {
   /// The ends of commands that are all expected to be over soon may be reported together.
   std::chrono::nanoseconds expected{};
   bool profiled = false;
+  /// Its start and its end must be seen apart from those of its neighbours.
+  bool unbatched = false;
   /// No lane has any other command.
   bool alone = false;
 };

@@ -223,7 +223,12 @@ result<built_program> build_program(const open_device& device, const v1::BuildRe
   const bool spirv = request.format() == v1::BuildRequest::FORMAT_SPIRV;
   auto built = (spirv ? compile_spirv(device, code, request.options()) : load_binary(device, code))
                    .and_then([&](cl::Program program) { return describe(device, std::move(program)); });
-  if (built && (spirv ? spirv_calls_printf(code) : mentions_printf(code))) mark_as_printing(*built);
+  if (!built) return built;
+  if (spirv ? spirv_calls_printf(code) : mentions_printf(code)) mark_as_printing(*built);
+  // Compiled code need not have kept its qualifiers.
+  for (v1::KernelSignature& kernel : built->kernels) {
+    for (v1::Parameter& parameter : *kernel.mutable_parameters()) parameter.clear_writable();
+  }
   return built;
 }
 

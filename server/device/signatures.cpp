@@ -48,6 +48,9 @@ v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
     parameter.set_size(builtin_size(type) != 0 ? builtin_size(type) : size_by_trial(kernel, index));
   } else {
     parameter.set_kind(space == CL_KERNEL_ARG_ADDRESS_LOCAL ? v1::Parameter::KIND_LOCAL : v1::Parameter::KIND_BUFFER);
+    cl_kernel_arg_type_qualifier qualifiers = CL_KERNEL_ARG_TYPE_CONST;
+    kernel.getArgInfo(index, CL_KERNEL_ARG_TYPE_QUALIFIER, &qualifiers);
+    parameter.set_writable(space == CL_KERNEL_ARG_ADDRESS_GLOBAL && (qualifiers & CL_KERNEL_ARG_TYPE_CONST) == 0);
   }
   return parameter;
 }

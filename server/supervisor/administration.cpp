@@ -198,9 +198,7 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
           const worker* late = laggard();
           if (late == nullptr) return deliver({});
           refuse({error_code::runtime,
-                  fmt::format(
-                      "worker {} is not responding, and will end the session when it does: wait, or kill that worker",
-                      late->pid())});
+                  fmt::format("worker {} is not responding, and will end the session when it does", late->pid())});
         });
 }
 

@@ -28,7 +28,7 @@ constexpr std::array keys{
     limit_key{"session_objects", limit_scope::session, up_to(1'000'000'000), "1000000", "10000"},
     limit_key{"source_size", limit_scope::session, any_size, "64 MiB", "1 MiB"},
     limit_key{"binary_size", limit_scope::session, any_size, "2 GiB", "512 MiB"},
-    limit_key{"message_size", limit_scope::session, {measure::size, 1, common::max_rpc_size}, "64 MiB", "4 MiB"},
+    limit_key{"message_size", limit_scope::session, {measure::size, 1024, common::max_rpc_size}, "64 MiB", "4 MiB"},
     limit_key{"build_time", limit_scope::session, any_time, "10 min", "2 min"},
     limit_key{"kernel_time", limit_scope::session, or_off(any_time), "off", "60 s"},
     limit_key{"weight", limit_scope::session, up_to(10'000), "1", "3"},

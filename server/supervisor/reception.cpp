@@ -110,7 +110,7 @@ result<> reception::administer(caller& guest) {
     return fail(error_code::limit_exceeded, "the clmux daemon {}: try again", farewell.error().message);
   }
   m_rpc.admit(token, guest.who);
-  m_rpc.serve(std::move(link->server_end));
+  m_rpc.serve_admitted(std::move(link->server_end));
   v1::Welcome welcome;
   welcome.mutable_admitted()->set_token(token);
   guest.answer(std::move(welcome), std::array{link->client_end.get()});

@@ -57,10 +57,9 @@ class control_service final : public v1::Control::Service {
   const v1::DeviceList m_devices;
 };
 
-class admin_service final : public v1::Admin::Service {
+/// Who holds each live token. Any thread.
+class token_registry {
  public:
-  admin_service(event_loop& loop, administration& desk) : m_loop{loop}, m_desk{desk} {}
-
   void admit(const std::string& token, const peer& user) {
     const std::lock_guard lock{m_mutex};
     m_users.emplace(token, user);
@@ -70,6 +69,24 @@ class admin_service final : public v1::Admin::Service {
     const std::lock_guard lock{m_mutex};
     m_users.erase(token);
   }
+
+  std::optional<peer> identify(const grpc::ServerContext& call) const {
+    const auto token = call.client_metadata().find(common::token_key);
+    if (token == call.client_metadata().end()) return std::nullopt;
+    const std::lock_guard lock{m_mutex};
+    const auto known = m_users.find({token->second.data(), token->second.size()});
+    return known == m_users.end() ? std::nullopt : std::optional{known->second};
+  }
+
+ private:
+  mutable std::mutex m_mutex;
+  std::map<std::string, peer> m_users;
+};
+
+class admin_service final : public v1::Admin::Service {
+ public:
+  admin_service(event_loop& loop, administration& desk, const token_registry& tokens)
+      : m_loop{loop}, m_desk{desk}, m_tokens{tokens} {}
 
   grpc::Status GetStatus(grpc::ServerContext* call, const v1::GetStatusRequest* request, v1::Status* reply) override {
     return forward(*call, *request, *reply, &administration::get_status);
@@ -88,33 +105,22 @@ class admin_service final : public v1::Admin::Service {
  private:
   template <typename Request, typename Reply, typename Method>
   grpc::Status forward(const grpc::ServerContext& call, const Request& request, Reply& reply, Method method) {
-    const auto user = identify(call);
+    const auto user = m_tokens.identify(call);
     if (!user) return {grpc::StatusCode::UNAUTHENTICATED, "no live token: send Hello.Administer on session.sock"};
     return ask<Reply>(m_loop, reply,
                       [&](const delivery<Reply>& deliver) { (m_desk.*method)(*user, request, deliver); });
   }
 
-  std::optional<peer> identify(const grpc::ServerContext& call) {
-    const auto token = call.client_metadata().find(common::token_key);
-    if (token == call.client_metadata().end()) return std::nullopt;
-    const std::lock_guard lock{m_mutex};
-    const auto known = m_users.find({token->second.data(), token->second.size()});
-    return known == m_users.end() ? std::nullopt : std::optional{known->second};
-  }
-
   event_loop& m_loop;
   administration& m_desk;
-  std::mutex m_mutex;
-  /// By token, under `m_mutex`.
-  std::map<std::string, peer> m_users;
+  const token_registry& m_tokens;
 };
 
-class portless_server final : public rpc_server {
+/// One gRPC server, with its own allowance of threads.
+class endpoint {
  public:
-  portless_server(event_loop& loop, administration& desk, v1::DeviceList devices)
-      : m_control{loop, desk, std::move(devices)}, m_admin{loop, desk} {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  endpoint(event_loop& loop, administration& desk, const v1::DeviceList& devices, const token_registry& tokens)
+      : m_control{loop, desk, devices}, m_admin{loop, desk, tokens} {
     m_server = grpc::ServerBuilder{}
                    .RegisterService(&m_control)
                    .RegisterService(&m_admin)
@@ -122,22 +128,16 @@ class portless_server final : public rpc_server {
                    .SetMaxReceiveMessageSize(max_request_size)
                    .BuildAndStart();
   }
-
-  ~portless_server() override {
+  endpoint(const endpoint&) = delete;
+  endpoint& operator=(const endpoint&) = delete;
+  ~endpoint() {
     if (m_server) m_server->Shutdown(std::chrono::system_clock::now());
   }
 
   [[nodiscard]] bool is_running() const { return m_server != nullptr; }
+  void serve(common::descriptor connection) { grpc::AddInsecureChannelFromFd(m_server.get(), connection.release()); }
 
-  void serve(common::descriptor connection) override {
-    grpc::AddInsecureChannelFromFd(m_server.get(), connection.release());
-  }
-  void admit(const std::string& token, const peer& user) override { m_admin.admit(token, user); }
-  void revoke(const std::string& token) override { m_admin.revoke(token); }
-
-  void publish_health(const std::vector<bool>& devices) override {
-    // Each call wakes every watcher, whether or not anything has changed.
-    if (std::exchange(m_health, devices) == devices) return;
+  void publish_health(const std::vector<bool>& devices) {
     grpc::HealthCheckServiceInterface& health = *m_server->GetHealthCheckService();
     for (std::size_t index = 0; index < devices.size(); ++index) {
       health.SetServingStatus(fmt::format("device/{}", index), devices[index]);
@@ -148,15 +148,42 @@ class portless_server final : public rpc_server {
  private:
   control_service m_control;
   admin_service m_admin;
-  std::optional<std::vector<bool>> m_health;
   std::unique_ptr<grpc::Server> m_server;
+};
+
+class portless_server final : public rpc_server {
+ public:
+  portless_server(event_loop& loop, administration& desk, const v1::DeviceList& devices)
+      : m_anonymous{loop, desk, devices, m_tokens}, m_admitted{loop, desk, devices, m_tokens} {}
+
+  [[nodiscard]] bool is_running() const { return m_anonymous.is_running() && m_admitted.is_running(); }
+
+  void serve_anonymous(common::descriptor connection) override { m_anonymous.serve(std::move(connection)); }
+  void serve_admitted(common::descriptor connection) override { m_admitted.serve(std::move(connection)); }
+  void admit(const std::string& token, const peer& user) override { m_tokens.admit(token, user); }
+  void revoke(const std::string& token) override { m_tokens.revoke(token); }
+
+  void publish_health(const std::vector<bool>& devices) override {
+    // Each call wakes every watcher, whether or not anything has changed.
+    if (std::exchange(m_health, devices) == devices) return;
+    m_anonymous.publish_health(devices);
+    m_admitted.publish_health(devices);
+  }
+
+ private:
+  token_registry m_tokens;
+  endpoint m_anonymous;
+  endpoint m_admitted;
+  std::optional<std::vector<bool>> m_health;
 };
 
 }  // namespace
 
 common::result<std::unique_ptr<rpc_server>> rpc_server::start(event_loop& loop, administration& desk,
-                                                              v1::DeviceList devices) {
-  auto server = std::make_unique<portless_server>(loop, desk, std::move(devices));
+                                                              const v1::DeviceList& devices) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  auto server = std::make_unique<portless_server>(loop, desk, devices);
   if (!server->is_running()) return common::fail(common::error_code::runtime, "cannot start the gRPC server");
   return server;
 }

@@ -16,11 +16,12 @@ class administration;
 class rpc_server {
  public:
   static common::result<std::unique_ptr<rpc_server>> start(event_loop& loop, administration& desk,
-                                                           v1::DeviceList devices);
+                                                           const v1::DeviceList& devices);
   virtual ~rpc_server() = default;
 
-  /// The socket must not block.
-  virtual void serve(common::descriptor connection) = 0;
+  /// The socket must not block. Anonymous callers have threads of their own, so they cannot keep the admitted out.
+  virtual void serve_anonymous(common::descriptor connection) = 0;
+  virtual void serve_admitted(common::descriptor connection) = 0;
 
   /// Lets the token's bearer call Admin as `user`, until it is revoked.
   virtual void admit(const std::string& token, const peer& user) = 0;

@@ -98,7 +98,7 @@ class lifecycle {
       m_reception.emplace(m_loop, *m_pool, *m_rpc, devices);
       lobby::handlers notify{
           .on_hello = [this](caller guest, const v1::Hello& hello) { m_reception->receive(std::move(guest), hello); },
-          .on_anonymous = [this](common::descriptor connection) { m_rpc->serve(std::move(connection)); }};
+          .on_anonymous = [this](common::descriptor connection) { m_rpc->serve_anonymous(std::move(connection)); }};
       return m_lobby.emplace(m_loop, m_config.access, m_limits, std::move(notify)).open(m_sockets);
     });
     if (!m_outcome) return stop();

@@ -33,11 +33,16 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
   const v1::Limits limits = m_commons.limits.of({user});
   result<> admitted = device.check_user(user);
   if (admitted) admitted = check_descriptors(newcomer, needs_worker);
-  if (admitted) admitted = check_sessions(user, limits.user_sessions());
+  if (admitted) admitted = check_sessions(newcomer.who, limits.user_sessions());
   if (admitted && needs_worker && key.first.uid)
     admitted = make_room_for_worker(key, newcomer.who, limits.user_workers());
   if (!admitted) return newcomer.refuse(admitted.error());
   m_domains.try_emplace(key, m_commons, device, key.first).first->second.attach(std::move(newcomer));
+}
+
+bool worker_pool::is_returning(const peer& who) const {
+  return m_commons.history.has_left_behind(who) ||
+         std::ranges::any_of(m_domains, [&](const auto& each) { return each.second.is_displacing(who); });
 }
 
 result<> worker_pool::check_descriptors(const client& newcomer, bool needs_worker) const {
@@ -48,17 +53,16 @@ result<> worker_pool::check_descriptors(const client& newcomer, bool needs_worke
                        [&](const common::descriptor& each) { return may_keep(each, kind); });
   };
   if (fits(claim::newcomer)) return {};
-  const bool returning = m_commons.history.has_left_behind(newcomer.who) ||
-                         std::any_of(m_domains.begin(), m_domains.end(),
-                                     [&](const auto& each) { return each.second.is_displacing(newcomer.who); });
-  if (returning && fits(claim::returning_client)) return {};
+  if (is_returning(newcomer.who) && fits(claim::returning_client)) return {};
   return tl::unexpected{descriptor_shortage()};
 }
 
-result<> worker_pool::check_sessions(uid_t user, std::uint64_t most) const {
+result<> worker_pool::check_sessions(const peer& who, std::uint64_t most) const {
+  const uid_t user = who.uid;
   std::size_t count = 0;
   for (const auto& [key, home] : m_domains) count += home.count_sessions(user);
-  if (count < most) return {};
+  // A newcomer may have taken the place of a client that was between two workers.
+  if (count < most || (count / 2 < most && is_returning(who))) return {};
   return fail(
       error_code::limit_exceeded,
       "user {} has {} sessions, and the daemon's `user_sessions` is {}: run fewer programs at once, or have the "

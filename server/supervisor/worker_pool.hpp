@@ -37,7 +37,9 @@ class worker_pool {
   using domain_key = std::pair<tenancy, common::session_id>;
 
   [[nodiscard]] common::result<> check_descriptors(const client& newcomer, bool needs_worker) const;
-  [[nodiscard]] common::result<> check_sessions(uid_t user, std::uint64_t most) const;
+  /// Whether it has lost a worker, and is looking for the next.
+  [[nodiscard]] bool is_returning(const peer& who) const;
+  [[nodiscard]] common::result<> check_sessions(const peer& who, std::uint64_t most) const;
   common::result<> make_room_for_worker(const domain_key& key, const peer& caller, std::uint64_t most);
   void schedule_review();
 

@@ -60,8 +60,11 @@ void client_session::set_limits(const v1::Limits& limits) {
   m_limits = limits;
 }
 
-void client_session::apply_weight() {
-  if (m_running) m_engine->set_weight(m_identity.id, limits().weight());
+void client_session::apply_limits() {
+  if (!m_running) return;
+  const v1::Limits current = limits();
+  m_engine->set_weight(m_identity.id, current.weight());
+  m_engine->time_kernels(m_identity.id, current.kernel_time() != 0);
 }
 
 common::result<common::descriptor> client_session::claim_segment(std::uint64_t number) {
@@ -145,7 +148,7 @@ void client_session::await_lease(std::promise<bool> granted) {
 v1::SessionUsage client_session::usage() const {
   v1::SessionUsage usage = m_totals;
   usage.set_buffers(m_objects.buffers.size());
-  usage.set_buffer_bytes(m_objects.buffer_bytes);
+  usage.set_buffer_bytes(m_objects.buffer_bytes.value());
   usage.set_programs(m_objects.programs.size());
   usage.set_pending(m_intake.pending());
   if (m_running) usage.set_device_time_ns(m_engine->device_time_ns(m_identity.id));
@@ -196,7 +199,7 @@ void client_session::close(const common::error* cause) {
 void client_session::enter_engine() {
   m_engine->open_session(m_identity.as_activity(), *this);
   m_running = true;
-  apply_weight();
+  apply_limits();
 }
 
 void client_session::leave_engine() {

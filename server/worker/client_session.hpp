@@ -71,7 +71,7 @@ class client_session final : public session_listener {
   session_objects& objects() { return m_objects; }
   [[nodiscard]] const std::shared_ptr<user_memory>& ledger() const { return m_ledger; }
   [[nodiscard]] v1::Limits limits() const;
-  /// `apply_weight` must follow.
+  /// `apply_limits` must follow.
   void set_limits(const v1::Limits& limits);
   /// The descriptor that the client has offered under this number.
   common::result<common::descriptor> claim_segment(std::uint64_t number);
@@ -99,7 +99,7 @@ class client_session final : public session_listener {
   /// Whether the driver has reported an error since the last call.
   [[nodiscard]] bool take_driver_error() { return std::exchange(m_driver_error, false); }
   [[nodiscard]] v1::SessionUsage usage() const;
-  void apply_weight();
+  void apply_limits();
   /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
   /// lease: what its kernels have left in pipes cannot be carried over.
   std::optional<sealed_session> seal();

@@ -13,7 +13,7 @@ namespace {
 /// How many commands a lane may have with this one. Enqueued work cannot be recalled, so this bounds what a session can
 /// have ahead of another's turn.
 std::size_t depth_for(const command& work, forecast::duration expected) {
-  if (expected <= std::chrono::microseconds{250}) return lane_depth;
+  if (expected <= batch_time) return lane_depth;
   return std::holds_alternative<transfer_command>(work) ? 2 : lane_depth / 2;
 }
 
@@ -67,8 +67,10 @@ std::vector<node_id> engine::enqueued(session_id session) const {
 
 std::optional<node_id> engine::oldest_on(std::size_t lane, std::uint64_t number) const {
   const lane_state& state = m_lanes.at(lane);
-  if (state.running.empty() || state.record->ended != number) return std::nullopt;
-  const job_state& oldest = *state.running.front();
+  const auto kernel =
+      std::ranges::find_if(state.running, [&](job_state* node) { return traits_of(*node).has_value(); });
+  if (kernel == state.running.end() || state.record->ended != number) return std::nullopt;
+  const job_state& oldest = **kernel;
   return oldest.whole != node_id{} ? oldest.whole : oldest.id;
 }
 
@@ -149,7 +151,9 @@ bool engine::advance(time_point now) {
     for (lane_state& candidate : m_lanes) collect(candidate);
   }
   if (const auto due = m_admission.next_review(); due && now >= *due) m_needs_turns = true;
-  while (!m_stirred.empty() || m_needs_turns || unfold_some()) {
+  // Pieces with nothing to run end at once, so one replay could keep the thread for all of its length.
+  int unfoldings_left = 64;
+  while (!m_stirred.empty() || m_needs_turns || (unfoldings_left-- > 0 && unfold_some())) {
     while (!m_stirred.empty()) {
       tenant& owner = *m_stirred.back();
       m_stirred.pop_back();
@@ -157,6 +161,7 @@ bool engine::advance(time_point now) {
     }
     if (std::exchange(m_needs_turns, false)) take_turns();
   }
+  if (m_unfolding.size() > 1) std::ranges::rotate(m_unfolding, m_unfolding.begin() + 1);
   if (m_progressed) {
     for (lane_state& candidate : m_lanes) {
       if (std::exchange(candidate.needs_flush, false)) candidate.native->flush();
@@ -166,6 +171,7 @@ bool engine::advance(time_point now) {
 }
 
 std::optional<engine::time_point> engine::next_review() const {
+  if (!m_unfolding.empty()) return m_now;
   const std::optional<time_point> by_rules = m_admission.next_review();
   if (!m_holding_back) return by_rules;
   constexpr std::chrono::milliseconds share_interval{5};
@@ -437,10 +443,15 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecas
   const auto* launch = std::get_if<launch_command>(&node.work);
   const std::uint64_t number = target.record->started.load(std::memory_order_relaxed);
   target.record->commands[number % lane_depth].store(
-      owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{});
+      owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{},
+      expected <= batch_time);
   target.record->started.store(number + 1, std::memory_order_release);
 
-  lane_order order{.work = &node.work, .expected = expected, .profiled = node.profiled, .alone = m_busy_lanes == 0};
+  lane_order order{.work = &node.work,
+                   .expected = expected,
+                   .profiled = node.profiled,
+                   .unbatched = node.profiled || (owner.timed && launch != nullptr),
+                   .alone = m_busy_lanes == 0};
   owner.graph.for_each_unfinished(node.id, [&](const common::edge& edge) {
     if (edge.passes_failure) order.needs |= std::uint64_t{1} << (number - 1 - owner.jobs.at(edge.from).number);
   });

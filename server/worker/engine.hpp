@@ -44,13 +44,16 @@ class engine {
 
   void open_session(const activity& client, session_listener& listener);
   void set_weight(common::session_id session, std::uint64_t weight);
+  /// Keeps its kernels out of batches, so that the activity record shows how long each one runs.
+  void time_kernels(common::session_id session, bool timed) { m_tenants.at(session).timed = timed; }
   [[nodiscard]] std::uint64_t device_time_ns(common::session_id session) const;
   /// From now on none of its nodes is enqueued, and no lease is granted to it. Those in the driver end as ever,
   /// and so do replays that have begun.
   void freeze(common::session_id session);
   /// Its nodes that the driver has, or has had a part of.
   [[nodiscard]] std::vector<common::node_id> enqueued(common::session_id session) const;
-  /// The oldest node on a lane, or the replay that it is a piece of, if `lane_activity::ended` there is still `number`.
+  /// The oldest kernel on a lane, or the replay that it is a piece of, if `lane_activity::ended` there is still
+  /// `number`.
   [[nodiscard]] std::optional<common::node_id> oldest_on(std::size_t lane, std::uint64_t number) const;
   /// Cancels what the driver has not seen. The rest keeps its buffers until it ends, and the listener hears no more.
   void close_session(common::session_id session);
@@ -82,6 +85,8 @@ class engine {
   /// By the forecasts, and by how long the running commands have taken so far.
   [[nodiscard]] bool would_drain_within(common::clock::duration time) const;
   [[nodiscard]] bool is_running() const { return m_busy_lanes != 0; }
+  /// Whether a node is free to start, and has not.
+  [[nodiscard]] bool has_waiting_nodes() const { return !m_turns.empty() || !m_unfolding.empty(); }
   [[nodiscard]] std::size_t running_commands() const;
   [[nodiscard]] std::size_t lane_count() const { return m_lanes.size(); }
   /// Of all sessions, closed ones too.
@@ -133,6 +138,7 @@ class engine {
     std::size_t leases = 0;
     bool lease_expired = false;
     bool frozen = false;
+    bool timed = false;
     /// Whether it is in `m_stirred` and in `m_turns`.
     bool stirred = false;
     bool has_turn = false;

@@ -24,10 +24,7 @@ result<> intake::accept(std::string_view encoded) {
   const auto drop = [](const auto& /*object*/) {};
   switch (m_entry.step_case()) {
     case v1::Entry::kNode: return add_node(m_entry.node());
-    case v1::Entry::kReleaseBuffer:
-      return m_objects->buffers.take(m_entry.release_buffer()).map([&](const auto& buffer) {
-        m_objects->buffer_bytes -= buffer->host.size();
-      });
+    case v1::Entry::kReleaseBuffer: return m_objects->buffers.take(m_entry.release_buffer()).map(drop);
     case v1::Entry::kReleaseSegment: return m_objects->segments.take(m_entry.release_segment()).map(drop);
     case v1::Entry::kReleaseProgram: return m_objects->programs.take(m_entry.release_program()).map(drop);
     case v1::Entry::kReleaseGraph: return m_objects->graphs.take(m_entry.release_graph()).map(drop);

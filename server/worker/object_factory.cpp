@@ -16,14 +16,15 @@ using common::size_text;
 constexpr std::uint64_t max_segments = 32768;
 constexpr std::uint64_t max_session_segments = max_segments / 8;
 
-result<> check_room(client_session& session) {
+result<> check_room(client_session& session, std::uint64_t wanted = 1) {
   const std::uint64_t limit = session.limits().session_objects();
-  if (session.objects().count() < limit) return {};
+  const std::uint64_t held = session.objects().count();
+  if (held + wanted <= limit) return {};
   return fail(
       error_code::limit_exceeded,
-      "this process holds {} buffers, programs, graphs and segments, which is the daemon's `session_objects`. Release "
-      "some, or have the limit raised",
-      limit);
+      "this process holds {} buffers, programs, and commands and edges of recorded graphs; with {} more it would "
+      "pass the daemon's `session_objects` of {}. Release some, or have the limit raised",
+      held, wanted, limit);
 }
 
 struct segment_range {
@@ -69,22 +70,17 @@ template <typename Make>
 result<> add_buffer(client_session& session, std::uint64_t number, std::uint64_t size, v1::CreateBufferReply& reply,
                     Make make) {
   session_objects& objects = session.objects();
-  const std::uint64_t held = objects.buffer_bytes.fetch_add(size);
-  const auto create = [&]() -> result<> {
-    if (const std::uint64_t limit = session.limits().session_memory(); limit != 0 && held + size > limit) {
-      return fail(error_code::limit_exceeded,
-                  "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
-                  "buffers, or have the limit raised",
-                  size_text(size), size_text(held), size_text(limit));
-    }
-    const result<std::shared_ptr<device_buffer>> buffer = make();
-    if (!buffer) return pass_on(buffer);
-    if ((*buffer)->location) reply.set_location(*(*buffer)->location);
-    return objects.buffers.add(number, *buffer);
-  };
-  result<> created = create();
-  if (!created) objects.buffer_bytes -= size;
-  return created;
+  auto [held, part] = objects.buffer_bytes.add(size);
+  if (const std::uint64_t limit = session.limits().session_memory(); limit != 0 && held + size > limit) {
+    return fail(error_code::limit_exceeded,
+                "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
+                "buffers, or have the limit raised",
+                size_text(size), size_text(held), size_text(limit));
+  }
+  const result<std::shared_ptr<device_buffer>> buffer = make();
+  if (!buffer) return pass_on(buffer);
+  if ((*buffer)->location) reply.set_location(*(*buffer)->location);
+  return objects.buffers.add(number, holding(*buffer, std::move(part)));
 }
 
 result<> check_code_size(const v1::BuildRequest& request, std::uint64_t size, const v1::Limits& limits) {
@@ -107,15 +103,16 @@ result<> object_factory::add_segment(client_session& session, std::uint64_t numb
   // Claimed even if it is then refused, since the next offer is behind it.
   const auto offered = session.claim_segment(number);
   if (!offered) return pass_on(offered);
-  if (auto room = check_room(session); !room) return room;
-  if (m_live_segments >= max_segments || session.objects().segments.size() >= max_session_segments) {
+  auto [held, part] = session.objects().mapped_segments.add(1);
+  if (m_live_segments >= max_segments || held >= max_session_segments) {
     return fail(error_code::limit_exceeded,
                 "a worker maps at most {} segments of shared memory, and {} for one process: release large buffers",
                 max_segments, max_session_segments);
   }
   auto mapped = common::mapping::open(*offered);
   if (!mapped) return pass_on(mapped);
-  return session.objects().segments.add(number, keep(std::move(*mapped), m_dispatcher->pins()));
+  return session.objects().segments.add(number,
+                                        holding(keep(std::move(*mapped), m_dispatcher->pins()), std::move(part)));
 }
 
 std::shared_ptr<client_segment> object_factory::keep(common::mapping memory, pinner* pins) {
@@ -191,13 +188,14 @@ result<bool> object_factory::find_published(client_session& session, const std::
 }
 
 result<> object_factory::record_graph(client_session& session, const v1::RecordGraphRequest& request) {
-  return check_room(session)
-      .and_then([&] {
-        return translator{session.objects(), m_driver->facts()}.record(request);
-      })
-      .and_then([&](std::shared_ptr<const recorded_graph> graph) {
-        return session.objects().graphs.add(request.graph(), std::move(graph));
-      });
+  std::uint64_t parts = 0;
+  for (const v1::Node& command : request.commands()) parts += 1 + static_cast<std::uint64_t>(command.needs_size());
+  if (auto room = check_room(session, parts); !room) return room;
+  session_objects& objects = session.objects();
+  lasting_total::share part = objects.recorded_parts.add(parts).part;
+  auto graph = translator{objects, m_driver->facts()}.record(request);
+  if (!graph) return pass_on(graph);
+  return objects.graphs.add(request.graph(), holding(std::move(*graph), std::move(part)));
 }
 
 result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& session, buffer_request request) {

@@ -25,11 +25,17 @@ const bool* client_segment::note_transfer(std::size_t offset, std::size_t size) 
   if (m_pins == nullptr) return nullptr;
   if (m_slabs.empty()) m_slabs.resize((bytes().size() + slab_size - 1) / slab_size);
   slab& used = m_slabs[offset / slab_size];
-  if (!used.wanted && (used.traffic += std::max(size, least_traffic)) >= worthwhile_traffic) {
+  if (!used.wanted && (used.traffic += std::max(size, least_traffic)) >= worthwhile_traffic && charge()) {
     used.wanted = true;
     m_pins->m_wanted.emplace_back(weak_from_this(), offset / slab_size);
   }
   return &used.pinned;
+}
+
+bool client_segment::charge() {
+  if (!m_charge && m_pins->m_bytes.value() + bytes().size() <= m_pins->m_most_bytes)
+    m_charge = m_pins->m_bytes.add(bytes().size()).part;
+  return m_charge != nullptr;
 }
 
 bool pinner::tend(engine& runner, time_point now, bool others_wait) {
@@ -68,7 +74,6 @@ void pinner::work_once() {
     m_unused.pop_back();
     m_has_unused.store(!m_unused.empty());
     lock.unlock();
-    m_bytes -= unused->size;
     return;
   }
   const auto [segment, index] = m_wanted.front();
@@ -79,10 +84,9 @@ void pinner::work_once() {
 void pinner::pin(client_segment& segment, std::size_t index) {
   std::span<std::byte> bytes = segment.bytes().subspan(index * client_segment::slab_size);
   bytes = bytes.first(std::min(bytes.size(), client_segment::slab_size));
-  std::shared_ptr<void> native = m_bytes + bytes.size() <= m_most_bytes ? m_pin(bytes) : nullptr;
+  std::shared_ptr<void> native = m_pin(bytes);
   if (!native) return;
 
-  m_bytes += bytes.size();
   const auto hand_back = [this](held_slab* unused) {
     {
       const std::lock_guard lock{m_unused_mutex};
@@ -91,7 +95,7 @@ void pinner::pin(client_segment& segment, std::size_t index) {
     }
     m_wake();
   };
-  segment.m_slabs[index].pin.reset(new held_slab{segment.m_memory, std::move(native), bytes.size()}, hand_back);
+  segment.m_slabs[index].pin.reset(new held_slab{segment.m_charge, segment.m_memory, std::move(native)}, hand_back);
   segment.m_slabs[index].pinned = true;
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/segment.hpp"
 #include "server/worker/engine.hpp"
+#include "server/worker/lasting_total.hpp"
 
 namespace clmux::server {
 
@@ -35,8 +36,12 @@ class client_segment : public std::enable_shared_from_this<client_segment> {
     std::size_t traffic = 0;
   };
 
+  /// False if the pinner has no room for it yet.
+  bool charge();
+
   std::shared_ptr<const common::mapping> m_memory;
   pinner* m_pins;
+  lasting_total::share m_charge;
   std::vector<slab> m_slabs;
 };
 
@@ -49,7 +54,8 @@ class pinner {
   /// As `driver::pin`.
   using pin_function = std::function<std::shared_ptr<void>(std::span<std::byte>)>;
 
-  /// It pins at most `most_bytes`, counting what awaits release. Any thread may call `wake`.
+  /// A pin keeps its whole segment mapped, so `most_bytes` bounds the segments that have any, counting those that
+  /// await release. Any thread may call `wake`.
   pinner(pin_function pin, std::function<void()> wake, std::size_t most_bytes)
       : m_pin{std::move(pin)}, m_wake{std::move(wake)}, m_most_bytes{most_bytes} {}
 
@@ -64,9 +70,9 @@ class pinner {
 
   /// The pin goes before the memory.
   struct held_slab {
+    lasting_total::share charge;
     std::shared_ptr<const common::mapping> memory;
     std::shared_ptr<void> pin;
-    std::size_t size;
   };
 
   [[nodiscard]] bool has_work() const { return !m_wanted.empty() || m_has_unused.load(); }
@@ -76,7 +82,7 @@ class pinner {
   pin_function m_pin;
   std::function<void()> m_wake;
   std::size_t m_most_bytes;
-  std::size_t m_bytes = 0;
+  lasting_total m_bytes;
   std::deque<std::pair<std::weak_ptr<client_segment>, std::size_t>> m_wanted;
   /// When the pause must end, while there is one.
   std::optional<time_point> m_pause_end;

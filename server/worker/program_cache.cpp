@@ -25,12 +25,18 @@ program_cache::outcome program_cache::find_or_build(const activity& client, v1::
   // The key holds the only copy that the compiler sees, so a client that rewrites its segment misleads nobody.
   std::string key = fmt::format("{} {} {}{}", client.uid, code.size(), request.SerializeAsString(), code);
   std::shared_future<outcome> built = find(key);
+  const auto deadline = common::clock::now() + limit;
   if (!built.valid()) {
     // Here the wait holds nobody else up, and an endless kernel can still be dealt with.
-    if (m_driver->policy().builds_stall) m_warden->await_running_commands();
+    if (m_driver->policy().builds_stall && !m_warden->await_running_commands(deadline)) {
+      return common::fail(common::error_code::limit_exceeded,
+                          "this driver builds only between kernels, and one has run for all of the daemon's "
+                          "`build_time` of {}: try again, or have the limit raised",
+                          common::time_text(limit));
+    }
     built = find_or_start({client, std::move(request), std::move(key), code.size()});
   }
-  if (built.wait_for(limit) == std::future_status::ready) return built.get();
+  if (built.wait_until(deadline) == std::future_status::ready) return built.get();
   m_warden->abandon_build(client, [built] { return is_ready(built); });
   return common::fail(common::error_code::limit_exceeded,
                       "the build has taken longer than the daemon's `build_time` of {}: simplify the program, or have "

@@ -14,6 +14,7 @@ using common::clock;
 
 /// Creating a large segment takes a while, and the supervisor must hear of progress meanwhile.
 constexpr auto report_interval = 200ms;
+constexpr auto drain_interval = 5ms;
 
 /// One session's departure. The dispatch thread and the driver may use it until the process exits.
 struct departure {
@@ -32,10 +33,15 @@ class handing_over {
     m_plan.report_progress();
     if (!on_dispatch_thread([this] { m_dispatch->freeze(); })) return false;
     const auto deadline = clock::now() + m_plan.drain_time;
-    // Between two pieces of a replay the lanes are empty for a moment.
-    for (int quiet_looks = 0; quiet_looks < 3 && clock::now() < deadline; std::this_thread::sleep_for(1ms))
-      quiet_looks = watcher.is_draining(m_plan.cause) ? 0 : quiet_looks + 1;
-    if (!on_dispatch_thread([this] { seal_sessions(); })) return false;
+    for (; !m_sealed; std::this_thread::sleep_for(m_sealed ? 0ms : drain_interval)) {
+      // Only that thread can tell the end of a replay from the moment between two of its pieces.
+      const auto seal_if_drained = [this, &watcher, deadline] {
+        const bool is_draining = watcher.is_draining(m_plan.cause) || m_dispatch->runner().has_waiting_nodes();
+        if (!is_draining || clock::now() >= deadline) seal_sessions();
+      };
+      if (watcher.is_draining(m_plan.cause) && clock::now() < deadline) continue;
+      if (!on_dispatch_thread(seal_if_drained)) return false;
+    }
     for (departure& leaving : m_departures) {
       const common::result<> saved = save(leaving);
       leaving.state.handover.set_complete(saved.has_value());
@@ -61,6 +67,7 @@ class handing_over {
   }
 
   void seal_sessions() {
+    m_sealed = true;
     const retirement_cause& cause = m_plan.cause;
     const std::optional<common::node_id> convicted =
         cause.kernel ? m_dispatch->runner().oldest_on(cause.kernel->lane, cause.kernel->number) : std::nullopt;
@@ -140,6 +147,7 @@ class handing_over {
   retirement m_plan;
   dispatcher* m_dispatch;
   std::vector<departure> m_departures;
+  bool m_sealed = false;
   bool m_stalled = false;
   clock::time_point m_last_report;
 };

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 
+#include "server/worker/lasting_total.hpp"
 #include "server/worker/replay.hpp"
 
 namespace clmux::server {
@@ -73,9 +73,14 @@ struct session_objects {
   object_table<common::buffer_id, device_buffer> buffers{"buffer"};
   object_table<common::program_id, const built_program> programs{"program"};
   object_table<common::graph_id, const recorded_graph> graphs{"recorded graph"};
-  std::atomic<std::uint64_t> buffer_bytes = 0;
+  // These count what the client has released too, while a command, a graph or a buffer keeps it.
+  lasting_total buffer_bytes;
+  lasting_total mapped_segments;
+  /// Commands and edges.
+  lasting_total recorded_parts;
 
-  [[nodiscard]] std::size_t count() const { return segments.size() + buffers.size() + programs.size() + graphs.size(); }
+  /// What the limit `session_objects` bounds.
+  [[nodiscard]] std::uint64_t count() const { return buffers.size() + programs.size() + recorded_parts.value(); }
 
   void close() {
     graphs.close();

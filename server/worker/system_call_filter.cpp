@@ -92,6 +92,12 @@ void deny_file_attributes(filter& rules) {
   rules.deny({"chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "setxattr", "lsetxattr",
               "fsetxattr", "removexattr", "lremovexattr", "fremovexattr", "utime", "utimes", "futimesat", "truncate",
               "inotify_add_watch", "fanotify_init"});
+  // Before its third version, Landlock takes these for reading, or for nothing. A filter cannot read openat2's flags.
+  for (const scmp_datum_t mode : {O_RDONLY, O_ACCMODE}) {
+    rules.deny({"open"}, {equals(1, O_TRUNC | mode, O_TRUNC | O_ACCMODE)});
+    rules.deny({"openat"}, {equals(2, O_TRUNC | mode, O_TRUNC | O_ACCMODE)});
+  }
+  rules.deny({"openat2"}, {}, ENOSYS);
   rules.deny({"utimensat"}, {differs(1, 0)});
   // fchmodat2, setxattrat, removexattrat and file_setattr are newer than libseccomp 2.5.4. Calls this recent have the
   // same number on x86, Arm, POWER and RISC-V.

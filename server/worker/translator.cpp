@@ -52,7 +52,9 @@ result<command> translator::translate(const v1::Launch& launch) const {
     } else if (argument.has_local_size()) {
       work.arguments.emplace_back(local_argument{argument.local_size()});
     } else if (argument.has_buffer()) {
-      auto buffer = find_range(argument.buffer(), argument.offset(), argument.size(), access::reads);
+      const bool writable = work.signature().parameters(static_cast<int>(work.arguments.size())).writable();
+      auto buffer =
+          find_range(argument.buffer(), argument.offset(), argument.size(), writable ? access::changes : access::reads);
       if (!buffer) return pass_on(buffer);
       work.arguments.emplace_back(buffer_argument{std::move(*buffer), argument.offset(), argument.size()});
     } else {

@@ -20,11 +20,15 @@ struct oldest_command : activity {
   std::uint64_t number = 0;
 };
 
+/// A kernel stands in for the copies and fills before it in its batch, whose ends it hides.
 std::optional<oldest_command> oldest_on(const lane_activity& lane) {
   for (;;) {
     const std::uint64_t number = lane.ended;
-    if (number >= lane.started) return std::nullopt;
+    const std::uint64_t end = std::min(lane.started.load(), number + lane_depth);
+    if (number >= end) return std::nullopt;
     activity found = lane.commands[number % lane_depth].load();
+    for (std::uint64_t next = number + 1; next != end && found.batched && found.kernel.empty(); ++next)
+      found = lane.commands[next % lane_depth].load();
     if (lane.ended == number) return oldest_command{std::move(found), number};
   }
 }
@@ -60,8 +64,12 @@ retirement_cause warden::watch() {
 std::optional<retirement_cause> warden::inspect_lane(std::size_t index, time_point now) {
   std::optional<sighting>& seen = m_sightings[index];
   const std::optional<oldest_command> oldest = oldest_on(m_record->lanes[index]);
-  if (!oldest || !seen || seen->number != oldest->number) {
-    seen = oldest ? std::optional{sighting{oldest->number, now}} : std::nullopt;
+  if (!oldest || !seen || seen->session != oldest->session) {
+    seen = oldest ? std::optional{sighting{oldest->session, oldest->number, now}} : std::nullopt;
+    return std::nullopt;
+  }
+  if (std::exchange(seen->number, oldest->number) != oldest->number) {
+    seen->since = now;
     return std::nullopt;
   }
   if (oldest->kernel.empty()) return std::nullopt;
@@ -136,13 +144,16 @@ void warden::abandon_build(activity builder, std::function<bool()> has_ended) {
   m_changed.notify_one();
 }
 
-void warden::await_running_commands() const {
+bool warden::await_running_commands(time_point deadline) const {
   std::array<std::uint64_t, max_lanes> awaited{};
   std::ranges::transform(m_record->lanes, awaited.begin(),
                          [](const lane_activity& lane) { return std::min(lane.started.load(), lane.ended + 1); });
   for (std::size_t index = 0; index < max_lanes; ++index) {
-    while (m_record->lanes[index].ended < awaited[index]) std::this_thread::sleep_for(1ms);
+    for (; m_record->lanes[index].ended < awaited[index]; std::this_thread::sleep_for(1ms)) {
+      if (clock::now() >= deadline) return false;
+    }
   }
+  return true;
 }
 
 }  // namespace clmux::server

@@ -55,16 +55,18 @@ class warden {
   /// A build that has passed its time, and has `orphan_time` left to end.
   void abandon_build(activity builder, std::function<bool()> has_ended);
   void set_orphan_time(common::clock::duration time) { m_orphan_time = time; }
-  /// Returns once the command that each lane is running now has ended.
-  void await_running_commands() const;
+  /// Whether the command that each lane is running now has ended by then.
+  [[nodiscard]] bool await_running_commands(common::clock::time_point deadline) const;
 
  private:
   using time_point = common::clock::time_point;
 
   /// A lane's oldest command.
   struct sighting {
+    common::session_id session{};
     std::uint64_t number = 0;
     time_point since;
+    /// It holds for all of that session's commands on the lane.
     std::optional<time_point> orphaned_since;
   };
 

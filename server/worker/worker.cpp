@@ -137,7 +137,7 @@ void worker::set_limits(session_id id, const v1::Limits& limits) {
   } else if (const std::shared_ptr<client_session> session = find_session(id)) {
     // A new `kernel_time` must hold even if that kernel has the dispatch thread stuck.
     session->set_limits(limits);
-    m_dispatcher->post([session] { session->apply_weight(); });
+    m_dispatcher->post([session] { session->apply_limits(); });
   }
 }
 

@@ -131,12 +131,17 @@ std::vector<figure> comparison::alone(const figure& time, const order& work) {
   return alternate({time}, 1, [&](team& tenants, bool) { return values{1e6 / tenants.run({work})[0].rate()}; });
 }
 
-/// From 0.02 ms, each twice as long as the last.
+/// From 2.56 ms, each half as long as the last.
 std::vector<figure> comparison::mixed() {
   const std::uint32_t longest = launches_of(2560).steps;
   std::vector<order> orders;
   while (orders.size() < usual_crowd) orders.push_back(launches(std::max(longest >> orders.size(), 1U)));
-  return crowd(rate("8 processes, mixed 0.02 to 2.6 ms", target(30, 0.95)), orders);
+  return alternate(
+      {rate("8 processes, mixed 0.02 to 2.6 ms", target(30, 0.95)), rate("  the 2.6 ms kernels among them", 0)},
+      orders.size(), [&](team& tenants, bool) {
+        const std::vector<tally> tallies = tenants.run(orders);
+        return values{total_of(tallies).rate(), tallies[0].rate()};
+      });
 }
 
 std::vector<figure> comparison::beside_long_kernels() {
@@ -163,7 +168,18 @@ std::vector<figure> comparison::transfers() {
     std::istringstream{tenants.ask(1, request)} >> times.first >> times.second;
     return std::pair{static_cast<double>(mib << 20) / times.first, static_cast<double>(mib << 20) / times.second};
   };
-  const order long_kernels{.steps = launches_of(50'000).steps, .until_ns = m_settings.small ? m_run_ns : 500'000'000};
+  order long_kernels{.steps = launches_of(50'000).steps, .until_ns = m_settings.small ? m_run_ns : 500'000'000};
+  // It counts only if the long kernels have outlasted it.
+  const auto download_beside_them = [&](team& tenants) {
+    for (;; long_kernels.until_ns *= 2) {
+      const std::int64_t start = tenants.begin({long_kernels});
+      sleep_until(start);
+      const double down = gigabytes_a_second(tenants).second;
+      const bool was_outlasted = now_ns() < start + long_kernels.until_ns;
+      tenants.collect();
+      if (was_outlasted) return down;
+    }
+  };
   return alternate(
       {rate(fmt::format("{} MiB up", mib), target(0.9, 0), "GB/s"),
        rate(fmt::format("{} MiB down", mib), target(0.9, 0), "GB/s"),
@@ -174,10 +190,7 @@ std::vector<figure> comparison::transfers() {
         const double before = moved_mib(m_daemon);
         const auto [up, down] = gigabytes_a_second(tenants);
         const double moved = moved_mib(m_daemon) - before;
-        sleep_until(tenants.begin({long_kernels}));
-        const double beside = gigabytes_a_second(tenants).second;
-        tenants.collect();
-        return values{up, down, is_direct ? std::nullopt : std::optional{moved}, beside};
+        return values{up, down, is_direct ? std::nullopt : std::optional{moved}, download_beside_them(tenants)};
       },
       request);
 }

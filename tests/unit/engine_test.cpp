@@ -440,6 +440,19 @@ TEST_F(replays, branches_run_side_by_side_until_they_are_known_to_be_brief) {
   EXPECT_TRUE(on_lane(1).empty() || on_lane(2).empty());
 }
 
+TEST_F(replays, one_with_nothing_to_run_does_not_keep_the_thread) {
+  start(2);
+  auto graph = std::make_shared<recorded_graph>();
+  graph->steps.resize(10'000);
+  core->add(ann,
+            {.id = node_id{1}, .run = std::make_unique<replay>(graph, std::vector<replay::update>{}, first_internal)},
+            {});
+  pass();
+  EXPECT_FALSE(heard[ann].outcomes.contains(1));
+  while (core->next_review() == now) pass();
+  EXPECT_EQ(outcome(1), v1::OUTCOME_SUCCEEDED);
+}
+
 TEST_F(replays, one_fails_as_its_first_failure_did_and_starts_nothing_that_needs_it) {
   start(3);
   replay_of(diamond);

@@ -66,9 +66,18 @@ struct depends_on_all_leaves {};
 }  // namespace property::node
 
 struct detail::node_options {
-  node_options() = default;
-  node_options(property::node::depends_on earlier) : after{std::move(earlier.nodes)} {}
-  node_options(property::node::depends_on_all_leaves) : after_leaves{true} {}
+  template <typename Property>
+  static constexpr bool is_option = std::is_same_v<Property, property::node::depends_on> ||
+                                    std::is_same_v<Property, property::node::depends_on_all_leaves>;
+
+  template <typename... Properties, std::enable_if_t<(is_option<Properties> && ...), int> = 0>
+  node_options(const Properties&... given) {
+    (take(given), ...);
+  }
+  void take(const property::node::depends_on& earlier) {
+    after.insert(after.end(), earlier.nodes.begin(), earlier.nodes.end());
+  }
+  void take(property::node::depends_on_all_leaves) { after_leaves = true; }
 
   std::vector<clmux::node> after;
   bool after_leaves = false;
@@ -100,7 +109,7 @@ class CLMUX_API command_graph<graph_state::modifiable> : public detail::handle<d
   /// Calls `describe(handler&)` once, as `queue::submit` does. Accessors make edges here too.
   template <typename Describe, std::enable_if_t<std::is_invocable_v<Describe&, handler&>, int> = 0>
   node add(Describe describe, const detail::node_options& options = {}) {
-    return add_group(std::ref(describe), options);
+    return add_group(std::ref(describe), options.after, options.after_leaves);
   }
   /// A node that only joins edges.
   node add(const detail::node_options& options = {}) {
@@ -128,7 +137,7 @@ class CLMUX_API command_graph<graph_state::modifiable> : public detail::handle<d
   [[nodiscard]] std::vector<node> get_root_nodes() const;
 
  private:
-  node add_group(const std::function<void(handler&)>& describe, const detail::node_options& options);
+  node add_group(const std::function<void(handler&)>& describe, const std::vector<node>& after, bool after_leaves);
 };
 
 command_graph(const context&, const device&, const property_list& = {})->command_graph<graph_state::modifiable>;

@@ -168,6 +168,22 @@ std::string hang_with_work() {
   return "the wait returned";
 }
 
+/// Never returns. Its endless kernel has always been brief, so it shares a batch with what is before it.
+std::string hang_behind_fills() {
+  buffer<word> data = buffer_of({1});
+  const kernel spin = spin_kernel(global_queue);
+  for (int count = 0; count < 60; ++count) launch(global_queue, spin, data, std::uint64_t{1}).wait();
+  command_graph graph{global_queue, {property::graph::assume_buffer_outlives_graph{}}};
+  graph.begin_recording(global_queue);
+  for (word value = 1; value < 4; ++value) global_queue.fill(accessor{data, write_only}, value);
+  launch(global_queue, spin, data, endless_rounds);
+  graph.end_recording();
+  global_queue.ext_oneapi_graph(graph.finalize());
+  say("busy");
+  global_queue.wait();
+  return "the wait returned";
+}
+
 std::string exit_status_of(pid_t child) {
   int status = 0;
   ::waitpid(child, &status, 0);
@@ -382,6 +398,7 @@ int take_steps(const std::vector<std::string>& names) {
       {"poll_until_empty", poll_until_empty},
       {"leave_work", leave_work},
       {"hang_with_work", hang_with_work},
+      {"hang_behind_fills", hang_behind_fills},
       {"fork_and_compute", fork_and_compute},
       {"fork_with_work_pending", fork_with_work_pending},
       {"fork_and_linger", fork_and_linger},

@@ -101,6 +101,27 @@ TEST_F(faults, f1_a_killed_clients_endless_kernel_costs_a_worker_and_the_others_
       mentions(shared_daemon().log(), {"kernel 'spin' of process " + std::to_string(victim.pid()) + " outlived"}));
 }
 
+TEST_F(faults, f1_an_endless_kernel_is_found_behind_the_fills_of_its_batch) {
+  const changed_limit grace{"orphan_time", "100ms"};
+  process victim = start_client({"hang_behind_fills"});
+  ASSERT_EQ(victim.read_line(), "busy");
+  ASSERT_TRUE(comes_to_have_pending(victim.pid()));
+  const pid_t worker = worker_of(victim.pid());
+  victim.signal(SIGKILL);
+  ASSERT_TRUE(eventually([&] { return !is_running(worker); }));
+  EXPECT_TRUE(
+      mentions(shared_daemon().log(), {"kernel 'spin' of process " + std::to_string(victim.pid()) + " outlived"}));
+}
+
+TEST_F(faults, kernel_time_is_for_each_kernel_though_they_used_to_be_brief) {
+  const std::uint64_t rounds = rounds_for(60ms);
+  const changed_limit limit{"kernel_time", "1s", changed_limit::of(::getpid())};
+  buffer<word> data = buffer_of({1});
+  for (int count = 0; count < 60; ++count) launch(q, spin, data, std::uint64_t{0}).wait();
+  for (int count = 0; count < 30; ++count) launch(q, spin, data, rounds);
+  EXPECT_EQ(contents(data), words{spun(1, 30 * rounds)});
+}
+
 TEST_F(faults, a_kernel_past_kernel_time_fails_and_the_others_lose_nothing) {
   bystander own{q, advance};
   process culprit = start_client({"deposit", "wait_for_endless_kernel", "withdraw"});

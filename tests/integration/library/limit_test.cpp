@@ -63,11 +63,25 @@ TEST_F(limits, session_objects_refuses_one_more_until_one_is_released) {
   std::vector<buffer<word>> held;
   EXPECT_TRUE(throws(errc::limit_exceeded,
                      [&] {
-                       while (held.size() < 100) held.push_back(used(1));
+                       while (held.size() <= 100) held.push_back(used(1));
                      },
                      {"100", "`session_objects`"}));
   held.pop_back();
   used(1);
+}
+
+TEST_F(limits, session_objects_counts_a_recorded_graph_by_its_commands_and_edges) {
+  const changed_limit limit = own("session_objects", "100");
+  buffer<word> data = buffer_of({0});
+  const auto replay_chain_of = [&](int length) {
+    command_graph graph{q, {property::graph::assume_buffer_outlives_graph{}}};
+    graph.begin_recording(q);
+    for (int link = 0; link < length; ++link) launch(q, advance, data, word{1});
+    graph.end_recording();
+    q.ext_oneapi_graph(graph.finalize()).wait();
+  };
+  EXPECT_TRUE(throws(errc::limit_exceeded, [&] { replay_chain_of(60); }, {"119 more", "`session_objects`"}));
+  for (int round = 0; round < 5; ++round) replay_chain_of(30);
 }
 
 TEST_F(limits, code_and_messages_past_their_sizes_are_refused_by_name) {

@@ -218,6 +218,8 @@ TEST_F(recorded, what_a_graph_cannot_hold_is_refused_with_the_cure) {
   const node first = graph.add();
   const node second = graph.add({property::node::depends_on{first}});
   EXPECT_EQ(graph.add({property::node::depends_on_all_leaves{}}).get_predecessors(), std::vector{second});
+  const node last = graph.add({property::node::depends_on{first}, property::node::depends_on_all_leaves{}});
+  EXPECT_EQ(last.get_predecessors().size(), 2U);
   EXPECT_EQ(graph.get_root_nodes(), std::vector{first});
   EXPECT_TRUE(throws(errc::invalid, [&] { graph.make_edge(second, first); }, {"cycle"}));
   EXPECT_TRUE(
@@ -318,9 +320,21 @@ TEST_F(published, it_cannot_be_written_or_have_its_name_taken) {
   auto disguised = table.reinterpret<word>();
   EXPECT_TRUE(throws(errc::invalid, [&] { launch(q, advance, disguised, word{1}); }, {"published"}));
 
+  const auto pass_to_writer = [&](handler& group) {
+    group.set_args(accessor{table, group}, word{1});
+    group.single_task(advance);
+  };
+  EXPECT_TRUE(throws(errc::kernel_argument, [&] { q.submit(pass_to_writer); }, {"'data'", "const"}));
+
   buffer<word> copy{3};
   q.copy(accessor{table}, accessor{copy, write_only});
   EXPECT_EQ(contents(copy), values);
+}
+
+TEST_F(published, its_name_comes_back_though_its_holder_does_nothing) {
+  const auto table = publish(q.get_context(), "table", buffer_of(counting(1000)));
+  kill_worker();
+  EXPECT_TRUE(eventually([] { return output_of({"read_table"}) == "right\n"; }));
 }
 
 TEST_F(published, it_and_its_name_outlive_their_workers) {

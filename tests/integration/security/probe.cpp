@@ -41,6 +41,7 @@ long attempt(const std::string& action, const std::string& target) {
       {"read", [&] { return ::open(path, O_RDONLY); }},
       {"write", [&] { return ::open(path, O_WRONLY | O_CREAT, 0600); }},
       {"truncate", [&] { return ::truncate(path, 0); }},
+      {"open_truncating", [&] { return ::open(path, O_RDONLY | O_TRUNC); }},
       {"remove", [&] { return ::unlink(path); }},
       {"chmod", [&] { return ::chmod(path, 0644); }},
       {"touch", [&] { return ::utimensat(AT_FDCWD, path, nullptr, 0); }},

@@ -75,7 +75,8 @@ TEST_F(guard, its_users_other_files_cannot_be_read_or_changed) {
   EXPECT_TRUE(denied("read", files.path(), "EACCES"));
   EXPECT_TRUE(denied("write", secret, "EACCES"));
   EXPECT_TRUE(denied("write", secret + ".new", "EACCES"));
-  for (const char* action : {"chmod", "touch", "truncate"}) EXPECT_TRUE(denied(action, secret, "EPERM"));
+  for (const char* action : {"chmod", "touch", "truncate", "open_truncating"})
+    EXPECT_TRUE(denied(action, secret, "EPERM"));
   fs::create_symlink(secret, scratch() / "link");
   EXPECT_TRUE(denied("read", scratch() / "link", "EACCES"));
   EXPECT_TRUE(denied("remove", secret, "EACCES"));
