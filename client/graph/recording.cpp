@@ -38,7 +38,13 @@ result<common::graph_id> recording::id_on(const std::shared_ptr<link>& through) 
     if (!code) return pass_on(code);
     command.mutable_launch()->set_program(common::raw(*code));
   }
-  return through->remote->record_graph(std::move(request)).map([&](common::graph_id id) {
+  auto recorded = through->remote->record_graph(request);
+  if (!recorded && recorded.error().code == common::error_code::limit_exceeded) {
+    // The call may have overtaken the releases that make room for it.
+    runtime::get().catch_up(through);
+    recorded = through->remote->record_graph(std::move(request));
+  }
+  return recorded.map([&](common::graph_id id) {
     m_kept_by = through;
     return m_id = id;
   });

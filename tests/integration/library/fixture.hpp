@@ -26,6 +26,7 @@ std::size_t setting(const char* name, std::size_t otherwise);
 std::uint64_t session_total(const std::string& field, pid_t client);
 std::uint64_t worker_total(const std::string& field);
 std::size_t session_count(pid_t client);
+/// For the first device on which it has a session.
 pid_t worker_of(pid_t client, const daemon& server = shared_daemon());
 /// Whether the workers come to hold no buffer and no command, for any client.
 testing::AssertionResult workers_become_empty();

@@ -146,7 +146,12 @@ std::uint64_t worker_total(const std::string& field) { return total(shared_daemo
 
 std::size_t session_count(pid_t client) { return sessions_of(client, shared_daemon()).size(); }
 
-pid_t worker_of(pid_t client, const daemon& server) { return sessions_of(client, server).at(0).at("worker_pid"); }
+pid_t worker_of(pid_t client, const daemon& server) {
+  nlohmann::json sessions = sessions_of(client, server);
+  std::stable_sort(sessions.begin(), sessions.end(),
+                   [](const auto& left, const auto& right) { return left.at("device") < right.at("device"); });
+  return sessions.at(0).at("worker_pid");
+}
 
 testing::AssertionResult workers_become_empty() {
   nlohmann::json status;

@@ -324,7 +324,7 @@ TEST_F(published, it_cannot_be_written_or_have_its_name_taken) {
     group.set_args(accessor{table, group}, word{1});
     group.single_task(advance);
   };
-  EXPECT_TRUE(throws(errc::kernel_argument, [&] { q.submit(pass_to_writer); }, {"'data'", "const"}));
+  EXPECT_TRUE(throws(errc::kernel_argument, [&] { q.submit(pass_to_writer); }, {"uint* data", "const"}));
 
   buffer<word> copy{3};
   q.copy(accessor{table}, accessor{copy, write_only});
