@@ -92,7 +92,7 @@ void dispatcher::run() {
     if (m_engine->advance(now)) {
       announce();
       progressed = true;
-      m_idle_reported = false;
+      m_idle_at = now + idle_time;
     }
     if (progressed) m_last_progress = now;
     check_device(now);
@@ -256,8 +256,8 @@ void dispatcher::check_device(time_point now) {
            fmt::format("{}, most likely from a kernel's stray access", common::driver_status_text(status))});
     }
   }
-  if (!m_idle_reported && !m_engine->is_running() && now - m_last_progress >= idle_time) {
-    m_idle_reported = true;
+  if (m_idle_at && !m_engine->is_running() && now >= *m_idle_at) {
+    m_idle_at.reset();
     m_hooks.on_idle();
   }
 }
@@ -283,8 +283,8 @@ std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
   if (m_engine->is_running()) {
     // An end is seen late by at most a sixteenth of the time that it has been awaited.
     limit = m_policy.calls_back ? check_interval : std::clamp<clock::duration>((now - m_last_progress) / 16, 20us, 1ms);
-  } else if (!m_idle_reported) {
-    limit = m_last_progress + idle_time - now;
+  } else if (m_idle_at) {
+    limit = *m_idle_at - now;
   }
   for (const auto& review : {m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
     if (review) limit = std::min(limit.value_or(clock::duration::max()), *review - now);

@@ -111,7 +111,8 @@ class dispatcher {
   time_point m_last_check;
   bool m_frozen = false;
   bool m_suspect_context = false;
-  bool m_idle_reported = true;
+  /// Only commands put it off, so that a worker which is being monitored still trims its memory.
+  std::optional<time_point> m_idle_at;
 };
 
 }  // namespace clmux::server

@@ -161,7 +161,7 @@ bool engine::advance(time_point now) {
     }
     if (std::exchange(m_needs_turns, false)) take_turns();
   }
-  if (m_unfolding.size() > 1) std::ranges::rotate(m_unfolding, m_unfolding.begin() + 1);
+  if (m_unfolding.size() > 1) std::rotate(m_unfolding.begin(), m_unfolding.begin() + 1, m_unfolding.end());
   if (m_progressed) {
     for (lane_state& candidate : m_lanes) {
       if (std::exchange(candidate.needs_flush, false)) candidate.native->flush();

@@ -84,8 +84,8 @@ class handing_over {
       m_departures.push_back({session, std::move(*state)});
     }
     // A driver may not read a buffer while a kernel has it, so those with abandoned commands go last.
-    std::ranges::stable_partition(m_departures,
-                                  [](const departure& leaving) { return leaving.state.handover.abandoned().empty(); });
+    std::stable_partition(m_departures.begin(), m_departures.end(),
+                          [](const departure& leaving) { return leaving.state.handover.abandoned().empty(); });
   }
 
   common::result<> save(departure& leaving) {

@@ -16,7 +16,8 @@ using common::time_text;
 
 constexpr auto tick = 100ms;
 
-struct oldest_command : activity {
+struct oldest_command {
+  activity work;
   std::uint64_t number = 0;
 };
 
@@ -64,25 +65,25 @@ retirement_cause warden::watch() {
 std::optional<retirement_cause> warden::inspect_lane(std::size_t index, time_point now) {
   std::optional<sighting>& seen = m_sightings[index];
   const std::optional<oldest_command> oldest = oldest_on(m_record->lanes[index]);
-  if (!oldest || !seen || seen->session != oldest->session) {
-    seen = oldest ? std::optional{sighting{oldest->session, oldest->number, now}} : std::nullopt;
+  if (!oldest || !seen || seen->session != oldest->work.session) {
+    seen = oldest ? std::optional{sighting{oldest->work.session, oldest->number, now}} : std::nullopt;
     return std::nullopt;
   }
   if (std::exchange(seen->number, oldest->number) != oldest->number) {
     seen->since = now;
     return std::nullopt;
   }
-  if (oldest->kernel.empty()) return std::nullopt;
+  if (oldest->work.kernel.empty()) return std::nullopt;
 
-  retirement_cause cause{.culprit = *oldest, .kernel = {{index, oldest->number}}};
-  const std::string kernel = fmt::format("kernel '{}'", printable(oldest->kernel));
-  if (const std::shared_ptr<client_session> session = living(oldest->session)) {
+  retirement_cause cause{.culprit = oldest->work, .kernel = {{index, oldest->number}}};
+  const std::string kernel = fmt::format("kernel '{}'", printable(oldest->work.kernel));
+  if (const std::shared_ptr<client_session> session = living(oldest->work.session)) {
     const std::chrono::milliseconds limit{session->limits().kernel_time()};
     if (limit == 0ms || now - seen->since < limit) return std::nullopt;
     const std::string deed = "ran for longer than the daemon's `kernel_time` of " + time_text(limit);
     cause.reason = "a kernel " + deed;
     cause.details =
-        fmt::format("{} of process {} ({}) {}", kernel, oldest->pid, printable(session->identity().name), deed);
+        fmt::format("{} of process {} ({}) {}", kernel, oldest->work.pid, printable(session->identity().name), deed);
     cause.verdict = {common::error_code::limit_exceeded,
                      fmt::format("{} {} (split its work, or have the limit raised)", kernel, deed)};
     return cause;
@@ -91,7 +92,7 @@ std::optional<retirement_cause> warden::inspect_lane(std::size_t index, time_poi
   if (now - *seen->orphaned_since < m_orphan_time.load()) return std::nullopt;
   const std::string deed = "outlived its session by the daemon's `orphan_time` of " + time_text(m_orphan_time);
   cause.reason = "a kernel " + deed;
-  cause.details = fmt::format("{} of process {} {}", kernel, oldest->pid, deed);
+  cause.details = fmt::format("{} of process {} {}", kernel, oldest->work.pid, deed);
   return cause;
 }
 
@@ -110,9 +111,9 @@ std::optional<retirement_cause> warden::inspect_builds(time_point now) {
 bool warden::is_draining(const retirement_cause& cause) const {
   for (std::size_t index = 0; index < max_lanes; ++index) {
     const std::optional<oldest_command> oldest = oldest_on(m_record->lanes[index]);
-    if (!oldest || !living(oldest->session)) continue;
+    if (!oldest || !living(oldest->work.session)) continue;
     const bool is_culprit = cause.kernel ? cause.kernel->lane == index && cause.kernel->number == oldest->number
-                                         : cause.culprit.session == oldest->session;
+                                         : cause.culprit.session == oldest->work.session;
     if (!is_culprit) return true;
   }
   return false;

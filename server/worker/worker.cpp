@@ -1,5 +1,7 @@
 #include "server/worker/worker.hpp"
 
+#include <malloc.h>
+
 #include <cstdlib>
 #include <thread>
 
@@ -59,7 +61,13 @@ activity_record& worker::record() const { return *reinterpret_cast<activity_reco
 dispatcher::callbacks worker::hooks() {
   dispatcher::callbacks hooks;
   hooks.on_session_end = [this](const session_identity& ended) { m_chores.put([this, ended] { forget(ended); }); };
-  hooks.on_idle = [this] { m_chores.put([this] { m_driver->trim_memory(); }); };
+  hooks.on_idle = [this] {
+    m_chores.put([this] {
+      m_driver->trim_memory();
+      // Each of gRPC's threads has an arena, which otherwise stays at its peak.
+      ::malloc_trim(0);
+    });
+  };
   hooks.on_busy = [this] { m_warden.stir(); };
   hooks.on_stuck_lease = [this](session_id holder) {
     m_warden.demand(

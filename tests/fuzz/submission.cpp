@@ -164,8 +164,8 @@ std::vector<std::string> examples() {
   v1::EntryBatch batch;
   std::vector<std::string> all;
   for (const char* text : {
-           "node { id: 1 launch { program: 1 global_size: [8, 8] local_size: [4, 2] global_offset: [1, 1] arguments "
-           "{ buffer: 1 offset: 128 size: 256 } arguments { bytes: 'four' } arguments { local_size: 64 } } }",
+           R"(node { id: 1 launch { program: 1 global_size: [8, 8] local_size: [4, 2] global_offset: [1, 1] arguments
+              { buffer: 1 offset: 128 size: 256 } arguments { bytes: 'four' } arguments { local_size: 64 } } })",
            "node { id: 2 after: 1 profiled: true upload { buffer: 2 offset: 1 size: 20000000 } }",
            "node { id: 3 needs: [1, 2] copy { source: 1 target: 1 target_offset: 100 size: 100 } }",
            "node { id: 4 needs: 3 name: 'n' fill { buffer: 2 offset: 8 size: 16 pattern: 'four' } }",
