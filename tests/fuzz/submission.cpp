@@ -172,9 +172,8 @@ std::vector<std::string> examples() {
            "node { id: 5 after: 4 doomed: true download { buffer: 1 size: 4096 } }",
            "node { id: 6 needs: 5 leased: true }",
            "node { fill { buffer: 1 size: 16 pattern: 'four' } }",
-           "node { needs: 1 launch { program: 1 global_size: 8 arguments { buffer: 2 size: 8 } arguments { bytes: "
-           "'four' } "
-           "arguments { local_size: 64 } } }",
+           R"(node { needs: 1 launch { program: 1 global_size: 8 arguments { buffer: 2 size: 8 }
+              arguments { bytes: 'four' } arguments { local_size: 64 } } })",
            "node { id: 7 after: 6 replay { graph: 1 updates { command: 2 argument: 1 bytes: 'five' } } }",
            "release_graph: 1",
            "acknowledge_failure: 1",
