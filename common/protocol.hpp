@@ -15,6 +15,9 @@ inline constexpr const char* control_socket_name = "control.sock";
 /// The gRPC metadata that carries a caller's token.
 inline constexpr const char* token_key = "clmux-token";
 
+/// In a program's environment, its `v1::Hello::Attach::tag`.
+inline constexpr const char* tag_variable = "CLMUX_RECORDING";
+
 inline constexpr std::size_t max_label_size = 256;
 inline constexpr std::size_t max_name_size = 256;
 inline constexpr std::size_t max_entry_size = std::size_t{64} << 10;

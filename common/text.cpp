@@ -1,5 +1,7 @@
 #include "common/text.hpp"
 
+#include <pwd.h>
+
 #include <array>
 
 #include <fmt/format.h>
@@ -19,6 +21,14 @@ std::string size_text(std::uint64_t bytes) {
   std::size_t unit = 0;
   for (; amount >= 1024; ++unit) amount /= 1024;
   return fmt::format("{:.4g} {}", amount, units.at(unit));
+}
+
+std::string user_text(std::uint32_t uid) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> strings{};
+  ::getpwuid_r(uid, &entry, strings.data(), strings.size(), &found);
+  return found != nullptr ? found->pw_name : std::to_string(uid);
 }
 
 std::string time_text(std::chrono::nanoseconds time) {

@@ -13,6 +13,9 @@ std::string printable(std::string_view text);
 /// A size as people read it, such as "1.5 GiB".
 std::string size_text(std::uint64_t bytes);
 
+/// The user's name; or the number, if the node knows none. Any thread.
+std::string user_text(std::uint32_t uid);
+
 /// A time as people read it, such as "1.5 s".
 std::string time_text(std::chrono::nanoseconds time);
 

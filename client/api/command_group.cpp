@@ -133,7 +133,7 @@ void command_group::finish_action(const std::shared_ptr<error_sink>& queue, bool
     uses_accessors = finish_launch(*code);
   } else if (auto* task = std::get_if<host_work>(&m_action)) {
     m_request.work = std::move(*task);
-    m_request.kind = "a host task";
+    m_request.kind = host_task_kind.data();
     uses_accessors = true;
   } else if (auto* copy = std::get_if<copy_action>(&m_action)) {
     finish_copy(*copy, profiled);

@@ -1,5 +1,20 @@
-add_executable(clmuxctl admin.cpp main.cpp private_daemon.cpp reports.cpp)
+add_executable(clmuxctl
+  actions.cpp admin.cpp child.cpp doctor.cpp main.cpp output.cpp private_daemon.cpp profile.cpp recording.cpp
+  reports.cpp top.cpp trace_file.cpp why.cpp)
 target_link_libraries(clmuxctl PRIVATE clmux_handshake clmux_control_rpc CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
-
 install(TARGETS clmuxctl)
+
+# A program of its own, since drivers may crash it and the library has its own copy of the protocol's messages.
+add_executable(clmux-probe probe.cpp)
+target_link_libraries(clmux-probe PRIVATE clmux::clmux ${CMAKE_DL_LIBS})
+cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE probe_dir)
+file(RELATIVE_PATH probe_path "${CMAKE_INSTALL_FULL_BINDIR}" "${probe_dir}/clmux-probe")
+file(RELATIVE_PATH library_path "${probe_dir}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+set_property(SOURCE doctor.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_PROBE_PATH="${probe_path}")
+set_target_properties(clmux-probe PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}"
+  BUILD_RPATH_USE_ORIGIN ON
+  INSTALL_RPATH "$ORIGIN/${library_path}")
+add_dependencies(clmuxctl clmux-probe)
+install(TARGETS clmux-probe DESTINATION "${CLMUX_WORKER_DIR}")

@@ -1,173 +1,185 @@
-#include <pwd.h>
-
 #include <algorithm>
-#include <charconv>
-#include <cstdio>
 #include <cstdlib>
+#include <map>
 
 #include <CLI/CLI.hpp>
 
-#include "client/ctl/admin.hpp"
+#include "client/ctl/actions.hpp"
+#include "client/ctl/doctor.hpp"
 #include "client/ctl/private_daemon.hpp"
-#include "client/ctl/reports.hpp"
-#include "client/session/handshake.hpp"
+#include "client/ctl/profile.hpp"
+#include "client/ctl/top.hpp"
+#include "client/ctl/trace_file.hpp"
 #include "common/text.hpp"
 
+namespace clmux::ctl {
 namespace {
 
-using namespace clmux;
-using common::error_code;
 using common::result;
+using words = std::vector<std::string>;
 
 int complain(const std::string& message) {
   fmt::print(stderr, "clmuxctl: {}\n", message);
   return EXIT_FAILURE;
 }
 
-template <typename Message>
-result<int> print(const Message& message, bool json) {
-  const std::string text = json ? ctl::as_json(message) : ctl::as_tables(message);
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    return common::fail_system("cannot write the output");
-  }
-  return EXIT_SUCCESS;
-}
-
-result<int> show_devices(bool json) {
-  const auto list = detail::list_devices();
-  if (!list) return common::pass_on(list);
-  if (json || !list->devices().empty()) return print(*list, json);
-  return common::fail(error_code::runtime,
-                      "the daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
-}
-
-result<int> show_status(bool json) {
-  return ctl::fetch_status().and_then([&](const v1::Status& status) { return print(status, json); });
-}
-
-/// The options that name a target, as they were typed. At most one is set.
-struct target_options {
-  std::optional<std::string> pid;
-  std::optional<std::string> session;
-  std::optional<std::string> user;
-};
-
-/// Decimal alone: the parser of options would take a leading zero for octal.
-template <typename Number>
-result<Number> parse_number(const std::string& text, std::string_view expected) {
-  Number number = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (parsed.ec == std::errc{} && parsed.ptr == text.data() + text.size()) return number;
-  return common::fail(error_code::invalid, "`{}` is not {}: choose one that `clmuxctl status` lists",
-                      common::printable(text), expected);
-}
-
-result<v1::Target> parse_target(const target_options& typed) {
-  v1::Target target;
-  result<> parsed;
-  if (typed.pid) {
-    parsed = parse_number<std::uint32_t>(*typed.pid, "a process id").map([&](auto pid) { target.set_pid(pid); });
-  } else if (typed.session) {
-    parsed =
-        parse_number<std::uint64_t>(*typed.session, "a session's id").map([&](auto id) { target.set_session(id); });
-  } else if (const passwd* known = typed.user ? ::getpwnam(typed.user->c_str()) : nullptr) {
-    target.set_uid(known->pw_uid);
-  } else if (typed.user) {
-    parsed = parse_number<uid_t>(*typed.user, "a user's name or uid").map([&](auto uid) { target.set_uid(uid); });
-  }
-  return parsed.map([&] { return target; });
-}
-
-result<int> change_limits(const v1::Target& target, const std::vector<std::string>& settings, bool json) {
-  v1::ChangeLimitsRequest request;
-  *request.mutable_target() = target;
-  for (const std::string& setting : settings) {
-    const std::size_t equals = setting.find('=');
-    if (equals == std::string::npos) {
-      return common::fail(error_code::invalid,
-                          "`{}` is not KEY=VALUE: write each with no spaces, as in `session_memory=4GiB`",
-                          common::printable(setting));
-    }
-    v1::LimitText& change = *request.add_changes();
-    change.set_key(setting.substr(0, equals));
-    change.set_value(setting.substr(equals + 1));
-  }
-  return ctl::change_limits(request).and_then([&](const v1::ChangeLimitsReply& limits) {
-    return json || settings.empty() ? print(limits, json) : EXIT_SUCCESS;
-  });
-}
-
-result<int> end_sessions(const v1::Target& target) {
-  if (target.target_case() == v1::Target::TARGET_NOT_SET) {
-    return common::fail(error_code::invalid, "say what to end, with --pid or --session: see `clmuxctl status`");
-  }
-  return ctl::end_sessions(target).map([] { return EXIT_SUCCESS; });
-}
-
-CLI::Option* add_text_option(CLI::App& command, const char* name, std::optional<std::string>& text, const char* type,
-                             const char* help) {
+template <typename Value>
+CLI::Option* add_optional(CLI::App& command, const char* name, std::optional<Value>& value, const char* type,
+                          const char* help) {
   return command
-      .add_option_function<std::string>(
-          name, [&text](const std::string& typed) { text = typed; }, help)
+      .add_option_function<Value>(
+          name, [&value](const Value& typed) { value = typed; }, help)
       ->type_name(type);
 }
 
+/// The subcommands, their options, and what each does.
+class command_line {
+ public:
+  /// `command` is what follows `--`.
+  explicit command_line(words command) : m_command{std::move(command)} {
+    m_app.set_version_flag("--version", "clmuxctl " CLMUX_VERSION);
+    m_app.require_subcommand(0, 1);
+    add_runners();
+    add_listings();
+    add_controls();
+  }
+
+  int run(int count, char** arguments) {
+    try {
+      m_app.parse(count, arguments);
+    } catch (const CLI::Success& request) {
+      return m_app.exit(request);
+    } catch (const CLI::ParseError& mistake) {
+      return complain(common::printable(mistake.what()) + ": see `clmuxctl --help`");
+    }
+    const CLI::App* chosen = m_app.get_subcommands().empty() ? nullptr : m_app.get_subcommands().front();
+    const bool takes_command = chosen != nullptr && chosen->get_allow_extras();
+    const bool lacks_command = takes_command && m_command.empty() && chosen->get_name() != "trace";
+    if (takes_command ? lacks_command || !chosen->remaining().empty() : !m_command.empty()) {
+      return complain(fmt::format("to run a command, write `clmuxctl {} [OPTION...] -- COMMAND...`",
+                                  takes_command ? chosen->get_name() : "run"));
+    }
+    if (chosen == nullptr)
+      return complain("choose what to do, such as run, status, top or doctor: see `clmuxctl --help`");
+    const result<int> outcome = m_actions.at(chosen)();
+    return outcome ? *outcome : complain(outcome.error().message);
+  }
+
+ private:
+  /// `action` returns a `result<>`, or a `result<int>` with the status to exit with.
+  template <typename Action>
+  CLI::App& add(const char* name, const char* help, Action action) {
+    CLI::App* added = m_app.add_subcommand(name, help);
+    if constexpr (std::is_same_v<decltype(action()), result<>>) {
+      m_actions.emplace(added, [action] { return action().map([] { return EXIT_SUCCESS; }); });
+    } else {
+      m_actions.emplace(added, action);
+    }
+    return *added;
+  }
+
+  template <typename Action>
+  CLI::App& add_listing(const char* name, const char* help, Action action) {
+    CLI::App& added = add(name, help, action);
+    added.add_flag_callback(
+        "--json", [this] { m_style = style::json; }, "Print JSON");
+    return added;
+  }
+
+  void add_target(CLI::App& command) {
+    auto* pid = add_optional(command, "--pid", m_target.pid, "PID", "A client's process id");
+    auto* session = add_optional(command, "--session", m_target.session, "ID", "A session's id")->excludes(pid);
+    add_optional(command, "--user", m_target.user, "USER", "A user's name or uid")->excludes(pid, session);
+  }
+
+  void add_runners() {
+    CLI::App& runner = add("run", "Run a command with a private daemon: run -- COMMAND...",
+                           [this] { return run_with_private_daemon(m_file, m_command); });
+    add_optional(runner, "--config", m_file, "FILE", "The daemon's configuration");
+
+    CLI::App& profiler = add_listing("profile", "Run a command, and show what its kernels took: profile -- COMMAND...",
+                                     [this] { return profile(m_command, m_file.value_or("-"), m_style); });
+    add_optional(profiler, "-o,--output", m_file, "FILE", "Write there, not after the command's own output");
+
+    CLI::App& tracer = add_listing("trace", "Record a timeline for Perfetto: trace [-- COMMAND...]", [this] {
+      m_plan.command = m_command;
+      return trace(m_plan, m_file.value_or("clmux-trace.json"), m_style);
+    });
+    add_optional(tracer, "-o,--output", m_file, "FILE", "Write there, not to clmux-trace.json");
+    add_optional(tracer, "--seconds", m_plan.seconds, "N", "Stop after this long")
+        ->check(CLI::Range(0.01, 1e6).description(""));
+    tracer.add_flag("--profiled", m_plan.profiled, "Have the driver time every kernel, which can slow launches");
+    for (CLI::App* each : {&runner, &profiler, &tracer}) each->allow_extras();
+  }
+
+  void add_listings() {
+    add_listing("devices", "List the daemon's devices", [this] { return show_devices(m_style); });
+    add_listing("status", "List the daemon's workers and sessions", [this] { return show_status(m_style); });
+    add_listing("accounts", "List what each user and label has used", [this] { return show_accounts(m_style); });
+    add_listing("doctor", "Check the node, and say how to cure what is wrong", [this] { return run_doctor(m_style); });
+
+    CLI::App& top =
+        add_listing("top", "Watch devices, users and processes", [this] { return show_top(m_top, m_style); });
+    top.add_option("--interval", m_top.seconds, "Seconds between updates; 1 by default")
+        ->type_name("N")
+        ->check(CLI::Range(0.05, 86400.0).description(""));
+    add_optional(top, "--count", m_top.count, "N", "Stop after this many; by default 1, or never on a terminal")
+        ->check(CLI::Range(1, 1'000'000'000).description(""));
+
+    CLI::App& why = add_listing("why", "Say what a process's commands are waiting for",
+                                [this] { return explain(m_target, m_file, m_style); });
+    auto* pid = add_optional(why, "pid", m_target.pid, "PID", "A client's process id");
+    add_optional(why, "--session", m_target.session, "ID", "A session's id, in its place")->excludes(pid);
+    add_optional(why, "--dot", m_file, "FILE", "Write the pending graph for Graphviz; - is the standard output");
+  }
+
+  void add_controls() {
+    CLI::App& limit = add_listing("limit", "Show or change the limits of the node, a user, a process or a session",
+                                  [this] { return change_limits(m_target, m_settings, m_style); });
+    limit.add_option("changes", m_settings, "Such as weight=3 or kernel_time=60s; `default` undoes a change")
+        ->type_name("KEY=VALUE");
+    add_target(limit);
+
+    CLI::App& end = add("end", "End sessions for good", [this] { return end_sessions(m_target, m_label); });
+    add_target(end);
+    add_optional(end, "--label", m_label, "LABEL", "Those with this label, such as a batch job's id");
+
+    CLI::App& drainer = add("drain", "Close a device to new sessions", [this] { return drain(m_drain); });
+    drainer.add_flag("--evict", m_drain.evict, "Also hand its sessions back to their clients now");
+    drainer.add_flag("--wait", m_drain.wait, "Return only when no worker has it open");
+    CLI::App& resumer = add("resume", "Open a drained device again", [this] { return resume(m_drain.devices); });
+    for (CLI::App* each : {&drainer, &resumer})
+      each->add_option("device", m_drain.devices, "An index, a type or part of a name")
+          ->type_name("DEVICE")
+          ->required();
+
+    add("reload", "Have the daemon read its configuration again", [] { return reload(); });
+    CLI::App& check =
+        add("check", "Check a configuration file", [this] { return check_configuration(m_file.value()); });
+    add_optional(check, "file", m_file, "FILE", "A TOML file")->required();
+  }
+
+  CLI::App m_app{"Inspects and controls a clmux daemon, or runs a command with one of its own.", "clmuxctl"};
+  std::map<const CLI::App*, std::function<result<int>()>> m_actions;
+
+  words m_command;
+  style m_style = style::tables;
+  std::optional<std::string> m_file;
+  std::optional<std::string> m_label;
+  target_options m_target;
+  words m_settings;
+  top_options m_top;
+  drain_options m_drain;
+  recording_plan m_plan;
+};
+
 }  // namespace
+}  // namespace clmux::ctl
 
 int main(int argc, char** argv) {
-  std::optional<std::string> config_file;
-  target_options target;
-  std::vector<std::string> settings;
-  bool json = false;
-
-  CLI::App app{"Inspects and controls a clmux daemon, or runs a command with one of its own.", "clmuxctl"};
-  app.set_version_flag("--version", "clmuxctl " CLMUX_VERSION);
-  app.require_subcommand(0, 1);
-  auto* run = app.add_subcommand("run", "Run a command with a private daemon: run [--config FILE] -- COMMAND...");
-  run->allow_extras();
-  add_text_option(*run, "--config", config_file, "FILE", "The daemon's configuration");
-  auto* devices = app.add_subcommand("devices", "List the daemon's devices");
-  auto* status = app.add_subcommand("status", "List the daemon's workers and sessions");
-  auto* limit = app.add_subcommand("limit", "Show or change the limits of the node, a user, a process or a session");
-  limit->add_option("changes", settings, "Such as weight=3 or kernel_time=60s; `default` undoes a change")
-      ->type_name("KEY=VALUE");
-  auto* user = add_text_option(*limit, "--user", target.user, "USER", "A user's name or uid");
-  auto* end_command = app.add_subcommand("end", "End a process's sessions, or one session");
-  for (auto* each : {limit, end_command}) {
-    auto* pid = add_text_option(*each, "--pid", target.pid, "PID", "A client's process id");
-    auto* session = add_text_option(*each, "--session", target.session, "ID", "A session's id")->excludes(pid);
-    if (each == limit) user->excludes(pid, session);
-  }
-  for (auto* each : {devices, status, limit}) each->add_flag("--json", json, "Print JSON");
-
   // The command's words go around the parser, which would interpret some of them.
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view{"--"});
-  const std::vector<std::string> command{separator == end ? end : separator + 1, end};
-  try {
-    app.parse(static_cast<int>(separator - argv), argv);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& mistake) {
-    return complain(common::printable(mistake.what()) + ": see `clmuxctl --help`");
-  }
-
-  result<int> outcome;
-  if (*run && !command.empty() && run->remaining().empty()) {
-    outcome = ctl::run_with_private_daemon(config_file, command);
-  } else if (*run || !command.empty()) {
-    return complain("to run a command, write `clmuxctl run [--config FILE] -- COMMAND...`");
-  } else if (*devices) {
-    outcome = show_devices(json);
-  } else if (*status) {
-    outcome = show_status(json);
-  } else if (*limit) {
-    outcome =
-        parse_target(target).and_then([&](const v1::Target& chosen) { return change_limits(chosen, settings, json); });
-  } else if (*end_command) {
-    outcome = parse_target(target).and_then(end_sessions);
-  } else {
-    return complain("choose run, devices, status, limit or end: see `clmuxctl --help`");
-  }
-  return outcome ? *outcome : complain(outcome.error().message);
+  return clmux::ctl::command_line{{separator == end ? end : separator + 1, end}}.run(static_cast<int>(separator - argv),
+                                                                                     argv);
 }

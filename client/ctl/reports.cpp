@@ -1,10 +1,11 @@
 #include "client/ctl/reports.hpp"
 
-#include <vector>
+#include <ctime>
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include "client/ctl/output.hpp"
 #include "common/device_filter.hpp"
 #include "common/text.hpp"
 
@@ -13,9 +14,6 @@ namespace {
 
 using common::size_text;
 using std::to_string;
-using json = nlohmann::ordered_json;
-
-constexpr int schema_version = 1;
 
 std::uint64_t memory_size(const v1::Device& device) {
   constexpr std::uint32_t cl_device_global_mem_size = 0x101F;
@@ -30,49 +28,6 @@ std::string confinement_text(const v1::WorkerStatus& worker) {
   const bool seccomp = worker.confinement().seccomp();
   if (worker.confinement().landlock()) return seccomp ? "full" : "no seccomp";
   return seccomp ? "no Landlock" : "no Landlock, no seccomp";
-}
-
-/// The columns that the text takes on a terminal, which fmt knows from padding it.
-std::size_t width_of(const std::string& text) {
-  const std::size_t padding = fmt::formatted_size("{:<{}}", text, text.size()) - text.size();
-  return text.size() - padding;
-}
-
-class table {
- public:
-  explicit table(std::vector<std::string> headings) : m_widths(headings.size()) { add(std::move(headings)); }
-
-  void add(std::vector<std::string> row) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      row[column] = row[column].empty() ? "-" : common::printable(row[column]);
-      m_widths.at(column) = std::max(m_widths.at(column), width_of(row[column]));
-    }
-    m_rows.push_back(std::move(row));
-  }
-
-  [[nodiscard]] bool has_rows() const { return m_rows.size() > 1; }
-
-  [[nodiscard]] std::string text() const {
-    std::string lines;
-    for (const auto& row : m_rows) {
-      for (std::size_t column = 0; column + 1 < row.size(); ++column) {
-        lines += fmt::format("{:<{}}  ", row[column], m_widths[column]);
-      }
-      lines += row.back() + '\n';
-    }
-    return lines;
-  }
-
- private:
-  std::vector<std::size_t> m_widths;
-  std::vector<std::vector<std::string>> m_rows;
-};
-
-std::string document(const json& contents) {
-  json whole{{"schema_version", schema_version}};
-  whole.update(contents);
-  // ASCII alone, so that no name can hold a control character for the terminal.
-  return whole.dump(2, ' ', true, json::error_handler_t::replace) + '\n';
 }
 
 json describe(const v1::Device& device) {
@@ -117,6 +72,7 @@ json describe(const v1::SessionStatus& session) {
           {"uploaded_bytes", usage.uploaded_bytes()},
           {"downloaded_bytes", usage.downloaded_bytes()},
           {"device_time_ns", usage.device_time_ns()},
+          {"waiting_ns", usage.waiting_ns()},
           {"holds_lease", usage.holds_lease()},
           {"limits", describe(session.limits())}};
 }
@@ -143,6 +99,34 @@ json describe(const v1::WorkerStatus& worker) {
           {"builds", usage.builds()},
           {"launches", usage.launches()},
           {"locations", locations}};
+}
+
+json describe(const v1::DeviceStatus& device) {
+  return {{"index", device.index()},       {"serving", device.serving()}, {"drained", device.drained()},
+          {"sessions", device.sessions()}, {"workers", device.workers()}, {"buffer_bytes", device.buffer_bytes()}};
+}
+
+json describe(const v1::Account& account) {
+  const v1::Tally& tally = account.tally();
+  return {{"uid", account.uid()},
+          {"label", account.label()},
+          {"device", account.device()},
+          {"sessions", tally.sessions()},
+          {"launches", tally.launches()},
+          {"device_time_ns", tally.device_time_ns()},
+          {"waiting_ns", tally.waiting_ns()},
+          {"uploaded_bytes", tally.uploaded_bytes()},
+          {"downloaded_bytes", tally.downloaded_bytes()},
+          {"last_used", account.last_used()}};
+}
+
+std::string unfit_devices(const v1::Status& status) {
+  std::string lines;
+  for (const v1::DeviceStatus& device : status.devices()) {
+    if (!device.serving())
+      lines += fmt::format("Device {} is {}.\n", device.index(), device.drained() ? "drained" : "not serving");
+  }
+  return lines;
 }
 
 template <typename Messages>
@@ -195,8 +179,8 @@ std::string as_tables(const v1::Status& status) {
                   fmt::format("{:.3f} s", static_cast<double>(usage.device_time_ns()) / 1e9),
                   to_string(session.limits().weight()), usage.holds_lease() ? "held" : "", session.name()});
   }
-  if (!workers.has_rows()) return "No workers or sessions.\n";
-  return workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
+  if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n";
+  return unfit_devices(status) + workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
          (sessions.has_rows() ? sessions.text() : "No sessions.\n");
 }
 
@@ -206,12 +190,29 @@ std::string as_tables(const v1::ChangeLimitsReply& limits) {
   return rows.text();
 }
 
+std::string as_tables(const v1::AccountList& list) {
+  table rows{{"USER", "DEVICE", "SESSIONS", "LAUNCHES", "TIME", "WAITING", "UP", "DOWN", "LAST USED", "LABEL"}};
+  for (const v1::Account& account : list.accounts()) {
+    const v1::Tally& tally = account.tally();
+    rows.add({common::user_text(account.uid()), to_string(account.device()), to_string(tally.sessions()),
+              to_string(tally.launches()), duration_text(static_cast<double>(tally.device_time_ns())),
+              duration_text(static_cast<double>(tally.waiting_ns())), size_text(tally.uploaded_bytes()),
+              size_text(tally.downloaded_bytes()),
+              fmt::format("{:%F %R}", fmt::localtime(static_cast<std::time_t>(account.last_used()))), account.label()});
+  }
+  return rows.has_rows() ? rows.text() : "No accounts.\n";
+}
+
+std::string as_json(const v1::AccountList& list) { return document({{"accounts", describe_all(list.accounts())}}); }
+
 std::string as_json(const v1::ChangeLimitsReply& limits) { return document({{"limits", describe(limits.limits())}}); }
 
 std::string as_json(const v1::DeviceList& list) { return document({{"devices", describe_all(list.devices())}}); }
 
 std::string as_json(const v1::Status& status) {
-  return document({{"sessions", describe_all(status.sessions())}, {"workers", describe_all(status.workers())}});
+  return document({{"sessions", describe_all(status.sessions())},
+                   {"workers", describe_all(status.workers())},
+                   {"devices", describe_all(status.devices())}});
 }
 
 }  // namespace clmux::ctl

@@ -6,14 +6,16 @@
 
 namespace clmux::ctl {
 
-// What clmuxctl prints. Tables are for people and may change; the names in the JSON are permanent.
+// The listings of what the daemon has.
 
 std::string as_tables(const v1::DeviceList& list);
 std::string as_tables(const v1::Status& status);
 std::string as_tables(const v1::ChangeLimitsReply& limits);
+std::string as_tables(const v1::AccountList& list);
 
 std::string as_json(const v1::DeviceList& list);
 std::string as_json(const v1::Status& status);
 std::string as_json(const v1::ChangeLimitsReply& limits);
+std::string as_json(const v1::AccountList& list);
 
 }  // namespace clmux::ctl

@@ -5,6 +5,7 @@
 
 #include "common/clock.hpp"
 #include "common/driver_status.hpp"
+#include "common/pending_graph.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -126,6 +127,8 @@ void command_graph::add_edges(node& target, dependency_list& dependencies) {
       if (needed.passes_failure) m_order.doom(target.state->id, needed.on->failure);
       continue;
     }
+    if (traced_link != nullptr && target.traced_after.size() < common::max_named_predecessors)
+      target.traced_after.push_back(common::raw(needed.on->id));
     // A worker keeps the order of its own nodes; a host node is offered early so that its downloads can follow them.
     const link* from = link_of(needed.on->id);
     const bool early = from != nullptr && (link_for(target) == nullptr || link_for(target) == from);
@@ -321,6 +324,7 @@ void command_graph::transmit(node& ready, link& through) {
   m_order.for_each_unfinished(id, [&](const common::edge& edge) {
     (edge.passes_failure ? command.mutable_needs() : command.mutable_after())->Add(common::raw(edge.from));
   });
+  command.mutable_traced_after()->Assign(ready.traced_after.begin(), ready.traced_after.end());
   // Lent, not copied.
   v1::Entry entry;
   entry.unsafe_arena_set_allocated_node(&command);
@@ -344,6 +348,7 @@ void command_graph::end(node& done, std::optional<command_error> own) {
   }
   if (done.group) done.group->unfinished.erase(done.group->unfinished.iterator_to(done));
   done.state->failure = cause;
+  if (traced_link != nullptr && link_for(done) == nullptr) report_host_span(done);
   done.state->status = node_status::ended;
   m_order.end(id, cause);
   ended.push_back(std::move(m_nodes.extract(id).mapped()));

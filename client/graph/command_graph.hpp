@@ -59,6 +59,12 @@ class command_graph {
   [[nodiscard]] const link* link_of(common::node_id id) const;
   void add_unfinished_on(const link& through, dependency_list& into) const;
 
+  // graph_reports.cpp
+
+  [[nodiscard]] v1::PendingGraph describe_pending() const;
+  /// Where the spans of host nodes go. Null unless the process is traced.
+  link* traced_link = nullptr;
+
   /// What the caller must act on, and empty.
   std::vector<host_job> jobs;
   std::vector<std::unique_ptr<node>> ended;
@@ -82,6 +88,9 @@ class command_graph {
   void complete(link& from, const common::completion_record& record);
   /// `own` is the node's own failure, if it had one; otherwise it may have inherited one.
   void end(node& done, std::optional<command_error> own);
+
+  void report_host_span(const node& done) const;
+  [[nodiscard]] v1::PendingCommand::State state_of(const node& subject) const;
 
   static bool is_saved_download(const node& subject);
   static void download_saved(const node& subject);

@@ -45,6 +45,8 @@ struct host_hold {};
 
 struct node_group;
 
+inline constexpr std::string_view host_task_kind = "a host task";
+
 struct node_request {
   std::variant<no_work, device_work, host_work, host_hold> work;
   boost::container::small_vector<use, 4> uses;
@@ -75,6 +77,8 @@ struct node : node_request, boost::intrusive::list_base_hook<> {
   std::uint64_t sent_as = 0;
   /// Unfinished writers of its USM, which it may or may not follow. It fails if one has by the time it ends.
   dependency_list suspects;
+  /// `v1::Span::after`, while the process is traced.
+  std::vector<std::uint64_t> traced_after;
 };
 
 /// How one command failed.

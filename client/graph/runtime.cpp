@@ -119,6 +119,10 @@ void runtime::wait_for_start(const node_state& awaited) {
 node_id runtime::finishing_host_node() { return finishing_node; }
 
 void runtime::reap() {
+  m_graph.traced_link = nullptr;
+  for (const std::shared_ptr<link>& through : m_links) {
+    if (!through->is_paused && through->remote->current()->is_traced()) m_graph.traced_link = through.get();
+  }
   for (const std::shared_ptr<link>& through : m_links) m_graph.reap(*through);
 }
 

@@ -45,6 +45,12 @@ void runtime::watch_sockets() {
         begin_succession(links[index].first, links[index].second, *how);
       } else {
         const transaction reaping;
+        if (const std::uint64_t question = links[index].second->take_question()) {
+          v1::Entry answer;
+          *answer.mutable_pending() = m_graph.describe_pending();
+          answer.mutable_pending()->set_question(question);
+          links[index].first->remote->send(answer);
+        }
       }
     }
   }

@@ -8,6 +8,7 @@
 #include "client/session/handshake.hpp"
 #include "client/session/ring_carrier.hpp"
 #include "common/packet_socket.hpp"
+#include "common/protocol.hpp"
 #include "common/text.hpp"
 
 namespace clmux::detail {
@@ -80,9 +81,11 @@ result<> connection::greet(const destination& target, bool ring) {
   hello.mutable_attach()->set_label(domain_label());
   hello.mutable_attach()->set_ring(ring);
   hello.mutable_attach()->set_node(static_cast<bool>(*node));
+  if (const char* tag = variable(common::tag_variable)) hello.mutable_attach()->set_tag(std::strtoull(tag, nullptr, 0));
   auto answer = say_hello(m_socket, hello, offered);
   if (!answer) return pass_on(answer);
   m_terms = answer->welcome.attached();
+  m_traced = m_terms.traced();
   if (m_terms.window() == 0 || answer->attachments.size() < (ring ? 2U : 1U)) {
     return fail(error_code::daemon_unavailable,
                 "what listens in the daemon's directory is not clmuxd: check CLMUX_DIR");
@@ -177,6 +180,8 @@ std::optional<parting> connection::read_until_parting() {
     // A handover is lost, but the worker has yet to exit.
     if (!received && received.error().system_code == EMFILE) continue;
     if (!received) return parting{.legacy = std::move(m_legacy)};
+    if (notice.has_traced()) m_traced = notice.traced();
+    if (notice.question() != 0) m_question = notice.question();
     if (notice.handover()) m_legacy = handover::receive(std::move(*received));
     if (!notice.has_ended()) continue;
     return parting{fail(error_code::device_lost, "the worker for '{}' ended the session: {}",

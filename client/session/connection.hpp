@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -45,6 +46,7 @@ class connection {
   [[nodiscard]] const v1::Welcome::Attached& terms() const { return m_terms; }
   [[nodiscard]] worker_client& worker() const { return *m_worker; }
   [[nodiscard]] carrier& entries() const { return *m_carrier; }
+  [[nodiscard]] bool is_traced() const { return m_traced; }
   common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment);
   common::result<v1::CreateBufferReply> publish(const v1::PublishRequest& request, const common::descriptor& file);
   /// Null if nothing has that name. The socket must be watched meanwhile.
@@ -60,6 +62,8 @@ class connection {
   [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
   /// Takes the Notices that have come. Empty while the connection lasts.
   std::optional<parting> read_notices();
+  /// The latest `v1::Notice::question`, once; otherwise 0.
+  std::uint64_t take_question() { return std::exchange(m_question, 0); }
 
  private:
   explicit connection(common::descriptor socket) : m_socket{std::move(socket)} {}
@@ -82,6 +86,8 @@ class connection {
   std::optional<common::result<std::shared_ptr<const parent_only_file>>> m_delivery;
   bool m_has_parted = false;
   std::condition_variable m_delivered;
+  std::atomic<bool> m_traced = false;
+  std::uint64_t m_question = 0;
   std::uint64_t m_sequence = 0;
   std::string m_encoded;
   std::shared_ptr<const handover> m_legacy;

@@ -25,12 +25,17 @@ common::result<common::descriptor> connect_to_daemon(const std::string& director
 struct greeting {
   v1::Welcome welcome;
   std::vector<common::descriptor> attachments;
+  /// Only from `call_daemon`.
+  common::descriptor socket;
 };
 
 /// Sends the Hello, adding the protocol version, and waits for the Welcome. A refusal comes back as the error; if the
 /// daemon hangs up instead, the error's `system_code` is ECONNRESET.
 common::result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello,
                                    std::span<const int> attachments = {}, std::chrono::seconds patience = answer_time);
+
+/// Connects and says the Hello. A daemon that hangs up is leaving the caller to its successor, so it tries again.
+common::result<greeting> call_daemon(const std::string& directory, const v1::Hello& hello);
 
 /// Every device of the daemon, whatever `$CLMUX_DEVICE` says.
 common::result<v1::DeviceList> list_devices(const std::string& directory = daemon_directory());

@@ -140,7 +140,7 @@ std::string session::take_output() {
 
 void session::send(v1::Entry& entry) {
   if (m_current) m_current->send(entry);
-  if (entry.has_node() || entry.has_acknowledge_failure()) return;
+  if (entry.has_node() || entry.has_acknowledge_failure() || entry.has_host_span() || entry.has_pending()) return;
   const std::lock_guard lock{m_mutex};
   if (m_current) {
     m_inventory.apply(entry);

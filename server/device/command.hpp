@@ -38,6 +38,9 @@ struct device_buffer {
   common::node_id clearing{};
   /// Published: no command may write to it, or move it to or from the host.
   bool read_only = false;
+  /// For traces: what has been uploaded since its last kernel, and the last that could write. The dispatch thread's.
+  std::size_t fresh_bytes = 0;
+  std::string last_writer;
 };
 
 struct built_program {

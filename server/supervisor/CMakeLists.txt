@@ -1,5 +1,6 @@
 add_library(clmux_supervisor STATIC
   access.cpp
+  accounts.cpp
   administration.cpp
   back_off.cpp
   client.cpp
@@ -13,8 +14,12 @@ add_library(clmux_supervisor STATIC
   limit_keys.cpp
   limit_policy.cpp
   lobby.cpp
+  log.cpp
+  metrics.cpp
+  observation.cpp
   quantity.cpp
   reception.cpp
+  recordings.cpp
   rpc_server.cpp
   socket_directory.cpp
   supervisor.cpp
@@ -23,7 +28,7 @@ add_library(clmux_supervisor STATIC
   worker_process.cpp)
 target_link_libraries(clmux_supervisor PUBLIC
   clmux_common clmux_control_rpc clmux_supervision
-  gRPC::grpc++_reflection PkgConfig::systemd spdlog::spdlog tomlplusplus::tomlplusplus)
+  gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
 
 add_executable(clmuxd main.cpp)
 target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)

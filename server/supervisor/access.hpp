@@ -16,6 +16,8 @@ struct peer {
   pid_t pid = 0;
   uid_t uid = 0;
   bool administrator = false;
+  /// Tells its connection to the Admin service from all others; 0 if this is not one.
+  std::uint64_t admission = 0;
 
   /// Whether it may see and control what is that user's.
   [[nodiscard]] bool oversees(uid_t owner) const { return administrator || uid == owner; }

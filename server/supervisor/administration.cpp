@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/device_filter.hpp"
 #include "common/text.hpp"
-#include "common/wire_error.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -15,15 +15,6 @@ using common::result;
 using common::session_id;
 
 constexpr std::chrono::seconds answer_time{2};
-
-template <typename Reply>
-Reply refusal(const common::error& cause) {
-  Reply reply;
-  common::to_wire(cause, *reply.mutable_error());
-  return reply;
-}
-
-bool may_see(const peer& viewer, const tenancy& key) { return !key.uid || viewer.oversees(*key.uid); }
 
 result<limit_change> parse_change(const v1::LimitText& text) {
   const limit_key* key = find_limit_key(text.key());
@@ -47,6 +38,11 @@ std::string target_text(const v1::Target& target) {
   return target.has_uid() ? fmt::format("user {}", target.uid()) : "the node";
 }
 
+common::error only_for_administrators(std::string_view action) {
+  return {error_code::permission_denied,
+          fmt::format("only an administrator may {}: run this as root, or as a member of `admin_group`", action)};
+}
+
 }  // namespace
 
 v1::Totals administration::totals() const {
@@ -56,39 +52,6 @@ v1::Totals administration::totals() const {
     totals.set_sessions(totals.sessions() + each.process.sessions().size());
   }
   return totals;
-}
-
-void administration::get_status(const peer& viewer, const v1::GetStatusRequest&, const delivery<v1::Status>& deliver) {
-  std::vector<worker*> visible;
-  for (const auto& each : m_pool.workers()) {
-    if (may_see(viewer, each.key)) visible.push_back(&each.process);
-  }
-  after_census(visible, [this, viewer, deliver](std::uint64_t census) { deliver(describe(viewer, census)); });
-}
-
-v1::Status administration::describe(const peer& viewer, std::uint64_t census) const {
-  v1::Status status;
-  for (const auto& [key, counted] : m_pool.workers()) {
-    if (!may_see(viewer, key)) continue;
-    v1::WorkerStatus& entry = *status.add_workers();
-    entry.set_pid(static_cast<std::uint32_t>(counted.pid()));
-    entry.set_device(key.device);
-    if (key.uid) entry.set_uid(*key.uid);
-    entry.set_label(key.label);
-    if (counted.confinement()) *entry.mutable_confinement() = *counted.confinement();
-    // An answer to a later census serves every earlier one.
-    entry.set_responding(counted.census().number() >= census);
-    if (entry.responding()) *entry.mutable_usage() = counted.census().worker();
-    for (const auto& [session, account] : counted.sessions()) {
-      if (!viewer.oversees(account.status.uid())) continue;
-      v1::SessionStatus& line = *status.add_sessions() = account.status;
-      const auto usage = counted.census().sessions().find(common::raw(session));
-      if (entry.responding() && usage != counted.census().sessions().end()) *line.mutable_usage() = usage->second;
-    }
-  }
-  std::sort(status.mutable_sessions()->pointer_begin(), status.mutable_sessions()->pointer_end(),
-            [](const auto* left, const auto* right) { return left->id() < right->id(); });
-  return status;
 }
 
 result<std::vector<administration::found_session>> administration::find_sessions(const peer& viewer,
@@ -167,10 +130,32 @@ void administration::change_limits(const peer& author, const v1::ChangeLimitsReq
   after_census(affected, [reply, deliver](std::uint64_t) { deliver(reply); });
 }
 
+result<std::vector<administration::found_session>> administration::find_condemned(
+    const peer& author, const v1::EndSessionsRequest& request) const {
+  const v1::Target& target = request.target();
+  if (target.has_uid() && !author.oversees(target.uid()))
+    return tl::unexpected{only_for_administrators("end another user's sessions")};
+  result<std::vector<found_session>> found;
+  if (target.has_pid() || target.has_session() || !(target.has_uid() || request.has_label())) {
+    found = find_sessions(author, target);
+    if (!found) return found;
+  } else {
+    for (const auto& each : m_pool.workers()) {
+      for (const auto& [session, account] : each.process.sessions()) found->push_back({&each.process, &account});
+    }
+  }
+  std::erase_if(*found, [&](const found_session& each) {
+    const v1::SessionStatus& status = each.account->status;
+    return !author.oversees(status.uid()) || (target.has_uid() && status.uid() != target.uid()) ||
+           (request.has_label() && status.label() != request.label());
+  });
+  return found;
+}
+
 void administration::end_sessions(const peer& author, const v1::EndSessionsRequest& request,
                                   const delivery<v1::EndSessionsReply>& deliver) {
   const auto refuse = [deliver](const common::error& cause) { deliver(refusal<v1::EndSessionsReply>(cause)); };
-  const auto found = find_sessions(author, request.target());
+  const auto found = find_condemned(author, request);
   if (!found) return refuse(found.error());
   // A session that is handed over would come back.
   if (std::any_of(found->begin(), found->end(), [](const found_session& each) { return !each.host->is_serving(); })) {
@@ -184,6 +169,13 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
     host->end_session(
         sessions.emplace_back(session_id{status.id()}),
         {error_code::device_lost, fmt::format("user {} ended this session with `clmuxctl end`", author.uid)});
+  }
+  for (const auto& [key, host] : m_pool.workers()) {
+    const v1::Target& target = request.target();
+    const bool is_chosen =
+        target.target_case() == v1::Target::TARGET_NOT_SET || (target.has_uid() && key.uid == target.uid());
+    if (request.has_label() && key.label == request.label() && key.uid && author.oversees(*key.uid) && is_chosen)
+      m_pool.release(host);
   }
   const auto laggard = [this, sessions]() -> const worker* {
     for (const auto& each : m_pool.workers()) {
@@ -200,6 +192,38 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
           refuse({error_code::runtime,
                   fmt::format("worker {} is not responding, and will end the session when it does", late->pid())});
         });
+}
+
+void administration::reload(const peer& author, const v1::ReloadRequest& /*request*/,
+                            const delivery<v1::ReloadReply>& deliver) {
+  if (!author.administrator) return deliver(refusal<v1::ReloadReply>(only_for_administrators("reload the daemon")));
+  const v1::ReloadReply reply = m_reload();
+  std::vector<worker*> all;
+  for (const auto& each : m_pool.workers()) all.push_back(&each.process);
+  after_census(all, [reply, deliver](std::uint64_t) { deliver(reply); });
+}
+
+void administration::drain(const peer& author, const v1::DrainRequest& request,
+                           const delivery<v1::DrainReply>& deliver) {
+  if (!author.administrator)
+    return deliver(refusal<v1::DrainReply>(only_for_administrators("drain or resume a device")));
+  v1::DrainReply reply;
+  for (const device_state& device : m_pool.devices()) {
+    const v1::Device& listed = device.plan.start.device();
+    if (request.devices().empty() || !common::matches(listed, request.devices())) continue;
+    reply.add_devices(listed.index());
+    spdlog::info("user {} {} {}", author.uid, request.drained() ? "drained" : "resumed", device.text());
+    m_pool.set_drained(listed.index(), request.drained());
+    for (const auto& [key, host] : m_pool.workers()) {
+      if (request.drained() && request.evict() && key.device == listed.index())
+        host.retire("an administrator drained its device");
+    }
+  }
+  if (!reply.devices().empty()) return deliver(reply);
+  deliver(refusal<v1::DrainReply>(
+      {error_code::invalid,
+       fmt::format("`{}` picks no device: use an index, a type or part of a name from `clmuxctl devices`",
+                   printable(request.devices()))}));
 }
 
 void administration::after_census(const std::vector<worker*>& asked, const std::function<void(std::uint64_t)>& finish) {

@@ -1,5 +1,6 @@
 #include "server/supervisor/configuration.hpp"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
@@ -28,7 +29,7 @@ result<> store(const result<T>& value, Target& target) {
   return value.map([&](const T& good) { target = static_cast<Target>(good); });
 }
 
-/// A user or a group, by name or else by number. `look_up` is getpwnam or getgrnam: there is only one thread yet.
+/// A user or a group, by name or else by number. `look_up` is getpwnam or getgrnam: no other thread calls them.
 template <typename Entry>
 result<id_t> read_account(const field& from, Entry* (*look_up)(const char*), id_t Entry::*id, std::string_view kind) {
   const std::string name = boost::trim_copy(from.text_or_number().value_or(""));
@@ -47,6 +48,14 @@ result<> read_accounts(const field& from, result<id_t> (*read)(const field&), st
 
 result<> read_paths(const field& from, google::protobuf::RepeatedPtrField<std::string>& paths) {
   return from.each([&](const field& entry) { return store(entry.path(), *paths.Add()); });
+}
+
+result<std::string> read_address(const field& from) {
+  const std::string text = boost::trim_copy(from.text().value_or(""));
+  in6_addr parsed{};
+  if (::inet_pton(AF_INET, text.c_str(), &parsed) == 1 || ::inet_pton(AF_INET6, text.c_str(), &parsed) == 1)
+    return text;
+  return from.must_be("an IP address with no port, in quotes");
 }
 
 result<> read_limit(const field& from, v1::Limits& limits) {
@@ -114,6 +123,16 @@ const std::vector<option> options = with_limits({
      [](auto& from, auto& config) { return read_paths(from, *config.confine.mutable_read_paths()); }},
     {"confinement", "write_paths", R"(write_paths = ["/var/tmp/driver"])",
      [](auto& from, auto& config) { return read_paths(from, *config.confine.mutable_write_paths()); }},
+
+    {"", "metrics", "[metrics]", read_table},
+    {"metrics", "enabled", "enabled = true",
+     [](auto& from, auto& config) { return store(from.flag(), config.metrics.enabled); }},
+    {"metrics", "address", R"(address = "127.0.0.1")",
+     [](auto& from, auto& config) { return store(read_address(from), config.metrics.address); }},
+    {"metrics", "port", "port = 9464",
+     [](auto& from, auto& config) {
+       return store(from.amount({measure::count, 1, 65535}), config.metrics.port);
+     }},
 
     {"", "device", "[[device]]", read_rules},
     {"device", "match", R"(match = "gpu")",

@@ -34,12 +34,22 @@ struct user_rule {
   v1::Limits limits;
 };
 
+/// The configuration's `[metrics]`.
+struct metrics_settings {
+  bool enabled = false;
+  std::string address = "127.0.0.1";
+  std::uint16_t port = 9464;
+
+  bool operator==(const metrics_settings&) const = default;
+};
+
 struct configuration {
   std::chrono::milliseconds idle_timeout = std::chrono::minutes{10};
   v1::Limits limits = default_limits();
   std::vector<user_rule> users;
   access_rules access;
   internal::Confine confine;
+  metrics_settings metrics;
   std::vector<device_rule> rules;
 };
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include <google/protobuf/util/message_differencer.h>
 #include <spdlog/spdlog.h>
 
 #include "common/device_filter.hpp"
@@ -54,6 +55,11 @@ void check_paths(const configuration& config) {
 }
 
 }  // namespace
+
+bool device_plan::operator==(const device_plan& other) const {
+  return domains == other.domains && multi_user == other.multi_user &&
+         google::protobuf::util::MessageDifferencer::Equals(start, other.start);
+}
 
 std::vector<device_plan> plan_devices(const configuration& config, const v1::DeviceList& listed) {
   std::vector<device_plan> plans;

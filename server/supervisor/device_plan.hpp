@@ -11,6 +11,8 @@ struct device_plan {
   std::optional<bool> multi_user;
   /// What is the same for all of its workers.
   internal::Start start;
+
+  bool operator==(const device_plan& other) const;
 };
 
 /// Applies the configuration to the listed devices, and logs a warning for each part of it that has no effect.

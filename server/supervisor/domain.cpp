@@ -16,8 +16,9 @@ constexpr unsigned max_missed_workers = 3;
 
 }  // namespace
 
-common::error daemon_stopping() {
-  return {error_code::daemon_unavailable, "the clmux daemon is stopping: try again once it is back"};
+void domain_commons::turn_away(const caller& guest) const {
+  if (!has_successor)
+    guest.refuse({error_code::daemon_unavailable, "the clmux daemon is stopping: try again once it is back"});
 }
 
 std::string device_state::text() const {
@@ -33,6 +34,11 @@ const char* device_state::obstacle_to_sharing() const {
 }
 
 common::result<> device_state::check_user(uid_t user) const {
+  if (drained) {
+    return common::fail(error_code::daemon_unavailable,
+                        "{} is drained: choose another with CLMUX_DEVICE, or wait until an administrator resumes it",
+                        text());
+  }
   if (!sole_user || *sole_user == user) return {};
   return common::fail(error_code::permission_denied,
                       "{} serves only its first user, since {}: use a daemon of your own (`clmuxctl run`), or have "
@@ -86,7 +92,7 @@ void domain::start_worker() {
   *settings.mutable_limits() = m_commons.limits.of({});
   if (m_key.uid) settings.set_uid(*m_key.uid);
   settings.set_trial(!m_device.tried);
-  auto started = worker::start(m_commons.loop, std::move(settings), [this] { proceed(); });
+  auto started = worker::start(m_commons.loop, std::move(settings), m_commons.watchers, [this] { proceed(); });
   if (started) {
     m_worker = std::move(*started);
     m_starting = true;
@@ -144,7 +150,8 @@ void domain::hand_over_waiting() {
 
 void domain::watch_idleness() {
   if (!m_worker->sessions().empty() || !m_waiting.empty()) return;
-  if (m_device.plan.domains == isolation::session) return m_worker->dismiss();
+  if (m_device.plan.domains == isolation::session || m_device.drained || m_worker->is_released())
+    return m_worker->dismiss();
   if (m_idle_timer) return;
   m_idle_since = clock::now();
   m_idle_timer = m_commons.loop.after(m_commons.idle_timeout, [this] {
@@ -195,7 +202,7 @@ void domain::handle_failed_start(const worker::departure& left) {
 void domain::wait_again(std::vector<client> unserved, const std::string& ending) {
   for (auto each = unserved.rbegin(); each != unserved.rend(); ++each) {
     if (m_stopping) {
-      each->refuse(daemon_stopping());
+      m_commons.turn_away(*each);
     } else if (each->missed_workers > max_missed_workers) {
       each->refuse(
           {error_code::device_lost,
@@ -223,6 +230,10 @@ void domain::give_up_waiting() {
 
 void domain::refuse_waiting(const common::error& cause) {
   for (const client& each : m_waiting) each.refuse(cause);
+  forget_waiting();
+}
+
+void domain::forget_waiting() {
   m_waiting.clear();
   m_patience = {};
   m_delay = {};
@@ -232,7 +243,8 @@ void domain::refuse_waiting(const common::error& cause) {
 
 void domain::stop() {
   m_stopping = true;
-  refuse_waiting(daemon_stopping());
+  for (const client& each : m_waiting) m_commons.turn_away(each);
+  forget_waiting();
   m_idle_timer = {};
   if (m_worker) m_worker->retire("the daemon is stopping");
 }

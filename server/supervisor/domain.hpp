@@ -12,6 +12,7 @@ struct device_state {
   /// Whether a worker has become ready.
   bool tried = false;
   bool lacks_landlock = false;
+  bool drained = false;
   /// The first user to be given a session while the device could not keep users apart. Its kernels may have left
   /// anything in the daemon's files, so this lasts as long as the daemon.
   std::optional<uid_t> sole_user;
@@ -20,6 +21,7 @@ struct device_state {
   [[nodiscard]] std::string text() const;
   /// Why it can serve only one user, as a clause; or null.
   [[nodiscard]] const char* obstacle_to_sharing() const;
+  /// Whether the user may have a new session now.
   [[nodiscard]] common::result<> check_user(uid_t user) const;
 };
 
@@ -33,6 +35,12 @@ struct domain_commons {
   back_off failures{loop, on_change};
   ledgers memory;
   fate_history history;
+  observers watchers{accounts{loop}};
+  /// Whether the service manager holds the sockets for the next daemon.
+  bool has_successor = false;
+
+  /// For a caller that this daemon will not serve, since it is stopping. One that gets no answer connects again.
+  void turn_away(const caller& guest) const;
 };
 
 /// One isolation domain: its worker, and the clients that wait for one. The next worker starts only when the last has
@@ -61,6 +69,8 @@ class domain {
 
   /// Hands the client to a worker as soon as one is ready, or tells it why not.
   void attach(client newcomer);
+  /// Acts on whatever has changed: a report, a drain, or a worker's release.
+  void proceed();
   /// For each SIGCHLD.
   void reap();
   /// Refuses the waiting clients and retires the worker. No `attach` may follow.
@@ -69,7 +79,6 @@ class domain {
  private:
   void start_worker();
   void note_failure(common::clock::time_point started, std::optional<common::clock::time_point> ready);
-  void proceed();
   void hand_over_waiting();
   void watch_idleness();
   void log(const worker::departure& left) const;
@@ -78,6 +87,7 @@ class domain {
   void start_patience();
   void give_up_waiting();
   void refuse_waiting(const common::error& cause);
+  void forget_waiting();
 
   domain_commons& m_commons;
   device_state& m_device;
@@ -99,8 +109,5 @@ class domain {
   /// Runs while the worker has no sessions.
   watch m_idle_timer;
 };
-
-/// What a client is told while the daemon stops.
-common::error daemon_stopping();
 
 }  // namespace clmux::supervisor

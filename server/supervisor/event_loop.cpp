@@ -50,6 +50,8 @@ result<std::unique_ptr<event_loop>> event_loop::create() {
   sd_event* events = nullptr;
   if (const auto made = check(sd_event_new(&events)); !made) return common::pass_on(made);
   loop->m_events.reset(events);
+  // It does nothing unless systemd has asked for it.
+  if (const auto watched = check(sd_event_set_watchdog(events, 1)); !watched) return common::pass_on(watched);
 
   // The first timer opens the descriptor that all share, so `after` still works when descriptors run out.
   const auto primed = check(sd_event_add_time(

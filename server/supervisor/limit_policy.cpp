@@ -6,7 +6,8 @@ using common::error_code;
 using common::fail;
 using common::result;
 
-limit_policy::limit_policy(const configuration& config) {
+void limit_policy::configure(const configuration& config) {
+  for (auto& [holder, each] : m_layers) each.configured.Clear();
   m_layers[{}].configured = config.limits;
   for (const user_rule& rule : config.users) m_layers[{rule.uid}].configured.MergeFrom(rule.limits);
 }

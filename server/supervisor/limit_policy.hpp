@@ -27,7 +27,10 @@ struct limit_change {
 /// The limits that are in force. The narrowest holder that has a value for a key decides it.
 class limit_policy {
  public:
-  explicit limit_policy(const configuration& config);
+  explicit limit_policy(const configuration& config) { configure(config); }
+
+  /// What has been changed while the daemon runs still stands.
+  void configure(const configuration& config);
 
   /// Complete.
   [[nodiscard]] v1::Limits of(const limit_holder& holder) const { return resolve(holder).in_force; }

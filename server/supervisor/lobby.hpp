@@ -23,6 +23,11 @@ class lobby {
 
   /// The sockets must outlive this.
   common::result<> open(const socket_directory& sockets);
+  /// Leaves new connections in the sockets' queues.
+  void close() {
+    m_sessions = {};
+    m_control = {};
+  }
 
  private:
   struct entrance {

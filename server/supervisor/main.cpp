@@ -4,11 +4,10 @@
 
 #include <cstdlib>
 
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
 #include <CLI/CLI.hpp>
 
 #include "common/text.hpp"
+#include "server/supervisor/log.hpp"
 #include "server/supervisor/socket_directory.hpp"
 #include "server/supervisor/supervisor.hpp"
 
@@ -33,31 +32,33 @@ void prepare_descriptors() {
   }
 }
 
-void start_log(const std::string& level) {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("clmuxd"));
-  spdlog::set_level(spdlog::level::from_str(level));
-  ::setenv("SPDLOG_LEVEL", level.c_str(), 1);  // For the workers.
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::string config_file;
-  std::string directory = supervisor::default_directory();
+  supervisor::options chosen{.directory = supervisor::default_directory()};
   std::string log_level = "info";
-  bool system = false;
+  bool only_checks = false;
   int ready = -1;
 
   CLI::App app{"Shares this node's OpenCL devices among its processes.", "clmuxd"};
   app.set_version_flag("--version", "clmuxd " CLMUX_VERSION);
-  const auto* configured =
-      app.add_option("--config", config_file, "A TOML configuration; none is needed")->type_name("FILE");
-  app.add_option("--dir", directory, "Where the sockets go")->type_name("DIR")->capture_default_str();
+  auto* config = app.add_option_function<std::string>(
+                        "--config", [&](const std::string& path) { chosen.config_file = path; },
+                        "A TOML configuration; none is needed")
+                     ->type_name("FILE");
+  app.add_flag("--config-optional", chosen.config_is_optional, "Do without that file while it does not exist")
+      ->needs(config);
+  app.add_flag("--check", only_checks, "Only check that file")->needs(config);
+  app.add_option("--dir", chosen.directory, "Where the sockets go")->type_name("DIR")->capture_default_str();
+  app.add_option_function<std::string>(
+         "--state-dir", [&](const std::string& path) { chosen.state_directory = path; },
+         "Where to keep the accounts from one run to the next")
+      ->type_name("DIR");
   app.add_option("--log-level", log_level, "The least severe messages to log")
       ->type_name("LEVEL")
       ->transform(CLI::IsMember({"debug", "info", "warn", "error", "off"}, CLI::ignore_case))
       ->capture_default_str();
-  app.add_flag("--system", system, "Run as the node's service, whose own user is no administrator");
+  app.add_flag("--system", chosen.system, "Run as the node's service, whose own user is no administrator");
   app.add_option("--ready-fd", ready)->group("");
   try {
     app.parse(argc, argv);
@@ -68,11 +69,8 @@ int main(int argc, char** argv) {
   }
 
   prepare_descriptors();
-  start_log(log_level);
-  auto config = *configured ? supervisor::read_configuration(config_file) : supervisor::configuration{};
-  const auto outcome = config.and_then([&](supervisor::configuration& settings) {
-    settings.access.owner_administers = !system;
-    return supervisor::run(settings, directory, common::descriptor{ready});
-  });
+  supervisor::start_log(log_level);
+  const auto outcome = only_checks ? chosen.read_settings().map([](const supervisor::configuration&) {})
+                                   : supervisor::run(chosen, common::descriptor{ready});
   return outcome ? EXIT_SUCCESS : complain(outcome.error().message);
 }

@@ -35,7 +35,10 @@ result<> reception::direct(caller& guest, const v1::Hello& hello) {
     inquire(std::move(guest), hello.inquire().worker());
     return {};
   }
-  if (m_pool.is_stopping()) return tl::unexpected{daemon_stopping()};
+  if (m_pool.is_stopping()) {
+    m_pool.turn_away(guest);
+    return {};
+  }
   if (hello.has_attach()) return attach(guest, hello.attach());
   if (!hello.has_list_devices()) {
     return fail(error_code::feature_not_supported,
@@ -102,6 +105,7 @@ result<> reception::administer(caller& guest) {
   // It has nothing more to send, so any input is its farewell.
   auto farewell = m_loop.on_input(guest.connection, [this, token, entry] {
     m_rpc.revoke(token);
+    m_pool.stop_recording(entry->holder.who);
     ::shutdown(entry->rpc_end.get(), SHUT_RDWR);
     m_admissions.erase(entry);
   });
@@ -109,6 +113,7 @@ result<> reception::administer(caller& guest) {
     m_admissions.erase(entry);
     return fail(error_code::limit_exceeded, "the clmux daemon {}: try again", farewell.error().message);
   }
+  guest.who.admission = ++m_last_admission;
   m_rpc.admit(token, guest.who);
   m_rpc.serve_admitted(std::move(link->server_end));
   v1::Welcome welcome;

@@ -47,6 +47,7 @@ class reception {
   v1::DeviceList m_devices;
   std::list<inquiry> m_inquiries;
   std::list<admission> m_admissions;
+  std::uint64_t m_last_admission = 0;
 };
 
 }  // namespace clmux::supervisor

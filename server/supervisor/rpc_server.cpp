@@ -102,13 +102,37 @@ class admin_service final : public v1::Admin::Service {
     return forward(*call, *request, *reply, &administration::end_sessions);
   }
 
+  grpc::Status Reload(grpc::ServerContext* call, const v1::ReloadRequest* request, v1::ReloadReply* reply) override {
+    return forward(*call, *request, *reply, &administration::reload);
+  }
+
+  grpc::Status Drain(grpc::ServerContext* call, const v1::DrainRequest* request, v1::DrainReply* reply) override {
+    return forward(*call, *request, *reply, &administration::drain);
+  }
+
+  grpc::Status Explain(grpc::ServerContext* call, const v1::ExplainRequest* request, v1::ExplainReply* reply) override {
+    return forward(*call, *request, *reply, &administration::explain);
+  }
+
+  grpc::Status StartRecording(grpc::ServerContext* call, const v1::StartRecordingRequest* request,
+                              v1::StartRecordingReply* reply) override {
+    return forward(*call, *request, *reply, &administration::start_recording);
+  }
+
+  grpc::Status ReadRecording(grpc::ServerContext* call, const v1::ReadRecordingRequest* request,
+                             v1::ReadRecordingReply* reply) override {
+    return forward(*call, *request, *reply, &administration::read_recording);
+  }
+
  private:
   template <typename Request, typename Reply, typename Method>
   grpc::Status forward(const grpc::ServerContext& call, const Request& request, Reply& reply, Method method) {
-    const auto user = m_tokens.identify(call);
-    if (!user) return {grpc::StatusCode::UNAUTHENTICATED, "no live token: send Hello.Administer on session.sock"};
-    return ask<Reply>(m_loop, reply,
-                      [&](const delivery<Reply>& deliver) { (m_desk.*method)(*user, request, deliver); });
+    if (!m_tokens.identify(call))
+      return {grpc::StatusCode::UNAUTHENTICATED, "no live token: send Hello.Administer on session.sock"};
+    return ask<Reply>(m_loop, reply, [&](const delivery<Reply>& deliver) {
+      // Tokens are revoked on this thread, so no recording can begin after its connection's farewell.
+      if (const auto user = m_tokens.identify(call)) (m_desk.*method)(*user, request, deliver);
+    });
   }
 
   event_loop& m_loop;

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -46,6 +47,7 @@ result<std::unique_ptr<socket_directory>> socket_directory::claim(const std::str
   socket_directory& self = *claimed;
   self.m_path = path;
   return self.lock()
+      .and_then([&] { return self.take_passed_sockets(); })
       .and_then([&] { return self.listen(self.m_session_socket, common::session_socket_name, SOCK_SEQPACKET, 0660); })
       .and_then([&] { return self.listen(self.m_control_socket, common::control_socket_name, SOCK_STREAM, 0666); })
       .map([&] { return std::move(claimed); });
@@ -76,7 +78,29 @@ result<> socket_directory::lock() {
   return {};
 }
 
+result<> socket_directory::take_passed_sockets() {
+  const int count = sd_listen_fds(1);
+  for (int number = SD_LISTEN_FDS_START; number < SD_LISTEN_FDS_START + count; ++number) {
+    const auto is = [&](const char* name, int type) {
+      const std::filesystem::path file = (std::filesystem::absolute(m_path) / name).lexically_normal();
+      return sd_is_socket_unix(number, type, 1, file.c_str(), 0) > 0;
+    };
+    const bool is_session = is(common::session_socket_name, SOCK_SEQPACKET);
+    if (!is_session && !is(common::control_socket_name, SOCK_STREAM)) {
+      return common::fail(error_code::invalid,
+                          "systemd has passed a socket that is not one of those in {}: make --dir agree with "
+                          "`ListenSequentialPacket` for {} and `ListenStream` for {}",
+                          printable(m_path), common::session_socket_name, common::control_socket_name);
+    }
+    ::fcntl(number, F_SETFL, ::fcntl(number, F_GETFL) | O_NONBLOCK);
+    (is_session ? m_session_socket : m_control_socket).reset(number);
+    m_activated |= is_session;
+  }
+  return {};
+}
+
 result<> socket_directory::listen(common::descriptor& socket, const char* name, int type, mode_t mode) {
+  if (socket) return {};
   const std::string file = m_path + "/" + name;
   const auto address = common::socket_address(file);
   if (!address) return common::pass_on(address);

@@ -11,6 +11,7 @@
 #include "common/text.hpp"
 #include "server/supervisor/administration.hpp"
 #include "server/supervisor/lobby.hpp"
+#include "server/supervisor/metrics.hpp"
 #include "server/supervisor/reception.hpp"
 
 namespace clmux::supervisor {
@@ -25,8 +26,14 @@ constexpr std::chrono::seconds stuck_check_interval{1};
 /// The daemon's life: it lists the devices, serves, and stops. It belongs to the loop's thread.
 class lifecycle {
  public:
-  lifecycle(event_loop& loop, const configuration& config, const socket_directory& sockets, common::descriptor ready)
-      : m_loop{loop}, m_config{config}, m_sockets{sockets}, m_ready{std::move(ready)}, m_limits{config} {}
+  lifecycle(event_loop& loop, const options& chosen, configuration config, const socket_directory& sockets,
+            common::descriptor ready)
+      : m_loop{loop},
+        m_options{chosen},
+        m_config{std::move(config)},
+        m_sockets{sockets},
+        m_ready{std::move(ready)},
+        m_limits{m_config} {}
 
   result<> run(const std::vector<int>& signals) {
     for (const int number : signals) {
@@ -35,7 +42,9 @@ class lifecycle {
       m_signals.push_back(std::move(*watching));
     }
     m_loop.post([this] { list_devices(); });
-    return m_loop.run().and_then([&] { return m_outcome; });
+    const result<> ran = m_loop.run();
+    if (m_pool) m_pool->watchers().books.save();
+    return ran ? m_outcome : ran;
   }
 
  private:
@@ -43,9 +52,48 @@ class lifecycle {
 
   void handle(int signal) {
     if (signal == SIGCHLD) return reap();
-    if (m_phase != phase::stopping) return stop();
-    // A closing terminal may send two hang-ups.
-    if (signal != SIGHUP) stop_at_once();
+    if (signal == SIGHUP) return static_cast<void>(reload());
+    m_phase != phase::stopping ? stop() : stop_at_once();
+  }
+
+  v1::ReloadReply reload() {
+    v1::ReloadReply reply;
+    auto latest = m_options.read_settings();
+    const result<> usable = latest.and_then([&](const configuration& config) { return serve_metrics(config.metrics); });
+    if (!usable) {
+      const common::error cause{usable.error().code, usable.error().message + "; the old settings stand"};
+      spdlog::error("cannot reload: {}", cause.message);
+      common::to_wire(cause, *reply.mutable_error());
+      return reply;
+    }
+    m_config = std::move(*latest);
+    m_limits.configure(m_config);
+    if (m_pool) {
+      m_pool->set_idle_timeout(m_config.idle_timeout);
+      for (const auto& each : workers()) each.process.update_limits(m_limits);
+      const auto plans = plan_devices(m_config, m_listed.value_or(v1::DeviceList{}));
+      reply.set_needs_restart(!std::ranges::equal(plans, m_pool->devices(), {}, {}, &device_state::plan));
+    }
+    spdlog::info("reloaded the configuration");
+    if (reply.needs_restart()) spdlog::warn("the changes to `[[device]]` or `[confinement]` hold from the next start");
+    return reply;
+  }
+
+  /// If this fails, they are served as before.
+  result<> serve_metrics(const metrics_settings& wanted) {
+    if (!m_administration || wanted == m_metrics_settings) return {};
+    // The old address may overlap the new one.
+    m_metrics.reset();
+    const auto start = [&](const metrics_settings& settings) -> result<> {
+      if (!settings.enabled) return {};
+      return metrics_server::start(settings, m_loop, *m_administration).map([&](auto server) {
+        m_metrics = std::move(server);
+      });
+    };
+    result<> started = start(wanted);
+    if (started) m_metrics_settings = wanted;
+    if (!started && !start(m_metrics_settings)) m_metrics_settings = {};
+    return started;
   }
 
   void list_devices() {
@@ -91,7 +139,9 @@ class lifecycle {
       spdlog::info("device {}: {} ({})", device.index(), printable(device.name()), common::type_name(device.type()));
     }
     m_pool.emplace(m_loop, std::move(plans), m_limits, m_config.idle_timeout, [this] { review(); });
-    m_administration.emplace(m_loop, *m_pool, m_limits);
+    m_administration.emplace(m_loop, *m_pool, m_limits, [this] { return reload(); });
+    if (m_options.state_directory) m_outcome = m_pool->watchers().books.keep_in(*m_options.state_directory);
+    if (!m_outcome) return stop();
     m_outcome = rpc_server::start(m_loop, *m_administration, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
       m_rpc = std::move(rpc);
       review();
@@ -103,6 +153,8 @@ class lifecycle {
     });
     if (!m_outcome) return stop();
 
+    // The devices matter more than their metrics.
+    if (const auto served = serve_metrics(m_config.metrics); !served) spdlog::error(served.error().message);
     spdlog::info("serving in {}", printable(m_sockets.path()));
     sd_notify(0, "READY=1");
     if (m_ready && ::write(m_ready.get(), "\n", 1) != 1) spdlog::debug("nobody is waiting on --ready-fd");
@@ -119,7 +171,8 @@ class lifecycle {
     spdlog::info("stopping");
     sd_notify(0, "STOPPING=1");
     if (m_lister) m_lister->stop();
-    if (m_pool) m_pool->stop();
+    if (m_lobby && m_sockets.is_activated()) m_lobby->close();
+    if (m_pool) m_pool->stop(m_sockets.is_activated());
     leave_when_alone();
   }
 
@@ -146,7 +199,8 @@ class lifecycle {
   }
 
   event_loop& m_loop;
-  const configuration& m_config;
+  const options& m_options;
+  configuration m_config;
   const socket_directory& m_sockets;
   common::descriptor m_ready;
   limit_policy m_limits;
@@ -163,17 +217,16 @@ class lifecycle {
   std::optional<administration> m_administration;
   std::optional<reception> m_reception;
   std::optional<lobby> m_lobby;
+  metrics_settings m_metrics_settings;
+  std::unique_ptr<metrics_server> m_metrics;
 };
 
 /// Blocks the signals that the loop will take, so that every later thread has them blocked too.
 std::vector<int> take_over_signals() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
-  std::vector signals{SIGCHLD, SIGTERM, SIGINT};
-  // Under nohup, a hang-up stays ignored.
-  struct sigaction hang_up {};
-  ::sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) signals.push_back(SIGHUP);
+  std::signal(SIGHUP, SIG_DFL);
+  std::vector signals{SIGCHLD, SIGTERM, SIGINT, SIGHUP};
   sigset_t blocked;
   ::sigemptyset(&blocked);
   for (const int number : signals) ::sigaddset(&blocked, number);
@@ -183,13 +236,23 @@ std::vector<int> take_over_signals() {
 
 }  // namespace
 
-result<> run(const configuration& config, const std::string& directory, common::descriptor ready) {
+result<configuration> options::read_settings() const {
+  const bool is_absent =
+      !config_file || (config_is_optional && ::access(config_file->c_str(), F_OK) != 0 && errno == ENOENT);
+  auto config = is_absent ? configuration{} : read_configuration(*config_file);
+  if (config) config->access.owner_administers = !system;
+  return config;
+}
+
+result<> run(const options& chosen, common::descriptor ready) {
+  auto config = chosen.read_settings();
+  if (!config) return common::pass_on(config);
   const auto signals = take_over_signals();
-  const auto sockets = socket_directory::claim(directory);
+  const auto sockets = socket_directory::claim(chosen.directory);
   if (!sockets) return common::pass_on(sockets);
   const auto loop = event_loop::create();
   if (!loop) return common::pass_on(loop);
-  return lifecycle{**loop, config, **sockets, std::move(ready)}.run(signals);
+  return lifecycle{**loop, chosen, std::move(*config), **sockets, std::move(ready)}.run(signals);
 }
 
 }  // namespace clmux::supervisor

@@ -2,9 +2,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/tally.hpp"
 #include "common/text.hpp"
 #include "common/wire_error.hpp"
 #include "server/supervisor/descriptor_budget.hpp"
+#include "server/supervisor/log.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -45,8 +47,9 @@ v1::SessionStatus status_of(const client& newcomer, pid_t worker_pid) {
 
 }  // namespace
 
-result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start settings, task on_change) {
-  auto made = std::make_unique<worker>(loop, settings, std::move(on_change));
+result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start settings, observers& watchers,
+                                              task on_change) {
+  auto made = std::make_unique<worker>(loop, settings, watchers, std::move(on_change));
   internal::Order order;
   *order.mutable_start() = std::move(settings);
   const auto proceed = [self = made.get()] {
@@ -63,8 +66,8 @@ result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start 
   });
 }
 
-worker::worker(event_loop& loop, const internal::Start& settings, task on_change)
-    : m_loop{loop}, m_on_change{std::move(on_change)}, m_limits{settings.limits()} {
+worker::worker(event_loop& loop, const internal::Start& settings, observers& watchers, task on_change)
+    : m_loop{loop}, m_watchers{watchers}, m_on_change{std::move(on_change)}, m_limits{settings.limits()} {
   if (settings.has_uid()) m_user = settings.uid();
 }
 
@@ -81,6 +84,18 @@ void worker::handle(const internal::Report& report) {
       return m_process->stop();
     case internal::Report::kSessionEnded: return close_account(session_id{report.session_ended()});
     case internal::Report::kCensus: m_census = report.census(); return;
+    case internal::Report::kUsage:
+      for (const auto& [session, usage] : report.usage().sessions()) {
+        if (account* open = find_account(session)) charge(*open, usage);
+      }
+      return;
+    case internal::Report::kSpans:
+      if (const account* open = find_account(report.spans().session()))
+        m_watchers.traces.add(open->as_recordable(), report.spans().list());
+      return;
+    case internal::Report::kFindings:
+      if (account* open = find_account(report.findings().question().session())) open->findings = report.findings();
+      return;
     case internal::Report::kRetiring:
       if (!m_retirement) spdlog::warn("worker {} is being replaced: {}", pid(), quote(report.retiring()));
       return note_retirement(report.retiring());
@@ -98,7 +113,9 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
   const ledger_line& line = *m_lines.at(user);
   account opened{{user, newcomer.process, std::pair{newcomer.attach.device(), newcomer.attach.label()}},
                  status_of(newcomer, pid()),
-                 newcomer.missed_workers};
+                 newcomer.missed_workers,
+                 newcomer.attach.tag()};
+  opened.tracing = m_watchers.traces.wanted_for(opened.as_recordable());
   *opened.status.mutable_limits() = limits.of(opened.holder);
 
   internal::Order order;
@@ -111,6 +128,7 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
   *adoption.mutable_limits() = opened.status.limits();
   adoption.set_ledger_line(line.number());
   adoption.set_name(newcomer.name);
+  adoption.set_tracing(opened.tracing);
   std::vector descriptors{newcomer.connection.get(), line.segment().get()};
   for (const common::descriptor& each : newcomer.attachments) descriptors.push_back(each.get());
   return m_process->send(order, descriptors).map([&] {
@@ -120,12 +138,32 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
   });
 }
 
+worker::account* worker::find_account(std::uint64_t session) {
+  const auto found = m_sessions.find(session_id{session});
+  return found != m_sessions.end() ? &found->second : nullptr;
+}
+
+void worker::charge(account& open, const v1::SessionUsage& latest) {
+  v1::Tally more;
+  if (!open.status.has_usage()) more.set_sessions(1);
+  common::add_growth(more, open.status.usage(), latest);
+  m_watchers.books.charge(open.status, more);
+  *open.status.mutable_usage() = latest;
+}
+
+void worker::settle(account& ended, std::string_view ending) {
+  if (!ended.status.has_usage()) charge(ended, {});
+  log_session_end(ended.status, ending, common::now_ns() - common::to_nanoseconds(ended.opened_at));
+}
+
 void worker::close_account(session_id session) {
   auto closed = m_sessions.extract(session);
   if (!closed) return;
-  spdlog::debug("session {} has ended", raw(session));
+  settle(closed.mapped(), "ended");
   m_due_limits.erase(session);
   m_due_endings.erase(session);
+  m_due_tracing.erase(session);
+  m_due_questions.erase(session);
   m_departed.push_back(std::move(closed.mapped().status));
   if (m_departed.size() > max_departed) m_departed.pop_front();
 }
@@ -139,6 +177,21 @@ bool worker::update_limits(const limit_policy& limits) {
   const bool changed = !m_due_limits.empty();
   send_due_orders();
   return changed;
+}
+
+bool worker::update_tracing() {
+  for (auto& [session, open] : m_sessions) {
+    const internal::Tracing wanted = m_watchers.traces.wanted_for(open.as_recordable());
+    if (std::exchange(open.tracing, wanted) != wanted) m_due_tracing.insert(session);
+  }
+  const bool changed = !m_due_tracing.empty();
+  send_due_orders();
+  return changed;
+}
+
+void worker::ask(session_id session, std::uint64_t number) {
+  m_due_questions[session] = number;
+  send_due_orders();
 }
 
 void worker::end_session(session_id session, common::error cause) {
@@ -165,6 +218,16 @@ void worker::send_due_orders() {
     const auto& [session, cause] = *m_due_endings.begin();
     order.mutable_end_session()->set_session(raw(session));
     common::to_wire(cause, *order.mutable_end_session()->mutable_cause());
+    if (!m_process->send(order)) return;
+  }
+  for (; !m_due_tracing.empty(); m_due_tracing.erase(m_due_tracing.begin())) {
+    order.mutable_set_tracing()->set_session(raw(*m_due_tracing.begin()));
+    order.mutable_set_tracing()->set_tracing(m_sessions.at(*m_due_tracing.begin()).tracing);
+    if (!m_process->send(order)) return;
+  }
+  for (; !m_due_questions.empty(); m_due_questions.erase(m_due_questions.begin())) {
+    order.mutable_question()->set_session(raw(m_due_questions.begin()->first));
+    order.mutable_question()->set_number(m_due_questions.begin()->second);
     if (!m_process->send(order)) return;
   }
   if (m_due_census) {
@@ -265,7 +328,10 @@ std::optional<worker::departure> worker::reap() {
     left.record.work = m_work_at_failure.empty() ? work_in_driver() : m_work_at_failure;
   }
   for (const auto& [user, line] : m_lines) left.record.users.insert(user);
-  for (const auto& [session, open] : m_sessions) {
+  for (auto& [session, open] : m_sessions) {
+    const bool moved = left.how == departure::manner::handed_over;
+    settle(open, moved ? "moved" : "lost");
+    if (!moved) m_watchers.traces.cut_short(open.as_recordable());
     // A worker that is failing may not have noticed that a client had gone.
     const process_id& process = open.holder.process.value();
     if (process.has_exited()) continue;

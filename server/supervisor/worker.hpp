@@ -2,12 +2,20 @@
 
 #include <map>
 
+#include "server/supervisor/accounts.hpp"
 #include "server/supervisor/fate.hpp"
 #include "server/supervisor/ledgers.hpp"
 #include "server/supervisor/limit_policy.hpp"
+#include "server/supervisor/recordings.hpp"
 #include "server/supervisor/worker_process.hpp"
 
 namespace clmux::supervisor {
+
+/// Where workers' reports of their sessions go.
+struct observers {
+  accounts books;
+  recordings traces;
+};
 
 /// The supervisor's side of the conversation with one worker, and the accounts of its sessions.
 /// Orders that find the socket full are sent when there is room. It belongs to the loop's thread.
@@ -15,9 +23,16 @@ class worker {
  public:
   struct account {
     limit_holder holder;
-    /// Without `usage`.
+    /// With the latest `usage`, once one has been reported.
     v1::SessionStatus status;
     unsigned missed_workers = 0;
+    std::uint64_t tag = 0;
+    internal::Tracing tracing = internal::TRACING_OFF;
+    /// The latest.
+    internal::Findings findings;
+    common::clock::time_point opened_at = common::clock::now();
+
+    [[nodiscard]] recordable as_recordable() const { return {status, tag}; }
   };
 
   /// How it left.
@@ -36,8 +51,9 @@ class worker {
   };
 
   /// `on_change` runs after each report, and when there is room for adoptions again. It must not destroy the worker.
-  static common::result<std::unique_ptr<worker>> start(event_loop& loop, internal::Start settings, task on_change);
-  worker(event_loop& loop, const internal::Start& settings, task on_change);
+  static common::result<std::unique_ptr<worker>> start(event_loop& loop, internal::Start settings, observers& watchers,
+                                                       task on_change);
+  worker(event_loop& loop, const internal::Start& settings, observers& watchers, task on_change);
 
   [[nodiscard]] pid_t pid() const { return m_process->pid(); }
   [[nodiscard]] common::clock::time_point started_at() const { return m_started_at; }
@@ -59,12 +75,20 @@ class worker {
   common::result<> adopt(const client& newcomer, const limit_policy& limits, ledgers& memory);
   /// Passes on whatever limits have changed, and returns whether any had.
   bool update_limits(const limit_policy& limits);
+  /// The same for what the recordings want.
+  bool update_tracing();
+  /// The answer comes as the account's `findings`.
+  void ask(common::session_id session, std::uint64_t number);
+  [[nodiscard]] std::vector<piece_of_work> work_in_driver() const;
   void end_session(common::session_id session, common::error cause);
   /// It answers once it has carried out every earlier order.
   void ask_census(std::uint64_t number);
 
   /// Has it hand its sessions over and exit; or just exit, if it is not yet ready.
   void retire(const std::string& reason);
+  /// Its domain dismisses it once it has no session, without waiting for `idle_timeout`.
+  void release() { m_released = true; }
+  [[nodiscard]] bool is_released() const { return m_released; }
   /// Has it exit, handing nothing over.
   void dismiss();
   /// `why` is a predicate for its fate.
@@ -75,14 +99,17 @@ class worker {
 
  private:
   void handle(const internal::Report& report);
+  [[nodiscard]] account* find_account(std::uint64_t session);
+  void charge(account& open, const v1::SessionUsage& latest);
+  void settle(account& ended, std::string_view ending);
   void close_account(common::session_id session);
   void note_retirement(const std::string& reason);
   void send_due_orders();
   std::vector<client> take_back_unserved();
-  [[nodiscard]] std::vector<piece_of_work> work_in_driver() const;
   [[nodiscard]] std::string ending_text(const departure& left) const;
 
   event_loop& m_loop;
+  observers& m_watchers;
   task m_on_change;
   std::optional<uid_t> m_user;
   v1::Limits m_limits;
@@ -100,10 +127,13 @@ class worker {
   // The orders that are due. Among `m_due_limits`, no session stands for the worker itself.
   std::set<common::session_id> m_due_limits;
   std::map<common::session_id, common::error> m_due_endings;
+  std::set<common::session_id> m_due_tracing;
+  std::map<common::session_id, std::uint64_t> m_due_questions;
   std::optional<std::uint64_t> m_due_census;
   std::optional<std::string> m_due_retirement;
 
   // Why it is leaving.
+  bool m_released = false;
   bool m_dismissed = false;
   std::optional<std::string> m_retirement;
   std::optional<common::error> m_failure;

@@ -112,6 +112,7 @@ std::vector<bool> worker_pool::health() const {
   for (const auto& [key, home] : m_domains) {
     if (home.current() != nullptr && home.current()->is_serving()) fit[key.first.device] = true;
   }
+  for (std::uint32_t device = 0; device < fit.size(); ++device) fit[device] = fit[device] && !m_devices[device].drained;
   return fit;
 }
 
@@ -119,8 +120,27 @@ void worker_pool::reap() {
   for (auto& [key, home] : m_domains) home.reap();
 }
 
-void worker_pool::stop() {
+void worker_pool::set_drained(std::uint32_t device, bool drained) {
+  m_devices.at(device).drained = drained;
+  for (auto& [key, home] : m_domains) home.proceed();
+  schedule_review();
+}
+
+void worker_pool::release(worker& unwanted) {
+  unwanted.release();
+  for (auto& [key, home] : m_domains) {
+    if (home.current() == &unwanted) home.proceed();
+  }
+}
+
+void worker_pool::stop_recording(const peer& viewer) {
+  if (!m_commons.watchers.traces.stop(viewer)) return;
+  for (const member& each : workers()) each.process.update_tracing();
+}
+
+void worker_pool::stop(bool has_successor) {
   m_stopping = true;
+  m_commons.has_successor = has_successor;
   for (auto& [key, home] : m_domains) home.stop();
   schedule_review();
 }

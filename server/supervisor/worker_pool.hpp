@@ -22,7 +22,17 @@ class worker_pool {
   /// Every worker that has not been reaped, in the order of their devices.
   [[nodiscard]] std::vector<member> workers() const;
   [[nodiscard]] const fate_history& history() const { return m_commons.history; }
+  [[nodiscard]] const std::vector<device_state>& devices() const { return m_devices; }
+  [[nodiscard]] observers& watchers() { return m_commons.watchers; }
 
+  /// For workers that fall idle from now on.
+  void set_idle_timeout(std::chrono::milliseconds timeout) { m_commons.idle_timeout = timeout; }
+  void set_drained(std::uint32_t device, bool drained);
+  /// Has the worker leave once it has no session.
+  void release(worker& unwanted);
+  void stop_recording(const peer& viewer);
+
+  void turn_away(const caller& guest) const { m_commons.turn_away(guest); }
   [[nodiscard]] bool is_stopping() const { return m_stopping; }
   /// Whether each device is fit to serve. One that has a serving worker is, whatever others' workers do.
   [[nodiscard]] std::vector<bool> health() const;
@@ -30,7 +40,7 @@ class worker_pool {
   /// For each SIGCHLD.
   void reap();
   /// Refuses the waiting clients and retires every worker. No `attach` may follow.
-  void stop();
+  void stop(bool has_successor);
 
  private:
   /// The session is set only under `session` isolation.

@@ -1,6 +1,6 @@
 # What decides when and where commands run needs no device, and is tested without one.
 add_library(clmux_engine STATIC
-  admission.cpp engine.cpp engine_replays.cpp intake.cpp pins.cpp replay.cpp shares.cpp translator.cpp)
+  admission.cpp engine.cpp engine_findings.cpp engine_replays.cpp intake.cpp pins.cpp replay.cpp shares.cpp translator.cpp)
 target_link_libraries(clmux_engine PUBLIC clmux_common)
 
 add_library(clmux_confinement STATIC
@@ -17,6 +17,8 @@ add_executable(clmux-worker
   program_cache.cpp
   publications.cpp
   retirement.cpp
+  session_reports.cpp
+  tracer.cpp
   user_memory.cpp
   warden.cpp
   worker.cpp

@@ -61,6 +61,7 @@ class admission {
   /// Also withdraws a request. The device stays closed to others until the session's leased kernels have ended.
   void release_lease(common::session_id session);
   [[nodiscard]] bool holds_lease(common::session_id session) const { return m_holder == session && !m_ending; }
+  [[nodiscard]] std::optional<common::session_id> holder() const { return m_holder; }
   /// The session whose lease the last review took away, if any.
   [[nodiscard]] std::optional<common::session_id> just_expired() const { return m_just_expired; }
   /// The session whose kernels have outlasted its lease by as long again. Only a new context can free the device.

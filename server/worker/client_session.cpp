@@ -39,14 +39,17 @@ void to_wire(const common::completion_record& record, v1::Completion& completion
   completion.set_estimated(record.estimated != 0);
 }
 
-client_session::client_session(session_terms terms, const v1::Device& device, engine& runner)
+client_session::client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports)
     : m_identity{std::move(terms.identity)},
       m_socket{std::move(terms.socket)},
       m_ring{std::move(terms.ring)},
       m_ledger{std::move(terms.ledger)},
       m_limits{std::move(terms.limits)},
       m_engine{&runner},
-      m_intake{m_identity.id, m_objects, device, runner} {
+      m_reports{&reports},
+      m_intake{m_identity.id, m_objects, device, runner, [this](const v1::Entry& note) { read_note(note); }},
+      m_tracing{terms.tracing},
+      m_tracer{m_identity.id, reports} {
   if (m_ring) m_channel.emplace(m_ring->layout());
 }
 
@@ -83,10 +86,15 @@ common::result<common::descriptor> client_session::claim_segment(std::uint64_t n
   return std::move(received->front());
 }
 
+bool client_session::has_unread_notices() const {
+  constexpr int most_unread = 16 << 10;
+  int unread = 0;
+  return ::ioctl(m_socket.get(), SIOCOUTQ, &unread) != 0 || unread > most_unread;
+}
+
 common::result<> client_session::send_published(const common::descriptor& file) const {
   // Descriptors that a client leaves unread count against all that the service's user may have in transit.
-  constexpr int most_unread = 16 << 10;
-  if (int unread = 0; ::ioctl(m_socket.get(), SIOCOUTQ, &unread) != 0 || unread > most_unread)
+  if (has_unread_notices())
     return common::fail(common::error_code::limit_exceeded, "the client has left too many notices unread");
   v1::Notice notice;
   notice.set_published(true);
@@ -145,17 +153,6 @@ void client_session::await_lease(std::promise<bool> granted) {
   }
 }
 
-v1::SessionUsage client_session::usage() const {
-  v1::SessionUsage usage = m_totals;
-  usage.set_buffers(m_objects.buffers.size());
-  usage.set_buffer_bytes(m_objects.buffer_bytes.value());
-  usage.set_programs(m_objects.programs.size());
-  usage.set_pending(m_intake.pending());
-  if (m_running) usage.set_device_time_ns(m_engine->device_time_ns(m_identity.id));
-  usage.set_holds_lease(m_engine->rules().holds_lease(m_identity.id));
-  return usage;
-}
-
 std::optional<sealed_session> client_session::seal() {
   const bool has_lease = m_engine->leases(m_identity.id) > m_lease_requests.size();
   sealed_session state{.buffers = m_objects.buffers.close()};
@@ -200,16 +197,20 @@ void client_session::enter_engine() {
   m_engine->open_session(m_identity.as_activity(), *this);
   m_running = true;
   apply_limits();
+  apply_tracing();
 }
 
 void client_session::leave_engine() {
-  if (std::exchange(m_running, false)) m_engine->close_session(m_identity.id);
+  if (std::exchange(m_running, false)) {
+    m_totals.set_device_time_ns(m_engine->device_time_ns(m_identity.id));
+    m_engine->close_session(m_identity.id);
+  }
   m_objects.close();
   answer_lease_requests(false);
 }
 
 void client_session::on_end(const job& ended, const common::completion_record& record) {
-  if (record.outcome == v1::OUTCOME_SUCCEEDED) account_for(ended);
+  account_for(ended, record);
   if (record.outcome == v1::OUTCOME_DRIVER_ERROR) {
     m_driver_error = true;
     spdlog::info("{} of process {} failed: {}", job_text(ended), m_identity.pid,
@@ -242,18 +243,6 @@ void client_session::send_notice(const common::error* ended) const {
   v1::Notice notice;
   if (ended != nullptr) common::to_wire(*ended, *notice.mutable_ended());
   static_cast<void>(common::send_packet(m_socket, notice, common::blocking::no));
-}
-
-void client_session::account_for(const job& ended) {
-  if (std::holds_alternative<launch_command>(ended.work)) {
-    m_totals.set_launches(m_totals.launches() + 1);
-  } else if (const auto* transfer = std::get_if<transfer_command>(&ended.work)) {
-    if (transfer->way == transfer_command::direction::upload) {
-      m_totals.set_uploaded_bytes(m_totals.uploaded_bytes() + transfer->size);
-    } else {
-      m_totals.set_downloaded_bytes(m_totals.downloaded_bytes() + transfer->size);
-    }
-  }
 }
 
 }  // namespace clmux::server

@@ -14,6 +14,7 @@
 #include "common/channel.hpp"
 #include "common/mailbox.hpp"
 #include "server/worker/intake.hpp"
+#include "server/worker/tracer.hpp"
 #include "server/worker/user_memory.hpp"
 
 namespace clmux::server {
@@ -45,6 +46,7 @@ struct session_terms {
   std::shared_ptr<user_memory> ledger;
   common::descriptor socket;
   std::optional<session_ring> ring;
+  internal::Tracing tracing = internal::TRACING_OFF;
 };
 
 /// What a session leaves for the next worker.
@@ -60,7 +62,7 @@ void to_wire(const common::completion_record& record, v1::Completion& completion
 /// One client's connection, and all that it owns in the worker.
 class client_session final : public session_listener {
  public:
-  client_session(session_terms terms, const v1::Device& device, engine& runner);
+  client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports);
 
   // Any thread.
 
@@ -99,6 +101,15 @@ class client_session final : public session_listener {
   /// Whether the driver has reported an error since the last call.
   [[nodiscard]] bool take_driver_error() { return std::exchange(m_driver_error, false); }
   [[nodiscard]] v1::SessionUsage usage() const;
+  /// Whether `usage` may have changed since the last `add_news`.
+  [[nodiscard]] bool has_news() const { return m_has_news || has_pending_nodes(); }
+  /// Reports its spans, and adds its usage to what is about to be reported.
+  void add_news(internal::Usage& news);
+  void set_tracing(internal::Tracing tracing);
+  /// Reports what it knows now, and again when the client has answered.
+  void ask(std::uint64_t question);
+  /// For a client that has gone: the ring may still hold its last spans.
+  void read_last_spans();
   void apply_limits();
   /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
   /// lease: what its kernels have left in pipes cannot be carried over.
@@ -114,8 +125,13 @@ class client_session final : public session_listener {
 
  private:
   void send_notice(const common::error* ended) const;
+  [[nodiscard]] bool has_unread_notices() const;
   void answer_lease_requests(bool granted);
-  void account_for(const job& ended);
+  void account_for(const job& ended, const common::completion_record& record);
+  void apply_tracing();
+  void read_note(const v1::Entry& note);
+  /// `in_client` may be null.
+  void report_findings(const v1::PendingGraph* in_client);
 
   session_identity m_identity;
   common::descriptor m_socket;
@@ -131,7 +147,12 @@ class client_session final : public session_listener {
   std::string m_output;
 
   engine* m_engine;
+  report_queue* m_reports;
   intake m_intake;
+  internal::Tracing m_tracing;
+  tracer m_tracer;
+  /// The one that the client has yet to answer, or 0.
+  std::uint64_t m_question = 0;
   std::optional<common::worker_channel> m_channel;
   std::string m_entry;
   std::vector<std::promise<bool>> m_lease_requests;
@@ -142,6 +163,7 @@ class client_session final : public session_listener {
   bool m_running = false;
   bool m_open = true;
   bool m_unannounced = false;
+  bool m_has_news = false;
   bool m_driver_error = false;
   bool m_overran_window = false;
 };

@@ -28,6 +28,8 @@ constexpr auto lone_spin_time = 60us;
 /// A lost context may set no flag and make no callback.
 constexpr auto check_interval = 50ms;
 constexpr auto idle_time = 30s;
+/// What a crash can cost the accounts.
+constexpr auto report_interval = 500ms;
 
 /// An event's data is a session's id and this bit; 0 is the thread's own doorbell.
 enum class source : std::uint64_t { doorbell = 0, socket = 1 };
@@ -53,13 +55,14 @@ engine::settings settings_for(const v1::Device& device, const lane_policy& polic
 }  // namespace
 
 common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, activity_record& record,
-                                                               callbacks hooks) {
+                                                               report_queue& reports, callbacks hooks) {
   auto doorbell = common::make_doorbell();
   if (!doorbell) return common::pass_on(doorbell);
   common::descriptor poller{::epoll_create1(EPOLL_CLOEXEC)};
   if (!poller || !add_watch(poller, *doorbell, {}, source::doorbell))
     return common::fail_system("cannot create an epoll instance");
-  std::unique_ptr<dispatcher> made{new dispatcher{std::move(poller), std::move(*doorbell), device, std::move(hooks)}};
+  std::unique_ptr<dispatcher> made{
+      new dispatcher{std::move(poller), std::move(*doorbell), device, reports, std::move(hooks)}};
   auto lanes = device.open_lanes(made->m_wake);
   if (!lanes) return common::pass_on(lanes);
   made->m_engine.emplace(std::move(*lanes), settings_for(device.facts(), made->m_policy), record);
@@ -72,9 +75,11 @@ common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, a
   return made;
 }
 
-dispatcher::dispatcher(common::descriptor poller, common::descriptor doorbell, const driver& device, callbacks hooks)
+dispatcher::dispatcher(common::descriptor poller, common::descriptor doorbell, const driver& device,
+                       report_queue& reports, callbacks hooks)
     : m_poller{std::move(poller)},
       m_doorbell{std::move(doorbell)},
+      m_reports{&reports},
       m_hooks{std::move(hooks)},
       m_policy{device.policy()} {}
 
@@ -96,6 +101,7 @@ void dispatcher::run() {
     }
     if (progressed) m_last_progress = now;
     check_device(now);
+    report_when_due(now, progressed);
 
     if (const clock::duration spin = spin_time(); now - m_last_progress < spin) {
       if (now - last_events >= event_interval) {
@@ -172,20 +178,37 @@ void dispatcher::close(client_session& session, const common::error* cause) {
     ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, ring->doorbell.get(), nullptr);
   std::erase_if(m_watched, [&](const watched_session& watched) { return watched.session == &session; });
   m_departed_launches += session.usage().launches();
+  internal::Report last;
+  session.add_news(*last.mutable_usage());
+  m_reports->put(std::move(last));
   session.close(cause);
   m_sessions.erase(identity.id);
   m_hooks.on_session_end(identity);
 }
 
-void dispatcher::take_census(internal::Census& census) const {
-  v1::WorkerUsage& totals = *census.mutable_worker();
+void dispatcher::report_when_due(time_point now, bool progressed) {
+  if (m_report_at && now >= *m_report_at) {
+    m_report_at.reset();
+    if (!m_reports->is_backed_up()) report_sessions(false);
+  }
+  if (!m_report_at && (progressed || m_engine->is_running())) m_report_at = now + report_interval;
+}
+
+void dispatcher::report_sessions(bool all) {
+  constexpr int sessions_in_a_packet = 1024;
+  internal::Report message;
+  for (const auto& [id, session] : m_sessions) {
+    if (all || session->has_news()) session->add_news(*message.mutable_usage());
+    if (message.usage().sessions_size() == sessions_in_a_packet) m_reports->put(std::exchange(message, {}));
+  }
+  if (message.has_usage()) m_reports->put(std::move(message));
+}
+
+void dispatcher::take_census(v1::WorkerUsage& totals) const {
   totals.set_native_queues(static_cast<std::uint32_t>(m_engine->lane_count()));
   totals.set_events(m_engine->pending_nodes());
   totals.set_launches(m_departed_launches);
-  for (const auto& [id, session] : m_sessions) {
-    const v1::SessionUsage& usage = (*census.mutable_sessions())[common::raw(id)] = session->usage();
-    totals.set_launches(totals.launches() + usage.launches());
-  }
+  for (const auto& [id, session] : m_sessions) totals.set_launches(totals.launches() + session->usage().launches());
 }
 
 void dispatcher::stop(std::promise<void>& released) {
@@ -286,7 +309,8 @@ std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
   } else if (m_idle_at) {
     limit = *m_idle_at - now;
   }
-  for (const auto& review : {m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
+  for (const auto& review :
+       {m_report_at, m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
     if (review) limit = std::min(limit.value_or(clock::duration::max()), *review - now);
   }
   return limit;
@@ -310,6 +334,7 @@ void dispatcher::handle_events() {
     const auto found = m_sessions.find(common::session_id{event.data.u64 >> 1});
     if (found == m_sessions.end()) continue;
     if (source{event.data.u64 & 1} == source::socket) {
+      found->second->read_last_spans();
       close(*found->second, nullptr);
     } else {
       watch(*found->second);

@@ -31,7 +31,8 @@ class dispatcher {
     std::function<void(const common::error&)> on_lost_context;
   };
 
-  static common::result<std::unique_ptr<dispatcher>> create(driver& device, activity_record& record, callbacks hooks);
+  static common::result<std::unique_ptr<dispatcher>> create(driver& device, activity_record& record,
+                                                            report_queue& reports, callbacks hooks);
 
   /// Becomes the dispatch thread.
   [[noreturn]] void run();
@@ -60,7 +61,9 @@ class dispatcher {
   void accept(client_session& session, std::string_view entry);
   /// Does nothing if the session has ended already.
   void close(client_session& session, const common::error* cause);
-  void take_census(internal::Census& census) const;
+  /// Reports the usage and the spans of all sessions, or of those that have done something.
+  void report_sessions(bool all);
+  void take_census(v1::WorkerUsage& totals) const;
   /// Lets the lanes drain, releases them and says so. The sessions' sockets stay open until the process has gone, since
   /// clients take their closing to mean that no kernel can touch their memory any more.
   [[noreturn]] void stop(std::promise<void>& released);
@@ -74,7 +77,8 @@ class dispatcher {
     time_point last_active;
   };
 
-  dispatcher(common::descriptor poller, common::descriptor doorbell, const driver& device, callbacks hooks);
+  dispatcher(common::descriptor poller, common::descriptor doorbell, const driver& device, report_queue& reports,
+             callbacks hooks);
 
   void wake();
   void watch(client_session& session);
@@ -82,6 +86,7 @@ class dispatcher {
   bool read_rings(time_point now);
   void announce();
   void check_device(time_point now);
+  void report_when_due(time_point now, bool progressed);
   /// False if a ring has entries after all.
   bool stop_watching(time_point quiet_since);
   [[nodiscard]] common::clock::duration spin_time() const;
@@ -91,6 +96,7 @@ class dispatcher {
 
   common::descriptor m_poller;
   common::descriptor m_doorbell;
+  report_queue* m_reports;
   callbacks m_hooks;
   lane_policy m_policy;
   std::function<void()> m_wake = [this] { wake(); };
@@ -113,6 +119,8 @@ class dispatcher {
   bool m_suspect_context = false;
   /// Only commands put it off, so that a worker which is being monitored still trims its memory.
   std::optional<time_point> m_idle_at;
+  /// Set while a session may have news.
+  std::optional<time_point> m_report_at;
 };
 
 }  // namespace clmux::server

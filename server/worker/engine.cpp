@@ -97,6 +97,7 @@ void engine::add(session_id session, job added, std::span<const common::edge> ed
 
 engine::job_state& engine::insert(tenant& owner, job&& added, std::span<const common::edge> edges) {
   const node_id id = added.id;
+  added.profiled |= owner.profiled && std::holds_alternative<launch_command>(added.work);
   owner.graph.add(id);
   if (added.doomed) owner.graph.doom(id, m_failure);
   for (const common::edge& edge : edges) {
@@ -237,6 +238,8 @@ void engine::collect(lane_state& from) {
     tenant& owner = *from.owner;
     job_state& node = *from.running.front();
     from.running.pop_front();
+    if (node.follows) node.ready_ns = std::max(node.ready_ns, from.last_end_ns);
+    from.last_end_ns = end->end_ns;
     from.record->ended.store(from.record->ended.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     if (const auto traits = traits_of(node)) {
       m_admission.ended(owner.id, *traits, m_now);
@@ -333,6 +336,7 @@ void engine::wait_in_line(tenant& owner, job_state& node) {
   }
   found->entries.push_back({node.id, m_now});
   node.in_line = true;
+  node.ready_ns = common::to_nanoseconds(m_now);
   ++owner.in_lines;
   if (!std::exchange(owner.has_turn, true)) m_turns.push_back(&owner);
   m_needs_turns = true;
@@ -457,7 +461,10 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecas
   });
   target.native->enqueue(order);
 
-  if (target.running.empty()) {
+  node.follows = !target.running.empty();
+  if (node.follows) {
+    node.ready_ns = common::to_nanoseconds(m_now);
+  } else {
     ++m_busy_lanes;
     target.oldest_since = m_now;
     m_shares.take_lane(owner.account);
@@ -467,6 +474,7 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecas
   if (expected > m_settings.brief) target.brief_from = number + 1;
   target.needs_flush = true;
   node.lane = &target;
+  node.lane_index = static_cast<std::uint32_t>(&target - m_lanes.data());
   node.number = number;
   node.expected = expected;
   if (const auto traits = traits_of(node)) {

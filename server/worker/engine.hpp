@@ -46,6 +46,9 @@ class engine {
   void set_weight(common::session_id session, std::uint64_t weight);
   /// Keeps its kernels out of batches, so that the activity record shows how long each one runs.
   void time_kernels(common::session_id session, bool timed) { m_tenants.at(session).timed = timed; }
+  /// Whether the pieces of its replays get their `traced_after`, and whether all its kernels are profiled.
+  void trace(common::session_id session, bool traced, bool profiled);
+  [[nodiscard]] v1::PendingGraph describe_pending(common::session_id session, time_point now) const;
   [[nodiscard]] std::uint64_t device_time_ns(common::session_id session) const;
   /// From now on none of its nodes is enqueued, and no lease is granted to it. Those in the driver end as ever,
   /// and so do replays that have begun.
@@ -106,6 +109,8 @@ class engine {
     forecast::duration expected{};
     /// Whether it is in a line, or for a replay in `m_unfolding`.
     bool in_line = false;
+    /// Whether it was enqueued behind other commands.
+    bool follows = false;
     v1::Outcome outcome = v1::OUTCOME_SUCCEEDED;
   };
 
@@ -139,6 +144,8 @@ class engine {
     bool lease_expired = false;
     bool frozen = false;
     bool timed = false;
+    bool traced = false;
+    bool profiled = false;
     /// Whether it is in `m_stirred` and in `m_turns`.
     bool stirred = false;
     bool has_turn = false;
@@ -153,6 +160,7 @@ class engine {
     std::deque<job_state*> running;
     /// When the oldest of those became the oldest.
     time_point oldest_since;
+    std::uint64_t last_end_ns = 0;
     /// The number after the last of its commands that was not brief.
     std::uint64_t brief_from = 0;
     /// A node that only the lane's depth keeps from joining.
@@ -181,6 +189,9 @@ class engine {
   void enqueue(tenant& owner, job_state& node, lane_state& target, forecast::duration expected);
   void refuse(tenant& owner, job_state& node, v1::Outcome outcome);
   void finish(tenant& owner, job_state& node, const command_end& end);
+
+  // engine_findings.cpp
+  [[nodiscard]] v1::PendingCommand::State state_of(const tenant& owner, const job_state& node) const;
 
   // engine_replays.cpp
   void offer_to_unfold(tenant& owner, job_state& whole);

@@ -15,8 +15,11 @@ bool engine::unfold_some() {
   constexpr int at_a_time = 4;
   for (int count = 0; count < at_a_time && whole->run->can_unfold(); ++count) {
     replay::piece next = whole->run->unfold(m_piece_edges);
-    insert(*owner, {next.id, std::move(next.work), whole->profiled, std::move(next.name), whole->leased}, m_piece_edges)
-        .whole = whole->id;
+    job_state& piece = insert(
+        *owner, {next.id, std::move(next.work), whole->profiled, std::move(next.name), whole->leased}, m_piece_edges);
+    piece.whole = whole->id;
+    if (!owner->traced) continue;
+    for (const common::edge& edge : m_piece_edges) piece.traced_after.push_back(common::raw(edge.from));
   }
   if (!whole->run->can_unfold()) {
     whole->in_line = false;

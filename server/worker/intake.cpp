@@ -32,6 +32,8 @@ result<> intake::accept(std::string_view encoded) {
       m_engine->forget_failure(m_session, node_id{m_entry.acknowledge_failure()});
       return {};
     case v1::Entry::kEndLease: m_engine->end_lease(m_session); return {};
+    case v1::Entry::kHostSpan:
+    case v1::Entry::kPending: m_on_note(m_entry); return {};
     default: return fail(invalid, "entry {} has no step that this daemon knows", m_sequence);
   }
 }
@@ -62,6 +64,7 @@ result<> intake::add_node(const v1::Node& node) {
   auto work = m_translator.translate(node);
   if (!work) return pass_on(work);
   job added{id, std::move(*work), node.profiled(), node.name(), node.leased(), node.doomed()};
+  added.traced_after.assign(node.traced_after().begin(), node.traced_after().end());
   if (node.has_replay()) {
     auto run = prepare(node.replay());
     if (!run) return pass_on(run);

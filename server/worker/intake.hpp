@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -12,8 +13,16 @@ namespace clmux::server {
 /// Validates one session's entries, whichever carrier brought them, and acts on them. The dispatch thread's.
 class intake {
  public:
-  intake(common::session_id session, session_objects& objects, const v1::Device& device, engine& runner)
-      : m_session{session}, m_objects{&objects}, m_translator{objects, device}, m_engine{&runner} {}
+  /// Is given the entries that only inform: `host_span` and `pending`.
+  using note_reader = std::function<void(const v1::Entry&)>;
+
+  intake(common::session_id session, session_objects& objects, const v1::Device& device, engine& runner,
+         note_reader on_note)
+      : m_session{session},
+        m_objects{&objects},
+        m_translator{objects, device},
+        m_engine{&runner},
+        m_on_note{std::move(on_note)} {}
 
   /// A failure means that the client has broken the protocol, and its session must end.
   common::result<> accept(std::string_view encoded);
@@ -33,6 +42,7 @@ class intake {
   session_objects* m_objects;
   translator m_translator;
   engine* m_engine;
+  note_reader m_on_note;
   std::uint64_t m_sequence = 0;
   std::uint64_t m_last_internal = common::raw(first_internal);
   std::uint32_t m_pending = 0;

@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include <spdlog/cfg/env.h>
+#include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -15,6 +16,7 @@
 #include "common/wire_error.hpp"
 #include "server/device/output_capture.hpp"
 #include "server/device/trial.hpp"
+#include "server/journal_stream.hpp"
 #include "server/worker/confinement.hpp"
 #include "server/worker/orders.hpp"
 
@@ -25,6 +27,26 @@ using common::descriptor;
 using common::result;
 
 constexpr int supervisor_socket = 3;
+
+/// A worker may not connect to the journal, which takes a line's priority from its start.
+class priority_prefix final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& line, const std::tm& /*time*/, spdlog::memory_buf_t& text) override {
+    constexpr std::array prefixes{"<7>", "<7>", "<6>", "<4>", "<3>", "<2>"};
+    text.append(std::string_view{prefixes.at(static_cast<std::size_t>(line.level))});
+  }
+  [[nodiscard]] std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<priority_prefix>();
+  }
+};
+
+void start_log() {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("worker"));
+  auto lines = std::make_unique<spdlog::pattern_formatter>();
+  lines->add_flag<priority_prefix>('*').set_pattern(logs_to_journal() ? "%*worker %P: %v" : "clmux-worker[%P]: %l: %v");
+  spdlog::set_formatter(std::move(lines));
+  spdlog::cfg::load_env_levels();
+}
 
 /// A driver never says that it was denied a file.
 common::error with_cure(common::error failure, const internal::Start& settings) {
@@ -104,8 +126,6 @@ int main() {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGPIPE, SIG_IGN);
   clmux::server::prepare_driver_environment();
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("worker"));
-  spdlog::set_pattern("clmux-worker[%P]: %l: %v");
-  spdlog::cfg::load_env_levels();
+  clmux::server::start_log();
   clmux::server::run();
 }

@@ -71,6 +71,10 @@ class order_taker {
     } else if (order.has_end_session()) {
       const common::error cause = common::from_wire(order.end_session().cause()).value();
       m_worker.end_session(session_id{order.end_session().session()}, &cause);
+    } else if (order.has_set_tracing()) {
+      m_worker.set_tracing(session_id{order.set_tracing().session()}, order.set_tracing().tracing());
+    } else if (order.has_question()) {
+      m_worker.ask(order.question());
     } else if (order.has_retire()) {
       m_worker.retire(order.retire());
     }
@@ -107,6 +111,7 @@ class order_taker {
     attached.set_token(connection->token);
     attached.set_window(common::window);
     attached.set_worker(static_cast<std::uint64_t>(::getpid()));
+    attached.set_traced(order.tracing() != internal::TRACING_OFF);
     *attached.mutable_device() = m_worker.device();
 
     // Served first, so that the client never waits for it. The server lets go once nobody holds the other end.
@@ -115,7 +120,8 @@ class order_taker {
                            order.limits(),
                            std::move(*ledger),
                            std::move(attachments[connection_at]),
-                           std::move(*ring)},
+                           std::move(*ring),
+                           order.tracing()},
                           std::move(welcome), std::move(connection->client_end));
     return {};
   }

@@ -34,7 +34,7 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, c
   if (!device) return common::pass_on(device);
   std::unique_ptr<worker> made{new worker{std::move(*device), std::move(activity), std::move(report)}};
   worker* self = made.get();
-  auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->hooks());
+  auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
   self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_warden, self->m_chores, self->record());
@@ -83,7 +83,7 @@ dispatcher::callbacks worker::hooks() {
 }
 
 void worker::open_session(session_terms terms, v1::Welcome welcome, common::descriptor rpc) {
-  auto session = std::make_shared<client_session>(std::move(terms), device(), m_dispatcher->runner());
+  auto session = std::make_shared<client_session>(std::move(terms), device(), m_dispatcher->runner(), m_reports);
   {
     const std::lock_guard lock{m_session_mutex};
     m_by_token.emplace(session->identity().token, session->identity().id);
@@ -149,13 +149,26 @@ void worker::set_limits(session_id id, const v1::Limits& limits) {
   }
 }
 
+void worker::set_tracing(session_id id, internal::Tracing tracing) {
+  m_dispatcher->post([this, id, tracing] {
+    if (client_session* session = m_dispatcher->find(id)) session->set_tracing(tracing);
+  });
+}
+
+void worker::ask(const internal::Question& question) {
+  m_dispatcher->post([this, question] {
+    if (client_session* session = m_dispatcher->find(session_id{question.session()})) session->ask(question.number());
+  });
+}
+
 void worker::take_census(std::uint64_t number) {
   m_dispatcher->post([this, number] {
+    m_dispatcher->report_sessions(true);
     internal::Report message;
     message.mutable_census()->set_number(number);
-    m_dispatcher->take_census(*message.mutable_census());
+    m_dispatcher->take_census(*message.mutable_census()->mutable_worker());
     m_factory->describe(*message.mutable_census()->mutable_worker());
-    m_chores.put([this, message = std::move(message)] { m_report(message); });
+    m_reports.put(std::move(message));
   });
 }
 
@@ -183,7 +196,14 @@ void worker::keep_watch() {
     spdlog::error("the driver holds the dispatch thread, so not every session could be handed over");
     std::_Exit(EXIT_FAILURE);
   }
-  leave(was_asked ? 1s : 100ms);
+  const common::clock::duration grace = was_asked ? 1s : 100ms;
+  std::promise<void> reported;
+  m_dispatcher->post([&] {
+    m_dispatcher->report_sessions(true);
+    m_chores.put([&] { reported.set_value(); });
+  });
+  reported.get_future().wait_for(grace);
+  leave(grace);
 }
 
 void worker::leave(common::clock::duration grace) {

@@ -34,6 +34,8 @@ class worker {
   void end_session(common::session_id id, const common::error* cause);
   /// Session 0 stands for the worker.
   void set_limits(common::session_id id, const v1::Limits& limits);
+  void set_tracing(common::session_id id, internal::Tracing tracing);
+  void ask(const internal::Question& question);
   /// Reports it.
   void take_census(std::uint64_t number);
   /// The sessions are handed over, and the process exits.
@@ -63,6 +65,7 @@ class worker {
   reporter m_report;
   warden m_warden;
   chore_list m_chores;
+  report_queue m_reports{m_chores, m_report};
   std::unique_ptr<dispatcher> m_dispatcher;
   std::optional<object_factory> m_factory;
   std::atomic<common::clock::duration> m_drain_time;

@@ -121,7 +121,7 @@ void try_input(std::string_view input) {
   engine core{std::move(owned), {}, record};
   session_objects objects;
   furnish(objects, cleared_for);
-  intake entries{session, objects, device, core};
+  intake entries{session, objects, device, core, [](const v1::Entry&) {}};
   client answers;
   answers.entries = &entries;
   core.open_session({session}, answers);

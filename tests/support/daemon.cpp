@@ -23,8 +23,10 @@ std::string with_board_access(const std::string& config, const environment& chan
 
 }  // namespace
 
-daemon::daemon(const std::string& config, environment changes, const std::string& program)
+daemon::daemon(const std::string& config, environment changes, const std::string& program,
+               const std::vector<std::string>& options)
     : m_arguments{program, "--dir", dir()}, m_changes{std::move(changes)} {
+  m_arguments.insert(m_arguments.end(), options.begin(), options.end());
   if (const std::string text = with_board_access(config, m_changes); !text.empty())
     m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", text)});
   // So that even a daemon that a test kills leaves no files.

@@ -14,7 +14,7 @@ class daemon {
  public:
   /// `config` is the text of a configuration file. Its workers inherit `changes`.
   explicit daemon(const std::string& config = {}, environment changes = {},
-                  const std::string& program = product_path("clmuxd"));
+                  const std::string& program = product_path("clmuxd"), const std::vector<std::string>& options = {});
   ~daemon();
 
   /// What `$CLMUX_DIR` must be for its clients.
@@ -27,6 +27,9 @@ class daemon {
 
   /// `changes`, and `$CLMUX_DIR` set to this daemon's.
   [[nodiscard]] environment client_environment(environment changes = {}) const;
+
+  /// Replaces the text of the configuration file that it was started with.
+  void configure(const std::string& config) const { static_cast<void>(m_directory.write("clmux.toml", config)); }
 
   /// The output of `clmuxctl status --json`.
   [[nodiscard]] nlohmann::json status() const;

@@ -140,7 +140,7 @@ TEST(directory, f6_a_second_daemon_refuses_and_a_third_replaces_a_killed_one) {
 }
 
 TEST(directory, it_is_created_and_each_stop_signal_leaves_it_empty) {
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
+  for (const int signal : {SIGTERM, SIGINT}) {
     const temporary_directory parent;
     const fs::path directory = parent.path() / "a b/c";
     process server{{product_path("clmuxd")}, {{"CLMUX_DIR", directory}}};

@@ -1,0 +1,172 @@
+#include "client/ctl/actions.hpp"
+
+#include <pwd.h>
+
+#include <charconv>
+#include <thread>
+
+#include "client/ctl/admin.hpp"
+#include "client/ctl/child.hpp"
+#include "client/ctl/reports.hpp"
+#include "client/ctl/why.hpp"
+#include "client/session/handshake.hpp"
+#include "common/text.hpp"
+
+namespace clmux::ctl {
+namespace {
+
+using common::error_code;
+using common::pass_on;
+using common::result;
+
+template <typename Message>
+result<> show(const Message& message, style form) {
+  return print(form == style::json ? as_json(message) : as_tables(message));
+}
+
+/// Decimal alone: the parser of options would take a leading zero for octal.
+template <typename Number>
+result<Number> parse_number(const std::string& text, std::string_view expected) {
+  Number number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (parsed.ec == std::errc{} && parsed.ptr == text.data() + text.size()) return number;
+  return common::fail(error_code::invalid, "`{}` is not {}: choose one that `clmuxctl status` lists",
+                      common::printable(text), expected);
+}
+
+result<v1::Target> parse_target(const target_options& typed) {
+  v1::Target target;
+  result<> parsed;
+  if (typed.pid) {
+    parsed = parse_number<std::uint32_t>(*typed.pid, "a process id").map([&](auto pid) { target.set_pid(pid); });
+  } else if (typed.session) {
+    parsed =
+        parse_number<std::uint64_t>(*typed.session, "a session's id").map([&](auto id) { target.set_session(id); });
+  } else if (const passwd* known = typed.user ? ::getpwnam(typed.user->c_str()) : nullptr) {
+    target.set_uid(known->pw_uid);
+  } else if (typed.user) {
+    parsed = parse_number<uid_t>(*typed.user, "a user's name or uid").map([&](auto uid) { target.set_uid(uid); });
+  }
+  return parsed.map([&] { return target; });
+}
+
+}  // namespace
+
+result<> show_devices(style form) {
+  const auto list = detail::list_devices();
+  if (!list) return pass_on(list);
+  if (form == style::json || !list->devices().empty()) return show(*list, form);
+  return common::fail(error_code::runtime,
+                      "the daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
+}
+
+result<> show_status(style form) {
+  return call_admin(v1::GetStatusRequest{}).and_then([&](const v1::Status& status) { return show(status, form); });
+}
+
+result<> show_accounts(style form) {
+  return call_admin(with_accounts()).and_then([&](const v1::Status& status) { return show(status.accounts(), form); });
+}
+
+result<> change_limits(const target_options& typed, const std::vector<std::string>& settings, style form) {
+  const auto target = parse_target(typed);
+  if (!target) return pass_on(target);
+  v1::ChangeLimitsRequest request;
+  *request.mutable_target() = *target;
+  for (const std::string& setting : settings) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) {
+      return common::fail(error_code::invalid,
+                          "`{}` is not KEY=VALUE: write each with no spaces, as in `session_memory=4GiB`",
+                          common::printable(setting));
+    }
+    v1::LimitText& change = *request.add_changes();
+    change.set_key(setting.substr(0, equals));
+    change.set_value(setting.substr(equals + 1));
+  }
+  return call_admin(request).and_then([&](const v1::ChangeLimitsReply& limits) {
+    return form == style::json || settings.empty() ? show(limits, form) : result<>{};
+  });
+}
+
+result<> end_sessions(const target_options& typed, const std::optional<std::string>& label) {
+  const auto target = parse_target(typed);
+  if (!target) return pass_on(target);
+  if (target->target_case() == v1::Target::TARGET_NOT_SET && !label) {
+    return common::fail(error_code::invalid,
+                        "say what to end, with --pid, --session, --user or --label: see `clmuxctl status`");
+  }
+  // As from a script whose variable is not set.
+  if (label && label->empty())
+    return common::fail(error_code::invalid, "the label is empty: give one, or leave it out");
+  v1::EndSessionsRequest request;
+  *request.mutable_target() = *target;
+  if (label) request.set_label(*label);
+  return call_admin(request).map([](const v1::EndSessionsReply&) {});
+}
+
+result<> explain(const target_options& typed, const std::optional<std::string>& dot_file, style form) {
+  const auto target = parse_target(typed);
+  if (!target) return pass_on(target);
+  if (target->target_case() == v1::Target::TARGET_NOT_SET)
+    return common::fail(error_code::invalid, "say which process, as in `clmuxctl why 4711`: see `clmuxctl status`");
+  v1::ExplainRequest request;
+  *request.mutable_target() = *target;
+  const auto reply = call_admin(request);
+  if (!reply) return pass_on(reply);
+  if (!dot_file) return show(*reply, form);
+  return output::open(*dot_file)
+      .and_then([&](const output& file) { return file.write(as_graphviz(*reply)); })
+      .and_then([&] { return *dot_file == "-" ? result<>{} : show(*reply, form); });
+}
+
+result<> drain(const drain_options& chosen) {
+  const auto daemon = admin::connect();
+  if (!daemon) return pass_on(daemon);
+  v1::DrainRequest request;
+  request.set_devices(chosen.devices);
+  request.set_drained(true);
+  request.set_evict(chosen.evict);
+  const auto picked = daemon->call(request);
+  if (!picked) return pass_on(picked);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds{100})) {
+    const auto status = daemon->call(v1::GetStatusRequest{});
+    if (!status) return pass_on(status);
+    std::string lines;
+    bool is_free = true;
+    for (const std::uint32_t index : picked->devices()) {
+      const v1::DeviceStatus& device = status->devices(static_cast<int>(index));
+      if (!device.drained())
+        return common::fail(error_code::runtime, "device {} has been resumed meanwhile: drain it again", index);
+      is_free = is_free && device.workers() == 0;
+      lines += fmt::format("Device {} is drained; sessions left: {}.\n", index, device.sessions());
+    }
+    if (is_free || !chosen.wait) return print(lines);
+  }
+}
+
+result<> resume(const std::string& devices) {
+  v1::DrainRequest request;
+  request.set_devices(devices);
+  return call_admin(request).map([](const v1::DrainReply&) {});
+}
+
+result<> reload() {
+  return call_admin(v1::ReloadRequest{}).and_then([](const v1::ReloadReply& reply) {
+    return print(reply.needs_restart()
+                     ? "Reloaded. Restart the daemon for the changes to `[[device]]` or `[confinement]`.\n"
+                     : "");
+  });
+}
+
+result<int> check_configuration(const std::string& path) {
+  const auto signals = signal_inbox::open();
+  if (!signals) return pass_on(signals);
+  const auto checker = start({beside_this_program("clmuxd"), "--check", "--config", path}, *signals, SIGKILL, [] {});
+  if (!checker) return pass_on(checker);
+  const int status = await_command(*checker, *signals).value();
+  if (status != 0) return status;
+  return print(common::printable(path) + " is valid.\n").map([] { return 0; });
+}
+
+}  // namespace clmux::ctl

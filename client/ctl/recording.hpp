@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "client/ctl/output.hpp"
+#include "clmux/v1/control.pb.h"
+
+namespace clmux::ctl {
+
+struct recording_plan {
+  /// It is recorded until this has exited; with none, until a signal comes.
+  std::vector<std::string> command;
+  /// Ends it sooner.
+  std::optional<double> seconds;
+  /// Whether to leave out the processes that the command did not start.
+  bool only_command = false;
+  /// `v1::StartRecordingRequest::profiled`.
+  bool profiled = false;
+};
+
+/// What a recording lacks.
+struct gaps {
+  std::uint64_t dropped = 0;
+  std::uint64_t cut_short = 0;
+  /// Whether it stopped before its time.
+  bool interrupted = false;
+
+  /// Sentences, or nothing.
+  [[nodiscard]] std::string text() const;
+  void add_to(json& fields) const;
+};
+
+/// What becomes of the spans.
+class span_sink {
+ public:
+  virtual ~span_sink() = default;
+
+  /// Once the daemon is recording, and before the command runs.
+  virtual common::result<> begin() = 0;
+  virtual common::result<> add(const v1::SessionStatus& session, const v1::SpanList& list) = 0;
+  virtual common::result<> finish(const gaps& missing) = 0;
+};
+
+/// With a command and no daemon, it uses a private one. Returns the status to exit with.
+common::result<int> record(const recording_plan& plan, span_sink& sink);
+
+}  // namespace clmux::ctl

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "clmux/internal/supervision.pb.h"
+#include "common/mailbox.hpp"
+#include "server/worker/lasting_total.hpp"
+
+namespace clmux::server {
+
+/// Sends reports in order, as chores, so that the dispatch thread never waits for the supervisor. Any thread.
+class report_queue {
+ public:
+  using sender = std::function<void(const internal::Report&)>;
+
+  report_queue(common::mailbox<std::function<void()>>& chores, sender send)
+      : m_chores{&chores}, m_send{std::move(send)} {}
+
+  void put(internal::Report message) {
+    m_chores->put([this, message = std::move(message), part = m_unsent.add(1).part] { m_send(message); });
+  }
+
+  /// While it is, whatever can be left out should be.
+  [[nodiscard]] bool is_backed_up() const { return m_unsent.value() >= max_unsent; }
+
+ private:
+  static constexpr std::uint64_t max_unsent = 128;
+
+  common::mailbox<std::function<void()>>* m_chores;
+  sender m_send;
+  lasting_total m_unsent;
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,132 @@
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "tests/integration/watch/watching.hpp"
+
+namespace clmux::test {
+namespace {
+
+constexpr int known_launches = script::advances + 1;
+
+json accounts_of(const daemon& server) { return ctl_json(server, {"accounts"}).at("accounts"); }
+
+/// A port on the loopback address, which nothing else can have while this lives.
+class held_port {
+ public:
+  held_port() {
+    socklen_t size = sizeof m_address;
+    EXPECT_EQ(::bind(m_socket, reinterpret_cast<sockaddr*>(&m_address), size), 0);
+    ::getsockname(m_socket, reinterpret_cast<sockaddr*>(&m_address), &size);
+  }
+  held_port(const held_port&) = delete;
+  ~held_port() { let_go(); }
+
+  void let_go() { ::close(std::exchange(m_socket, -1)); }
+  [[nodiscard]] std::string settings() const {
+    return "[metrics]\nenabled = true\nport = " + std::to_string(ntohs(m_address.sin_port)) + "\n";
+  }
+
+  /// Empty if nothing listens.
+  [[nodiscard]] std::string scrape() const {
+    const int connection = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const std::string_view request = "GET /metrics HTTP/1.0\r\n\r\n";
+    std::string reply;
+    if (::connect(connection, reinterpret_cast<const sockaddr*>(&m_address), sizeof m_address) == 0 &&
+        ::send(connection, request.data(), request.size(), MSG_NOSIGNAL) > 0) {
+      std::array<char, 4096> block{};
+      for (ssize_t size = 0; (size = ::read(connection, block.data(), block.size())) > 0;)
+        reply.append(block.data(), static_cast<std::size_t>(size));
+    }
+    ::close(connection);
+    return reply;
+  }
+
+ private:
+  int m_socket = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in m_address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+};
+
+TEST(accounts, outlive_their_clients_with_one_line_in_the_log_for_each) {
+  const daemon server{copying};
+  for (const char* label : {"a", "b\n\"", "a"})
+    EXPECT_EQ(run_client(server, {"known"}, {{"CLMUX_DOMAIN", label}}), "right\n");
+  await_no_sessions(server);
+  const json twice = only(accounts_of(server), "label", "a");
+  EXPECT_EQ(twice.at("uid"), ::geteuid());
+  EXPECT_EQ(twice.at("sessions"), 2);
+  EXPECT_EQ(twice.at("launches"), 2 * known_launches);
+  EXPECT_EQ(twice.at("uploaded_bytes"), 2 * script::buffer_bytes);
+  EXPECT_EQ(twice.at("downloaded_bytes"), 2 * script::buffer_bytes);
+  EXPECT_GT(twice.at("device_time_ns"), 0);
+  EXPECT_EQ(only(accounts_of(server), "label", "b\n\"").at("launches"), known_launches);
+  EXPECT_TRUE(
+      mentions(server.log(), {"session 1 ended", "session 3 ended", "label b\\n\\\" on device", ": 41 launches"}));
+  EXPECT_EQ(count_lines(ctl(server, {"accounts"}).output), 3);
+}
+
+TEST(accounts, are_kept_through_a_restart_with_what_open_sessions_had_done) {
+  const temporary_directory state;
+  daemon server{{}, {}, product_path("clmuxd"), {"--state-dir", state.path()}};
+  const process client = ready_client(server, {"hold_task"});
+  process other = start_client(server, {"known", "keep"});
+  EXPECT_EQ(other.read_line(), "right");
+  EXPECT_EQ(other.read_line(), "ready");
+  EXPECT_EQ(server.stop(), 0);
+  EXPECT_TRUE(mentions(server.log(), {"moved: process " + std::to_string(other.pid())}));
+  server.start();
+  EXPECT_EQ(accounts_of(server).at(0).at("launches"), known_launches + 1);
+}
+
+TEST(accounts, that_are_damaged_are_set_aside) {
+  const temporary_directory state;
+  static_cast<void>(state.write("accounts.pb", "\xff\xff"));
+  const daemon server{{}, {}, product_path("clmuxd"), {"--state-dir", state.path()}};
+  EXPECT_TRUE(mentions(server.log(), {"accounts.pb.damaged-"}));
+  EXPECT_FALSE(std::filesystem::is_empty(state.path()));
+  EXPECT_TRUE(accounts_of(server).empty());
+}
+
+TEST(top, shows_a_busy_process_first) {
+  daemon server;
+  const process idle = ready_client(server, {"keep"});
+  const process busy = ready_client(server, {"spin_twice"});
+  json top;
+  ASSERT_TRUE(eventually([&] {
+    return (top = ctl_json(server, {"top", "--interval", "0.2"})).at("processes").at(0).at("busy") > 0.5;
+  }));
+  EXPECT_EQ(top.at("processes").at(0).at("pid"), busy.pid());
+  EXPECT_EQ(only(top.at("processes"), "pid", idle.pid()).at("busy"), 0);
+  const json user = only(top.at("users"), "uid", ::geteuid());
+  EXPECT_EQ(user.at("sessions"), 2);
+  EXPECT_EQ(user.at("buffer_bytes"), 12);
+  EXPECT_EQ(user.at("busy"), top.at("processes").at(0).at("busy"));
+  EXPECT_EQ(only(top.at("devices"), "device", user.at("device")).at("busy"), user.at("busy"));
+  EXPECT_TRUE(mentions(ctl(server, {"top", "--interval", "0.05"}).output, {"LAUNCHES/S", "watched_client"}));
+  server.stop(SIGKILL);
+}
+
+TEST(metrics, are_off_until_a_reload_asks_for_them_and_match_the_accounts) {
+  held_port port;
+  const daemon server{"[daemon]"};
+  server.configure(port.settings());
+  EXPECT_TRUE(complained(ctl(server, {"reload"}), 1, {"cannot serve metrics on 127.0.0.1:", "old settings"}));
+  port.let_go();
+  EXPECT_EQ(port.scrape(), "");
+  EXPECT_EQ(ctl(server, {"reload"}).status, 0);
+
+  EXPECT_EQ(run_client(server, {"known"}, {{"CLMUX_DOMAIN", "a\"\n\xff"}}), "right\n");
+  await_no_sessions(server);
+  const std::string device = "{device=\"" + accounts_of(server).at(0).at("device").dump() + "\"";
+  EXPECT_TRUE(
+      mentions(port.scrape(), {"clmux_device_launches_total" + device + "} 41\n", "clmux_user_launches_total" + device,
+                               R"(,label="a\\\"\\n\\xff"} 41)", "# TYPE clmux_device_serving gauge"}));
+  server.configure("");
+  EXPECT_EQ(ctl(server, {"reload"}).status, 0);
+  EXPECT_EQ(port.scrape(), "");
+}
+
+}  // namespace
+}  // namespace clmux::test

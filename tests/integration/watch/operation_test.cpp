@@ -1,0 +1,115 @@
+#include <unistd.h>
+
+#include "tests/integration/watch/watching.hpp"
+
+namespace clmux::test {
+namespace {
+
+std::string device_in_use(const daemon& server) { return server.status().at("sessions").at(0).at("device").dump(); }
+
+TEST(reload, changes_the_limits_of_running_sessions_and_keeps_them_after_a_bad_file) {
+  const daemon server{"[limits]\nweight = 2\nbuild_time = '1 min'"};
+  process client = ready_client(server, {"keep"});
+  const auto limits = [&] { return server.status().at("sessions").at(0).at("limits"); };
+  server.configure("[limits]\nweight = 5");
+  EXPECT_EQ(ctl(server, {"reload"}).output, "");
+  EXPECT_EQ(limits().at("weight"), 5);
+  EXPECT_EQ(limits().at("build_time"), 600'000);
+
+  server.configure("[limits]\nweight = 6\nkernel_time = 'soon'");
+  EXPECT_TRUE(complained(ctl(server, {"reload"}), 1, {"clmux.toml:3", "kernel_time", "old settings"}));
+  EXPECT_EQ(limits().at("weight"), 5);
+
+  server.configure("[limits]\nweight = 7\n[[device]]\nlanes = 2");
+  ::kill(server.pid(), SIGHUP);
+  EXPECT_TRUE(eventually([&] { return limits().at("weight") == 7; }));
+  EXPECT_TRUE(mentions(ctl(server, {"reload"}).output, {"Restart", "[[device]]"}));
+  client.write("\n");
+  EXPECT_EQ(client.read_line(), "right");
+}
+
+TEST(check, names_the_line_and_the_key_of_a_mistake) {
+  const temporary_directory files;
+  const auto check = [&](const char* text) {
+    return run({product_path("clmuxctl"), "check", files.write("a.toml", text)});
+  };
+  EXPECT_EQ(check("\xef\xbb\xbf[metrics]\r\naddress = '::1'\r\n").status, 0);
+  EXPECT_TRUE(complained(check("[metrics]\n\naddress = '127.0.0.1:80'"), 1, {"a.toml:3", "`address`"}));
+  EXPECT_TRUE(complained(check("[metrics]\nport = 65536"), 1, {"a.toml:2", "`port`"}));
+}
+
+TEST(drain, lets_sessions_finish_refuses_new_ones_and_frees_the_device) {
+  const daemon server;
+  process client = ready_client(server, {"keep"});
+  const std::string device = device_in_use(server);
+  EXPECT_TRUE(mentions(ctl(server, {"drain", device}).output, {"sessions left: 1"}));
+  EXPECT_TRUE(mentions(run_client(server, {"known"}), {"error 100 ", "is drained"}));
+  EXPECT_EQ(server.status().at("devices").at(std::stoul(device)).at("serving"), false);
+  client.write("\n");
+  EXPECT_EQ(client.read_line(), "right");
+  EXPECT_EQ(ctl(server, {"drain", "--wait", device}).status, 0);
+  EXPECT_TRUE(server.status().at("workers").empty());
+
+  EXPECT_EQ(ctl(server, {"resume", device}).status, 0);
+  EXPECT_EQ(run_client(server, {"known"}), "right\n");
+  EXPECT_TRUE(complained(ctl(server, {"drain", "no such"}), 1, {"picks no device"}));
+}
+
+TEST(drain, that_evicts_costs_a_client_only_the_wait_for_the_resumption) {
+  const daemon server{copying};
+  process client = ready_client(server, {"keep"});
+  const std::string device = device_in_use(server);
+  EXPECT_EQ(ctl(server, {"drain", "--evict", "--wait", device}).status, 0);
+  EXPECT_TRUE(server.status().at("workers").empty());
+  client.write("\n");
+  EXPECT_EQ(ctl(server, {"resume", device}).status, 0);
+  EXPECT_EQ(client.read_line(), "right");
+}
+
+TEST(end, by_label_ends_that_jobs_sessions_and_worker_alone) {
+  const daemon server;
+  const process cancelled = ready_client(server, {"spin_twice"}, {{"CLMUX_DOMAIN", "7"}});
+  process other = ready_client(server, {"keep"}, {{"CLMUX_DOMAIN", "8"}});
+  EXPECT_TRUE(complained(ctl(server, {"end", "--label", ""}), 1, {"empty"}));
+  EXPECT_EQ(ctl(server, {"end", "--label", "8", "--user", std::to_string(::geteuid() + 1)}).status,
+            ::geteuid() == 0 ? 0 : 1);
+  EXPECT_EQ(ctl(server, {"end", "--label", "7"}).status, 0);
+  const json status = server.await_status([](const json& now) { return now.at("workers").size() == 1; });
+  EXPECT_EQ(only(status.at("sessions"), "label", "8").at("pid"), other.pid());
+  EXPECT_EQ(ctl(server, {"end", "--label", "7"}).status, 0);
+  other.write("\n");
+  EXPECT_EQ(other.read_line(), "right");
+}
+
+TEST(doctor, runs_a_kernel_on_each_device) {
+  const daemon server;
+  const json checks = ctl_json(server, {"doctor"}).at("checks");
+  const std::size_t devices = server.status().at("devices").size();
+  EXPECT_EQ(having(having(checks, "check", "kernel"), "result", "ok").size(), devices);
+  EXPECT_EQ(having(checks, "check", "confinement").size(), devices);
+  for (const char* check : {"loader", "drivers", "socket", "permissions", "limits"})
+    EXPECT_FALSE(having(checks, "check", check).empty()) << check;
+}
+
+TEST(doctor, gives_the_cure_for_each_fault) {
+  const temporary_directory vendors;
+  static_cast<void>(vendors.write("gone.icd", "libno-such-driver.so\r\n"));
+  environment broken = without_drivers(vendors);
+  broken["CLMUX_DIR"] = vendors.path();
+  const outcome alone = run({product_path("clmuxctl"), "doctor"}, broken);
+  EXPECT_EQ(alone.status, 1);
+  EXPECT_TRUE(mentions(alone.output,
+                       {"start clmuxd", "gone.icd: libno-such-driver.so:", "remove the file", "install a driver"}));
+  EXPECT_TRUE(mentions(alone.errors, {"checks that failed: 3"}));
+
+  const daemon closed{"[[device]]\nnode = '/dev/no-such-node'"};
+  EXPECT_TRUE(mentions(ctl(closed, {"doctor"}).output, {"failed   kernel", "/dev/no-such-node"}));
+  const daemon open{"[confinement]\nenabled = false"};
+  const outcome warned =
+      run({"sh", "-c", "ulimit -f 100000 && exec \"$0\" doctor", product_path("clmuxctl")}, open.client_environment());
+  EXPECT_EQ(warned.status, 0);
+  EXPECT_TRUE(mentions(warned.output, {"warning  confinement", "ulimit -f"}));
+}
+
+}  // namespace
+}  // namespace clmux::test
