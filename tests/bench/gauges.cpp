@@ -43,4 +43,18 @@ std::optional<double> used_device_mib(const std::string& device_name) {
   return total;
 }
 
+double while_traced(const test::daemon& server, const std::function<double()>& measure) {
+  const test::temporary_directory files;
+  test::process tracer{{test::product_path("clmuxctl"), "trace", "--json", "-o", files.path() / "trace.json"},
+                       server.client_environment()};
+  if (!test::eventually([&] { return !tracer.errors().empty(); })) throw std::runtime_error{"no trace began"};
+  const double value = measure();
+  tracer.signal(SIGINT);
+  if (tracer.wait() != 0) throw std::runtime_error{tracer.errors()};
+  const auto summary = nlohmann::json::parse(tracer.output());
+  if (summary.at("commands") == 0 || summary.at("dropped") != 0)
+    throw std::runtime_error{"the trace has gaps: " + tracer.output()};
+  return value;
+}
+
 }  // namespace clmux::bench

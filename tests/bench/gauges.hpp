@@ -18,4 +18,7 @@ double moved_mib(const test::daemon& server);
 /// Of all the node's GPUs, by nvidia-smi. Empty for another device, whose driver has no way to say.
 std::optional<double> used_device_mib(const std::string& device_name);
 
+/// Measures while `clmuxctl trace` writes a file. Throws unless that has every command.
+double while_traced(const test::daemon& server, const std::function<double()>& measure);
+
 }  // namespace clmux::bench

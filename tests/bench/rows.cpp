@@ -62,6 +62,7 @@ std::vector<figure> comparison::measure(char row) {
     case 'n': return tail_latency();
     case 'o': return cpu_use();
     case 'p': return published_table();
+    case 'q': return tracing();
     default: throw std::invalid_argument{"there is no such row"};
   }
 }
@@ -273,6 +274,20 @@ std::vector<figure> comparison::published_table() {
                        {{}, {used_device_mib(m_device_name).value() - *before}}});
   tenants.dismiss();
   return figures;
+}
+
+std::vector<figure> comparison::tracing() {
+  const std::vector eight(usual_crowd, launches_of(55));
+  const std::vector<order> stream{{.batch = 1000, .until_ns = m_run_ns}};
+  return alternate({{"rate while traced: row a", "% of it"}, {"  row h", "% of it"}}, usual_crowd,
+                   [&](team& tenants, bool is_direct) {
+                     const auto share = [&](const std::vector<order>& orders) {
+                       const auto rate = [&] { return total_of(tenants.run(orders)).rate(); };
+                       const double untraced = rate();
+                       return 100 * while_traced(m_daemon, rate) / untraced;
+                     };
+                     return is_direct ? values(2) : values{share(eight), share(stream)};
+                   });
 }
 
 }  // namespace clmux::bench

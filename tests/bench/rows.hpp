@@ -10,7 +10,7 @@
 
 namespace clmux::bench {
 
-inline constexpr std::string_view all_rows = "abcdefghijklmnop";
+inline constexpr std::string_view all_rows = "abcdefghijklmnopq";
 
 struct settings {
   int runs = 5;
@@ -63,6 +63,7 @@ class comparison {
   std::vector<figure> tail_latency();
   std::vector<figure> cpu_use();
   std::vector<figure> published_table();
+  std::vector<figure> tracing();
 
   settings m_settings;
   std::int64_t m_run_ns;
