@@ -149,7 +149,9 @@ TEST(clmuxctl, the_table_of_devices_is_aligned_and_agrees_with_the_json) {
 }
 
 TEST(clmuxctl, an_idle_daemons_status_prints_its_empty_lists) {
-  EXPECT_EQ(daemon{}.status(), json::parse(R"({"schema_version": 1, "sessions": [], "workers": []})"));
+  const temporary_directory empty;
+  EXPECT_EQ(daemon({}, without_drivers(empty)).status(),
+            json::parse(R"({"schema_version": 1, "sessions": [], "workers": [], "devices": []})"));
 }
 
 TEST(clmuxctl, no_device_gets_one_line_or_an_empty_list) {
@@ -171,7 +173,7 @@ TEST(clmuxctl, no_daemon_and_bad_usage_get_one_line) {
   EXPECT_TRUE(complained(clmuxctl({"limit", "--pid", "1", "--user", "0"}, changes), 1, {"--pid", "--user"}));
   EXPECT_TRUE(complained(clmuxctl({"limit", "--user", "no one"}, changes), 1, {"`no one`", "name or uid"}));
   EXPECT_TRUE(complained(clmuxctl({"end", "--pid", "-1"}, changes), 1, {"-1"}));
-  EXPECT_TRUE(complained(clmuxctl({"end"}, changes), 1, {"--pid or --session"}));
+  EXPECT_TRUE(complained(clmuxctl({"end"}, changes), 1, {"--pid, --session, --user or --label"}));
   EXPECT_TRUE(complained(clmuxctl({"run", "true"}, changes), 1, {"-- COMMAND"}));
   EXPECT_TRUE(complained(clmuxctl({"run", "--"}, changes), 1, {"-- COMMAND"}));
   EXPECT_TRUE(mentions(clmuxctl({"--version"}, changes).output, {"clmuxctl "}));

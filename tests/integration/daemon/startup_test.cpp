@@ -73,7 +73,7 @@ TEST(configuration, each_mistake_gets_one_line_with_its_place_its_key_and_the_cu
   };
   const std::string place = "[[device]]\nlocations = [\n{ id = 0, name = 'DDR', size = '1 GiB' },\n";
   const std::vector<mistake> mistakes{
-      {"[limit]", 1, "`limit`", "[daemon], [limits], [[user]], [access], [confinement], [[device]]"},
+      {"[limit]", 1, "`limit`", "[daemon], [limits], [[user]], [access], [confinement], [metrics], [[device]]"},
       {"[limits]\n\nsesion_memory = '1 GiB'", 3, "`sesion_memory`", "session_memory, user_memory"},
       {"lanes = 4", 1, "`lanes`", "belongs in `[[device]]`"},
       {"[daemon]\n\"a\\nb\\u001b\" = 1", 2, R"(`a\nb\x1b`)", "idle_timeout"},
