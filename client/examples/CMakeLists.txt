@@ -14,3 +14,9 @@ foreach(case IN ITEMS eight_processes_agree_with_the_host bad_pictures_get_one_l
     COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/edges/demo_test.sh" $<TARGET_FILE:clmuxctl> $<TARGET_FILE:clmux-demo> ${case})
   set_tests_properties(demo.${case} PROPERTIES TIMEOUT 300)
 endforeach()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  add_subdirectory(heat)
+endif()
