@@ -13,6 +13,8 @@ include(cmake/dependencies.cmake)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}")
 set(CLMUX_WORKER_DIR "${CMAKE_INSTALL_LIBEXECDIR}/clmux")
+# Each component is a Debian package. The others are `library` and `development`.
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME daemon)
 
 add_subdirectory(proto)
 add_subdirectory(common)

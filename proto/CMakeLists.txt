@@ -35,4 +35,4 @@ clmux_proto_library(clmux_supervision FILES clmux/internal/supervision LINK clmu
 clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
 
-install(DIRECTORY clmux/v1 DESTINATION "${CMAKE_INSTALL_DATADIR}/clmux/proto/clmux")
+install(DIRECTORY clmux/v1 DESTINATION "${CMAKE_INSTALL_DATADIR}/clmux/proto/clmux" COMPONENT development)

@@ -25,12 +25,16 @@ target_compile_features(clmux INTERFACE cxx_std_17)
 target_link_libraries(clmux PRIVATE clmux_graph)
 # Its threads never end, so it must never be unloaded.
 target_link_options(clmux PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
-set_target_properties(clmux PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_link_options(clmux PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(clmux PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS "${exports}")
 
 include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/clmux")
 write_basic_package_version_file(clmux-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(TARGETS clmux EXPORT clmux)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
+install(TARGETS clmux EXPORT clmux LIBRARY COMPONENT library NAMELINK_COMPONENT development)
 install(DIRECTORY ../include/clmux TYPE INCLUDE)
 install(EXPORT clmux NAMESPACE clmux:: FILE clmux-config.cmake DESTINATION "${package_dir}")
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/clmux-config-version.cmake" DESTINATION "${package_dir}")

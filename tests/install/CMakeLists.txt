@@ -8,3 +8,9 @@ set_tests_properties(${name} PROPERTIES
 if(CLMUX_SANITIZE)
   set_tests_properties(${name} PROPERTIES DISABLED ON)
 endif()
+
+set(name install.the_library_exports_only_its_public_names)
+add_test(NAME ${name}
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/exports_test.sh"
+    $<TARGET_FILE:clmux> libclmux.so.${PROJECT_VERSION_MAJOR} "${PROJECT_SOURCE_DIR}/client/include")
+set_tests_properties(${name} PROPERTIES TIMEOUT 60)
