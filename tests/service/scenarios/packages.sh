@@ -3,6 +3,7 @@
 # shellcheck source=tests/service/checks.sh
 source /usr/local/test/checks.sh
 
+field() { dpkg-query --show --showformat="\${$2}" "$1"; }
 user_control() { as bob systemctl --user "$@"; }
 user_daemon() { user_control show --value --property=MainPID clmuxd.service; }
 sample_settings() { sed -E 's/^#([^#])/\1/' /etc/clmux/clmux.toml; }
@@ -22,12 +23,12 @@ installing_gives_a_service_that_starts_for_its_first_client() {
 
 the_packages_are_stripped_and_name_what_they_need() {
   local package version
-  version=$(dpkg-query --show --showformat='${Version}' clmux)
+  version=$(field clmux Version)
   expect "clmuxd $version" clmuxd --version
   expect "clmuxctl $version" clmuxctl --version
-  expect '*libclmux0 (= *libgrpc++*libopencl1*' dpkg-query --show --showformat='${Depends}' clmux
-  expect '*opencl-icd*' dpkg-query --show --showformat='${Recommends}' clmux
-  if dpkg-query --show --showformat='${Depends}' libclmux0 | grep opencl; then fail "the library needs a driver"; fi
+  expect '*libclmux0 (= *libgrpc++*libopencl1*' field clmux Depends
+  expect '*opencl-icd*' field clmux Recommends
+  if field libclmux0 Depends | grep opencl; then fail "the library needs a driver"; fi
   for package in clmux libclmux0 libclmux-dev; do
     test -s "/usr/share/doc/$package/copyright"
     if dpkg --listfiles "$package" | file --files-from - | grep 'not stripped'; then fail "$package has symbols"; fi
