@@ -141,7 +141,11 @@ result<> drain(const drain_options& chosen) {
       is_free = is_free && device.workers() == 0;
       lines += fmt::format("Device {} is drained; sessions left: {}.\n", index, device.sessions());
     }
-    if (is_free || !chosen.wait) return print(lines);
+    if (!chosen.wait || (is_free && request.evict())) return print(lines);
+    if (!is_free) continue;
+    // A client that is between two workers must not open it again.
+    request.set_evict(true);
+    if (const auto closed = daemon->call(request); !closed) return pass_on(closed);
   }
 }
 

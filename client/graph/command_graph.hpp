@@ -89,7 +89,7 @@ class command_graph {
   /// `own` is the node's own failure, if it had one; otherwise it may have inherited one.
   void end(node& done, std::optional<command_error> own);
 
-  void report_host_span(const node& done) const;
+  void report_host_span(const node& done);
   [[nodiscard]] v1::PendingCommand::State state_of(const node& subject) const;
 
   static bool is_saved_download(const node& subject);
@@ -102,6 +102,7 @@ class command_graph {
   std::unordered_map<common::node_id, std::unique_ptr<node>> m_nodes;
   std::uint64_t m_last_id = 0;
   std::uint64_t m_sends = 0;
+  std::uint32_t m_dropped_spans = 0;
   /// The links' outstanding nodes, added up.
   std::size_t m_sent = 0;
   std::vector<common::completion_record> m_completions;

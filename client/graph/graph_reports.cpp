@@ -39,7 +39,9 @@ std::string name_of(const node& subject) {
 
 }  // namespace
 
-void command_graph::report_host_span(const node& done) const {
+void command_graph::report_host_span(const node& done) {
+  const std::shared_ptr<connection>& worker = traced_link->remote->current();
+  if (!worker || worker->entries().is_backed_up()) return static_cast<void>(++m_dropped_spans);
   const node_state& state = *done.state;
   const std::uint64_t end_ns = state.end_ns != 0 ? state.end_ns : common::now_ns();
   const std::uint64_t start_ns = state.start_ns != 0 ? std::min(state.start_ns, end_ns) : end_ns;
@@ -52,6 +54,7 @@ void command_graph::report_host_span(const node& done) const {
   span.set_duration_ns(end_ns - start_ns);
   span.set_failed(state.failure != nullptr);
   span.mutable_after()->Assign(done.traced_after.begin(), done.traced_after.end());
+  span.set_dropped_before(std::exchange(m_dropped_spans, 0));
   traced_link->remote->send(entry);
 }
 

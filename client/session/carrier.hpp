@@ -14,6 +14,8 @@ class carrier {
   virtual ~carrier() = default;
 
   virtual void send(std::string_view entry) = 0;
+  /// Whether entries are piling up in this process.
+  [[nodiscard]] virtual bool is_backed_up() const { return false; }
   /// Appends the completions that have come, and passes on any entries that were kept for want of room.
   virtual void exchange(std::vector<common::completion_record>& completions) = 0;
 

@@ -19,6 +19,17 @@ using common::printable;
 
 constexpr std::chrono::seconds saving_delay{30};
 
+/// After a failure the old file stands.
+void write_accounts(const std::string& path, const v1::AccountList& all) {
+  const std::string draft = path + ".new";
+  const descriptor file{::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600)};
+  if (file && all.SerializeToFileDescriptor(file.get()) && ::fsync(file.get()) == 0 &&
+      ::rename(draft.c_str(), path.c_str()) == 0)
+    return;
+  const std::string cause = std::generic_category().message(errno);
+  spdlog::error("cannot save the accounts as {}: {}: check its disk", printable(path), cause);
+}
+
 }  // namespace
 
 common::result<> accounts::keep_in(const std::string& directory) {
@@ -47,18 +58,21 @@ common::result<> accounts::keep_in(const std::string& directory) {
   return {};
 }
 
+void accounts::save_soon() {
+  if (m_path.empty() || m_saving) return;
+  m_saving = m_loop.after(saving_delay, [this] {
+    m_saving = {};
+    if (m_writing.valid() && m_writing.wait_for(std::chrono::seconds{}) == std::future_status::timeout)
+      return save_soon();
+    m_writing = std::async(write_accounts, m_path, seen_by({.administrator = true}));
+  });
+}
+
 void accounts::save() {
-  if (!m_saving) return;
+  if (!m_saving && !m_writing.valid()) return;
   m_saving = {};
-  const std::string draft = m_path + ".new";
-  const descriptor file{::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600)};
-  if (file && seen_by({.administrator = true}).SerializeToFileDescriptor(file.get()) && ::fsync(file.get()) == 0 &&
-      ::rename(draft.c_str(), m_path.c_str()) == 0) {
-    return;
-  }
-  const std::string cause = std::generic_category().message(errno);
-  spdlog::error("cannot save the accounts as {}: {}: check its disk", printable(m_path), cause);
-  m_saving = m_loop.after(saving_delay, [this] { save(); });
+  m_writing = {};
+  write_accounts(m_path, seen_by({.administrator = true}));
 }
 
 void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {
@@ -72,7 +86,7 @@ void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {
   const std::size_t count = m_accounts.size();
   add(change);
   if (m_accounts.size() != count) trim(session.uid());
-  if (!m_path.empty() && !m_saving) m_saving = m_loop.after(saving_delay, [this] { save(); });
+  save_soon();
 }
 
 void accounts::add(const v1::Account& more) {

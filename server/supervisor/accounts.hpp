@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <tuple>
 
@@ -20,7 +21,7 @@ class accounts {
   /// Reads the directory's file, if there is one, and keeps it up to date from now on. One that cannot be understood
   /// is set aside.
   common::result<> keep_in(const std::string& directory);
-  /// Changes are otherwise saved within half a minute.
+  /// For the end, since it waits for the disk. Changes are otherwise saved within half a minute.
   void save();
 
   void charge(const v1::SessionStatus& session, const v1::Tally& more);
@@ -32,6 +33,7 @@ class accounts {
   using key = std::tuple<std::uint32_t, std::string, std::uint32_t>;
 
   void add(const v1::Account& more);
+  void save_soon();
   void trim(std::uint32_t uid);
 
   event_loop& m_loop;
@@ -42,6 +44,8 @@ class accounts {
   std::string m_path;
   /// Runs while the file is out of date.
   watch m_saving;
+  /// On a thread of its own, since a slow disk must not starve the watchdog.
+  std::future<void> m_writing;
 };
 
 }  // namespace clmux::supervisor

@@ -1,6 +1,7 @@
 #include "server/supervisor/administration.hpp"
 
 #include <spdlog/spdlog.h>
+#include <boost/algorithm/string/trim.hpp>
 
 #include "common/device_filter.hpp"
 #include "common/text.hpp"
@@ -157,12 +158,12 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
   const auto refuse = [deliver](const common::error& cause) { deliver(refusal<v1::EndSessionsReply>(cause)); };
   const auto found = find_condemned(author, request);
   if (!found) return refuse(found.error());
-  // A session that is handed over would come back.
-  if (std::any_of(found->begin(), found->end(), [](const found_session& each) { return !each.host->is_serving(); })) {
-    return refuse({error_code::runtime, "the session's worker is being replaced: try again in a moment"});
-  }
+  bool any_moving = false;
   std::vector<session_id> sessions;
   for (const auto& [host, account] : *found) {
+    // A session that is handed over would come back.
+    any_moving |= !host->is_serving();
+    if (!host->is_serving()) continue;
     const v1::SessionStatus& status = account->status;
     spdlog::info("user {} ended session {} of process {} ({})", author.uid, status.id(), status.pid(),
                  printable(status.name()));
@@ -177,6 +178,7 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
     if (request.has_label() && key.label == request.label() && key.uid && author.oversees(*key.uid) && is_chosen)
       m_pool.release(host);
   }
+  if (any_moving) return refuse({error_code::runtime, "a session's worker is being replaced: try again in a moment"});
   const auto laggard = [this, sessions]() -> const worker* {
     for (const auto& each : m_pool.workers()) {
       for (const session_id session : sessions) {
@@ -210,14 +212,13 @@ void administration::drain(const peer& author, const v1::DrainRequest& request,
   v1::DrainReply reply;
   for (const device_state& device : m_pool.devices()) {
     const v1::Device& listed = device.plan.start.device();
-    if (request.devices().empty() || !common::matches(listed, request.devices())) continue;
+    if (boost::trim_copy(request.devices()).empty() || !common::matches(listed, request.devices())) continue;
     reply.add_devices(listed.index());
     spdlog::info("user {} {} {}", author.uid, request.drained() ? "drained" : "resumed", device.text());
-    m_pool.set_drained(listed.index(), request.drained());
-    for (const auto& [key, host] : m_pool.workers()) {
-      if (request.drained() && request.evict() && key.device == listed.index())
-        host.retire("an administrator drained its device");
-    }
+    using closing = supervisor::drain;
+    m_pool.set_drained(listed.index(), !request.drained() ? closing::no
+                                       : request.evict()  ? closing::everyone
+                                                          : closing::newcomers);
   }
   if (!reply.devices().empty()) return deliver(reply);
   deliver(refusal<v1::DrainReply>(

@@ -14,6 +14,9 @@ using manner = worker::departure::manner;
 constexpr std::chrono::seconds start_time{90};
 constexpr unsigned max_missed_workers = 3;
 
+/// Root's `clmuxctl doctor` leaves nothing that another user must be kept from, so it does not claim a device.
+bool is_harmless(const client& served) { return served.who.uid == 0 && served.name == "clmux-probe"; }
+
 }  // namespace
 
 void domain_commons::turn_away(const caller& guest) const {
@@ -33,12 +36,14 @@ const char* device_state::obstacle_to_sharing() const {
   return lacks_landlock ? "its kernels are native code and its workers lack Landlock" : nullptr;
 }
 
+common::result<> device_state::check_open(bool for_returning) const {
+  if (drained == drain::no || (drained == drain::newcomers && for_returning)) return {};
+  return common::fail(error_code::daemon_unavailable,
+                      "{} is drained: choose another with CLMUX_DEVICE, or wait until an administrator resumes it",
+                      text());
+}
+
 common::result<> device_state::check_user(uid_t user) const {
-  if (drained) {
-    return common::fail(error_code::daemon_unavailable,
-                        "{} is drained: choose another with CLMUX_DEVICE, or wait until an administrator resumes it",
-                        text());
-  }
   if (!sole_user || *sole_user == user) return {};
   return common::fail(error_code::permission_denied,
                       "{} serves only its first user, since {}: use a daemon of your own (`clmuxctl run`), or have "
@@ -80,6 +85,7 @@ void domain::attach(client newcomer) {
 
 void domain::start_worker() {
   m_delay = {};
+  if (const auto open = m_device.check_open(true); !open) return refuse_waiting(open.error());
   m_replacing = m_commons.failures.awaits_recovery(m_key);
   if (const auto delay = m_commons.failures.delay(m_key); delay.count() > 0) {
     m_delay = m_commons.loop.after(delay, [this] {
@@ -139,7 +145,8 @@ void domain::hand_over_waiting() {
       next.refuse(
           {error_code::limit_exceeded,
            fmt::format("the clmux daemon cannot hand a client to its worker ({}): try again", sent.error().message)});
-    } else if (const char* obstacle = m_device.obstacle_to_sharing(); obstacle != nullptr && !m_device.sole_user) {
+    } else if (const char* obstacle = m_device.obstacle_to_sharing();
+               obstacle != nullptr && !m_device.sole_user && !is_harmless(next)) {
       m_device.sole_user = next.who.uid;
       spdlog::info("{} will serve only user {}, since {}: see `multi_user`", m_device.text(), next.who.uid, obstacle);
     }
@@ -150,7 +157,7 @@ void domain::hand_over_waiting() {
 
 void domain::watch_idleness() {
   if (!m_worker->sessions().empty() || !m_waiting.empty()) return;
-  if (m_device.plan.domains == isolation::session || m_device.drained || m_worker->is_released())
+  if (m_device.plan.domains == isolation::session || m_device.drained != drain::no || m_worker->is_released())
     return m_worker->dismiss();
   if (m_idle_timer) return;
   m_idle_since = clock::now();

@@ -6,13 +6,16 @@
 
 namespace clmux::supervisor {
 
+/// Whom a device is closed to.
+enum class drain { no, newcomers, everyone };
+
 /// A device, and what its workers have shown so far.
 struct device_state {
   device_plan plan;
   /// Whether a worker has become ready.
   bool tried = false;
   bool lacks_landlock = false;
-  bool drained = false;
+  drain drained = drain::no;
   /// The first user to be given a session while the device could not keep users apart. Its kernels may have left
   /// anything in the daemon's files, so this lasts as long as the daemon.
   std::optional<uid_t> sole_user;
@@ -21,7 +24,8 @@ struct device_state {
   [[nodiscard]] std::string text() const;
   /// Why it can serve only one user, as a clause; or null.
   [[nodiscard]] const char* obstacle_to_sharing() const;
-  /// Whether the user may have a new session now.
+  /// A client is returning if it has lost a worker.
+  [[nodiscard]] common::result<> check_open(bool for_returning) const;
   [[nodiscard]] common::result<> check_user(uid_t user) const;
 };
 

@@ -11,14 +11,11 @@ v1::Explanation explanation_of(const worker& host, const worker::account& open, 
                                const peer& viewer) {
   v1::Explanation told;
   *told.mutable_session() = open.status;
-  for (const piece_of_work& each : host.work_in_driver()) {
-    if (each.what == piece_of_work::kind::build && each.source.session == session_id{open.status.id()})
-      told.set_building(true);
-  }
   const internal::Findings& findings = open.findings;
   if (findings.question().number() < question) return told;
   *told.mutable_in_worker() = findings.in_worker();
   if (findings.has_in_client()) *told.mutable_in_client() = findings.in_client();
+  told.set_building(findings.building());
   told.set_awaits_lease(findings.awaits_lease());
   const auto holder = host.sessions().find(session_id{findings.lease_holder()});
   if (holder != host.sessions().end() && viewer.oversees(holder->second.status.uid()))
@@ -73,7 +70,7 @@ void administration::describe_devices(v1::Status& status) const {
     entry.set_index(listed.index());
     entry.set_name(listed.name());
     entry.set_serving(health.at(listed.index()));
-    entry.set_drained(device.drained);
+    entry.set_drained(device.drained != supervisor::drain::no);
     *entry.mutable_tally() = m_pool.watchers().books.total_of(listed.index());
   }
   for (const auto& [key, host] : m_pool.workers()) {
@@ -87,7 +84,11 @@ void administration::describe_devices(v1::Status& status) const {
 
 void administration::explain(const peer& viewer, const v1::ExplainRequest& request,
                              const delivery<v1::ExplainReply>& deliver) {
-  const auto find = [this, viewer, target = request.target()] { return find_sessions(viewer, target); };
+  v1::Target target = request.target();
+  // The client's graph spans all of its sessions.
+  if (const auto named = find_sessions(viewer, target); named && named->front().account->status.pid() != 0)
+    target.set_pid(named->front().account->status.pid());
+  const auto find = [this, viewer, target] { return find_sessions(viewer, target); };
   const auto asked = find();
   if (!asked) return deliver(refusal<v1::ExplainReply>(asked.error()));
   const std::uint64_t question = ++m_last_census;

@@ -44,18 +44,32 @@ bool recordings::covers(const peer& viewer, const recordable& session) const {
   return found != m_recordings.end() && found->second.covers(session);
 }
 
+/// At the cost of the fullest, so that one whose reader has stopped does not starve the user's others.
+void recordings::make_room(uid_t user, std::size_t bytes) {
+  std::size_t held = 0;
+  recording* fullest = nullptr;
+  for (auto& [admission, each] : m_recordings) {
+    if (each.viewer.uid != user) continue;
+    held += each.bytes;
+    if (fullest == nullptr || each.bytes > fullest->bytes) fullest = &each;
+  }
+  if (held + bytes <= max_unread_bytes) return;
+  v1::ReadRecordingReply emptied;
+  emptied.set_cut_short(fullest->unread.cut_short());
+  emptied.set_dropped(fullest->unread.dropped());
+  for (const v1::ReadRecordingReply::Part& part : fullest->unread.parts())
+    emptied.set_dropped(emptied.dropped() + part.list().dropped() +
+                        static_cast<std::uint64_t>(part.list().spans_size()));
+  fullest->unread.Swap(&emptied);
+  fullest->bytes = 0;
+}
+
 void recordings::add(const recordable& session, const v1::SpanList& list) {
-  std::map<uid_t, std::size_t> held;
-  for (const auto& [admission, each] : m_recordings) held[each.viewer.uid] += each.bytes;
   const auto spans = static_cast<std::size_t>(list.spans_size());
   const std::size_t bytes = list.ByteSizeLong() + spans * sizeof(v1::Span) + session.status.SpaceUsedLong();
   for (auto& [admission, each] : m_recordings) {
     if (!each.covers(session)) continue;
-    if (held[each.viewer.uid] + bytes > max_unread_bytes) {
-      each.unread.set_dropped(each.unread.dropped() + spans + list.dropped());
-      continue;
-    }
-    held[each.viewer.uid] += bytes;
+    make_room(each.viewer.uid, bytes);
     each.bytes += bytes;
     v1::ReadRecordingReply::Part& part = *each.unread.add_parts();
     *part.mutable_list() = list;

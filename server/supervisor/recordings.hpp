@@ -41,6 +41,8 @@ class recordings {
     }
   };
 
+  void make_room(uid_t user, std::size_t bytes);
+
   /// By `peer::admission`.
   std::map<std::uint64_t, recording> m_recordings;
 };

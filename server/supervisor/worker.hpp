@@ -79,7 +79,6 @@ class worker {
   bool update_tracing();
   /// The answer comes as the account's `findings`.
   void ask(common::session_id session, std::uint64_t number);
-  [[nodiscard]] std::vector<piece_of_work> work_in_driver() const;
   void end_session(common::session_id session, common::error cause);
   /// It answers once it has carried out every earlier order.
   void ask_census(std::uint64_t number);
@@ -106,6 +105,7 @@ class worker {
   void note_retirement(const std::string& reason);
   void send_due_orders();
   std::vector<client> take_back_unserved();
+  [[nodiscard]] std::vector<piece_of_work> work_in_driver() const;
   [[nodiscard]] std::string ending_text(const departure& left) const;
 
   event_loop& m_loop;

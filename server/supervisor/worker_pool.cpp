@@ -31,7 +31,8 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
   const auto home = m_domains.find(key);
   const bool needs_worker = home == m_domains.end() || !home->second.is_occupied();
   const v1::Limits limits = m_commons.limits.of({user});
-  result<> admitted = device.check_user(user);
+  result<> admitted = device.check_open(device.drained != drain::no && is_returning(newcomer.who));
+  if (admitted) admitted = device.check_user(user);
   if (admitted) admitted = check_descriptors(newcomer, needs_worker);
   if (admitted) admitted = check_sessions(newcomer.who, limits.user_sessions());
   if (admitted && needs_worker && key.first.uid)
@@ -112,7 +113,8 @@ std::vector<bool> worker_pool::health() const {
   for (const auto& [key, home] : m_domains) {
     if (home.current() != nullptr && home.current()->is_serving()) fit[key.first.device] = true;
   }
-  for (std::uint32_t device = 0; device < fit.size(); ++device) fit[device] = fit[device] && !m_devices[device].drained;
+  for (std::uint32_t device = 0; device < fit.size(); ++device)
+    fit[device] = fit[device] && m_devices[device].drained == drain::no;
   return fit;
 }
 
@@ -120,9 +122,13 @@ void worker_pool::reap() {
   for (auto& [key, home] : m_domains) home.reap();
 }
 
-void worker_pool::set_drained(std::uint32_t device, bool drained) {
+void worker_pool::set_drained(std::uint32_t device, drain drained) {
   m_devices.at(device).drained = drained;
-  for (auto& [key, home] : m_domains) home.proceed();
+  for (auto& [key, home] : m_domains) {
+    if (key.first.device != device || home.current() == nullptr) continue;
+    if (drained == drain::everyone) home.current()->retire("an administrator drained its device");
+    home.proceed();
+  }
   schedule_review();
 }
 

@@ -27,7 +27,8 @@ class worker_pool {
 
   /// For workers that fall idle from now on.
   void set_idle_timeout(std::chrono::milliseconds timeout) { m_commons.idle_timeout = timeout; }
-  void set_drained(std::uint32_t device, bool drained);
+  /// Closing it to everyone retires its workers.
+  void set_drained(std::uint32_t device, drain drained);
   /// Has the worker leave once it has no session.
   void release(worker& unwanted);
   void stop_recording(const peer& viewer);

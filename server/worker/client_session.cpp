@@ -115,6 +115,7 @@ common::result<> client_session::accept(std::string_view entry) {
   if (!m_running) return {};
   if (m_overran_window)
     return common::fail(common::error_code::invalid, "the client has left more than a window of completions unread");
+  m_has_news = true;
   return m_intake.accept(entry);
 }
 

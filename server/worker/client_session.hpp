@@ -79,6 +79,8 @@ class client_session final : public session_listener {
   common::result<common::descriptor> claim_segment(std::uint64_t number);
   common::result<> send_published(const common::descriptor& file) const;
   std::string take_output();
+  /// To be held while the client waits for a build.
+  [[nodiscard]] lasting_total::share note_build() { return m_builds.add(1).part; }
   /// The completions of a session with no ring, for the first caller alone; otherwise null.
   common::mailbox<common::completion_record>* claim_completions();
   /// After `seal`. `contents` may be empty.
@@ -142,6 +144,7 @@ class client_session final : public session_listener {
   v1::Limits m_limits;
   common::mailbox<common::completion_record> m_completions;
   std::atomic<bool> m_completions_claimed = false;
+  lasting_total m_builds;
   std::mutex m_receive_mutex;
   std::mutex m_output_mutex;
   std::string m_output;

@@ -28,8 +28,8 @@ constexpr auto lone_spin_time = 60us;
 /// A lost context may set no flag and make no callback.
 constexpr auto check_interval = 50ms;
 constexpr auto idle_time = 30s;
-/// What a crash can cost the accounts.
-constexpr auto report_interval = 500ms;
+/// How far the accounts lag, and so what a crash can cost them.
+constexpr auto report_interval = 100ms;
 
 /// An event's data is a session's id and this bit; 0 is the thread's own doorbell.
 enum class source : std::uint64_t { doorbell = 0, socket = 1 };

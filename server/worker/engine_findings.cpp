@@ -19,9 +19,9 @@ pending::State engine::state_of(const tenant& owner, const job_state& node) cons
   if (node.lane != nullptr)
     return node.lane->running.front() == &node ? pending::STATE_RUNNING : pending::STATE_ON_LANE;
   if (node.run || !owner.graph.is_free(node.id)) return pending::STATE_AFTER_OTHERS;
-  if (!node.in_line) return pending::STATE_NEEDS_WORKER;
+  if (owner.frozen && node.whole == node_id{}) return pending::STATE_NEEDS_WORKER;
   const std::optional<kernel_traits> traits = traits_of(node);
-  if (!traits) return pending::STATE_NEEDS_LANE;
+  if (!traits || !node.in_line) return pending::STATE_NEEDS_LANE;
   if (!m_admission.allows({owner.id, *traits, time_point{std::chrono::nanoseconds{node.ready_ns}}})) {
     const bool is_others = m_admission.has_leases() && !m_admission.holds_lease(owner.id);
     return is_others ? pending::STATE_NEEDS_LEASE : pending::STATE_NEEDS_TURN;

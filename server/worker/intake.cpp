@@ -1,5 +1,6 @@
 #include "server/worker/intake.hpp"
 
+#include "common/pending_graph.hpp"
 #include "common/protocol.hpp"
 #include "server/worker/pins.hpp"
 
@@ -64,7 +65,8 @@ result<> intake::add_node(const v1::Node& node) {
   auto work = m_translator.translate(node);
   if (!work) return pass_on(work);
   job added{id, std::move(*work), node.profiled(), node.name(), node.leased(), node.doomed()};
-  added.traced_after.assign(node.traced_after().begin(), node.traced_after().end());
+  const int named = std::min(node.traced_after_size(), common::max_named_predecessors);
+  added.traced_after.assign(node.traced_after().begin(), node.traced_after().begin() + named);
   if (node.has_replay()) {
     auto run = prepare(node.replay());
     if (!run) return pass_on(run);

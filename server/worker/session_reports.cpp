@@ -68,10 +68,7 @@ void client_session::ask(std::uint64_t question) {
 }
 
 void client_session::read_note(const v1::Entry& note) {
-  if (note.has_host_span() && m_tracing != internal::TRACING_OFF) {
-    m_tracer.record(note.host_span());
-    m_has_news = true;
-  }
+  if (note.has_host_span() && m_tracing != internal::TRACING_OFF) m_tracer.record(note.host_span());
   if (m_question == 0 || note.pending().question() != m_question) return;
   report_findings(&note.pending());
   m_question = 0;
@@ -85,6 +82,7 @@ void client_session::report_findings(const v1::PendingGraph* in_client) {
   findings.mutable_question()->set_number(m_question);
   *findings.mutable_in_worker() = m_engine->describe_pending(m_identity.id, common::clock::now());
   if (in_client != nullptr) *findings.mutable_in_client() = *in_client;
+  findings.set_building(m_builds.value() != 0);
   findings.set_awaits_lease(!m_lease_requests.empty());
   findings.set_lease_holder(common::raw(m_engine->rules().holder().value_or(common::session_id{})));
   m_reports->put(std::move(message));

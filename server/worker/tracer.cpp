@@ -68,6 +68,7 @@ void tracer::record(const v1::Span& claimed) {
   span.set_start_ns(claimed.start_ns());
   span.set_duration_ns(claimed.duration_ns());
   span.set_failed(claimed.failed());
+  m_list.set_dropped(m_list.dropped() + claimed.dropped_before());
   complete(span, claimed.after());
 }
 

@@ -76,6 +76,7 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
 
   grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
+      const lasting_total::share building = session.note_build();
       return m_worker->factory().build(session, *request).map([&](const auto& program) {
         reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());
       });

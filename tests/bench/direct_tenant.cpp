@@ -1,5 +1,7 @@
 // The baseline: the workload through OpenCL itself, with a context of its own. Its argument is the device's name.
 
+// Otherwise programs are built as OpenCL C 2.0, which not every driver has.
+#define CL_HPP_CL_1_2_DEFAULT_BUILD
 #define CL_HPP_ENABLE_EXCEPTIONS
 #define CL_HPP_MINIMUM_OPENCL_VERSION 120
 #define CL_HPP_TARGET_OPENCL_VERSION 120

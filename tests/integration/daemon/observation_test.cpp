@@ -48,14 +48,20 @@ TEST(accounts, of_old_labels_join_the_one_with_none) {
   EXPECT_EQ(accounts[0].at("launches"), 41);
 }
 
-TEST(why, names_a_build_even_if_the_worker_does_not_answer) {
+TEST(why, names_a_build_and_a_worker_that_does_not_answer) {
   const puppet_theatre theatre;
   const descriptor client = greet(theatre.server, attach_hello());
   puppet worker = theatre.next_ready();
-  const internal::Adopt owner = worker.adopt().order;
-  worker.activity().builds[0].store(common::session_id{owner.session()}, owner.pid(), owner.uid(), {});
-  EXPECT_TRUE(mentions(control(theatre.server, {"why", std::to_string(::getpid())}).output,
-                       {"waits for the build", "its worker did not answer"}));
+  worker.adopt();
+  const auto ask = [&] { return control(theatre.server, {"why", std::to_string(::getpid())}).output; };
+  auto answer = std::async(std::launch::async, ask);
+  internal::Report message;
+  *message.mutable_findings()->mutable_question() = worker.next_order().question();
+  message.mutable_findings()->set_building(true);
+  message.mutable_findings()->mutable_in_client();
+  worker.report(message);
+  EXPECT_TRUE(mentions(answer.get(), {"waits for the build"}));
+  EXPECT_TRUE(mentions(ask(), {"its worker did not answer"}));
 }
 
 TEST(another_user, sees_no_account_span_or_command_of_ones_own_and_cannot_operate_the_daemon) {

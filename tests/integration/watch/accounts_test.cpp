@@ -89,6 +89,15 @@ TEST(accounts, that_are_damaged_are_set_aside) {
   EXPECT_TRUE(accounts_of(server).empty());
 }
 
+TEST(accounts, that_cannot_be_saved_do_not_spoil_the_stop) {
+  const temporary_directory state;
+  daemon server{{}, {}, product_path("clmuxd"), {"--state-dir", state.path() / "gone"}};
+  EXPECT_EQ(run_client(server, {"known"}), "right\n");
+  std::filesystem::remove_all(state.path() / "gone");
+  EXPECT_EQ(server.stop(), 0);
+  EXPECT_TRUE(mentions(server.log(), {"cannot save the accounts"}));
+}
+
 TEST(top, shows_a_busy_process_first) {
   daemon server;
   const process idle = ready_client(server, {"keep"});

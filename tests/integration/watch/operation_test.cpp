@@ -52,7 +52,24 @@ TEST(drain, lets_sessions_finish_refuses_new_ones_and_frees_the_device) {
 
   EXPECT_EQ(ctl(server, {"resume", device}).status, 0);
   EXPECT_EQ(run_client(server, {"known"}), "right\n");
-  EXPECT_TRUE(complained(ctl(server, {"drain", "no such"}), 1, {"picks no device"}));
+  for (const char* filter : {"no such", " "})
+    EXPECT_TRUE(complained(ctl(server, {"drain", filter}), 1, {"picks no device"}));
+}
+
+TEST(drain, lets_a_bystander_follow_its_workers_replacement) {
+  const daemon server{"[limits]\norphan_time = '100 ms'\ndrain_time = '1 s'"};
+  process bystander = ready_client(server, {"keep"});
+  const process runaway = ready_client(server, {"spin_twice"});
+  const json before = server.await_status(
+      [&](const json& now) { return only(now.at("sessions"), "pid", runaway.pid()).at("pending") >= 2; });
+  EXPECT_EQ(ctl(server, {"drain", device_in_use(server)}).status, 0);
+  runaway.signal(SIGKILL);
+  server.await_status([&](const json& now) {
+    return now.at("sessions").size() == 1 &&
+           now.at("sessions")[0].at("worker_pid") != before.at("workers")[0].at("pid");
+  });
+  bystander.write("\n");
+  EXPECT_EQ(bystander.read_line(), "right");
 }
 
 TEST(drain, that_evicts_costs_a_client_only_the_wait_for_the_resumption) {
@@ -109,6 +126,7 @@ TEST(doctor, gives_the_cure_for_each_fault) {
       run({"sh", "-c", "ulimit -f 100000 && exec \"$0\" doctor", product_path("clmuxctl")}, open.client_environment());
   EXPECT_EQ(warned.status, 0);
   EXPECT_TRUE(mentions(warned.output, {"warning  confinement", "ulimit -f"}));
+  EXPECT_FALSE(::geteuid() == 0 && mentions(open.log(), {"will serve only user"}));
 }
 
 }  // namespace

@@ -125,13 +125,14 @@ TEST(trace, counts_what_it_drops_while_its_reader_is_stopped) {
   client.write("\n");
   EXPECT_EQ(client.wait(), 0);
   await_no_sessions(server);
+  EXPECT_TRUE(mentions(ctl(server, {"profile", "--", client_path(), "time_itself"}).output, {"spin"}));
   tracer.signal(SIGINT);
   tracer.signal(SIGCONT);
   EXPECT_EQ(tracer.wait(), 0) << tracer.errors();
   const json summary = json::parse(tracer.output());
   EXPECT_GT(summary.at("dropped"), 0);
   // Its kernels, and a few transfers and host accessors.
-  EXPECT_NEAR(summary.at("dropped").get<double>() + summary.at("commands").get<double>(), 300'005, 5);
+  EXPECT_NEAR(summary.at("dropped").get<double>() + summary.at("commands").get<double>(), 300'007, 6);
 }
 
 TEST(trace, leaves_a_whole_file_when_the_daemon_goes) {
