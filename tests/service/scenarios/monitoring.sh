@@ -22,7 +22,7 @@ grpcurl_finds_the_services_by_reflection() {
   expect '*clmux.v1.Control*grpc.health.v1.Health*' call "$control" list
   expect '*rpc ListDevices*' call "$control" describe clmux.v1.Control
   expect "$(json '.devices[0].name' clmuxctl devices --json)" \
-    json '.devices[0].name' call "$control" clmux.v1.Control/ListDevices
+    json '.devices[0].name | @base64d' call "$control" clmux.v1.Control/ListDevices
 }
 
 health_follows_a_drain() {
