@@ -4,7 +4,10 @@ file(MAKE_DIRECTORY "${generated}")
 file(GLOB definitions CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/clmux/*/*.proto")
 
 function(clmux_proto_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SERVICES" "" "FILES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SERVICES" "ROOT" "FILES;LINK")
+  if(NOT arg_ROOT)
+    set(arg_ROOT "${CMAKE_CURRENT_SOURCE_DIR}")
+  endif()
   add_library(${target} STATIC)
   foreach(name IN LISTS arg_FILES)
     set(outputs "${generated}/${name}.pb.cc" "${generated}/${name}.pb.h")
@@ -16,7 +19,7 @@ function(clmux_proto_library target)
     add_custom_command(
       OUTPUT ${outputs}
       COMMAND protobuf::protoc ${flags} "${name}.proto"
-      WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+      WORKING_DIRECTORY "${arg_ROOT}"
       DEPENDS ${definitions}
       VERBATIM)
     target_sources(${target} PRIVATE ${outputs})
@@ -34,5 +37,9 @@ clmux_proto_library(clmux_messages
 clmux_proto_library(clmux_supervision FILES clmux/internal/supervision LINK clmux_messages)
 clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
+
+# gRPC serves health without these definitions, but reflection cannot describe it.
+find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+clmux_proto_library(clmux_health ROOT "${GRPC_PROTO_DIR}" FILES grpc/health/v1/health LINK protobuf::libprotobuf)
 
 install(DIRECTORY clmux/v1 DESTINATION "${CMAKE_INSTALL_DATADIR}/clmux/proto/clmux" COMPONENT development)

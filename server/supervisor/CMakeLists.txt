@@ -27,7 +27,7 @@ add_library(clmux_supervisor STATIC
   worker_pool.cpp
   worker_process.cpp)
 target_link_libraries(clmux_supervisor PUBLIC
-  clmux_common clmux_control_rpc clmux_supervision
+  clmux_common clmux_control_rpc clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
 
 add_executable(clmuxd main.cpp)

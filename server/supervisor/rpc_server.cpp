@@ -12,6 +12,7 @@
 
 #include "clmux/v1/control.grpc.pb.h"
 #include "common/protocol.hpp"
+#include "grpc/health/v1/health.pb.h"
 #include "server/supervisor/administration.hpp"
 
 namespace clmux::supervisor {
@@ -206,6 +207,8 @@ class portless_server final : public rpc_server {
 common::result<std::unique_ptr<rpc_server>> rpc_server::start(event_loop& loop, administration& desk,
                                                               const v1::DeviceList& devices) {
   grpc::EnableDefaultHealthCheckService(true);
+  // Links the definitions in, for reflection.
+  grpc::health::v1::HealthCheckRequest::descriptor();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   auto server = std::make_unique<portless_server>(loop, desk, devices);
   if (!server->is_running()) return common::fail(common::error_code::runtime, "cannot start the gRPC server");

@@ -74,7 +74,11 @@ std::string measure_and_print(comparison& bench, const settings& chosen, const s
   print_line(' ', "", "", chosen.baseline.empty() ? "direct" : "baseline", "clmux", "ratio", "target");
   for (const char row : all_rows) {
     if (rows.find(row) == std::string::npos) continue;
-    for (const figure& line : bench.measure(row)) results["rows"].push_back(print_figure(row, line));
+    for (figure& line : bench.measure(row)) {
+      // The targets are ratios to direct OpenCL.
+      if (!chosen.baseline.empty()) line.target = 0;
+      results["rows"].push_back(print_figure(row, line));
+    }
   }
 
   fmt::print("\n");
