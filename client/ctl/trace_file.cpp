@@ -17,7 +17,7 @@ using common::result;
 
 /// Above every real process id, so that viewers confuse no track with a process.
 constexpr std::uint32_t first_invented_id = 1U << 23;
-constexpr std::size_t max_rows = 256;
+constexpr std::uint32_t group_size = 128;
 
 /// A map that forgets all but the last `Size` to `2 * Size` of its insertions.
 template <typename Key, typename Value, std::size_t Size>
@@ -49,16 +49,18 @@ struct anchor {
   std::uint64_t time_ns = 0;
 };
 
-struct process_tracks {
-  struct row {
-    std::uint32_t track = 0;
-    std::uint64_t end_ns = 0;
-  };
+/// Tracks with consecutive ids, since viewers sort by those.
+struct track_group {
+  std::uint32_t first = 0;
+  /// When the last slice of each ends. 0 for one that has not been used.
+  std::vector<std::uint64_t> ends_ns;
+};
 
-  /// By device and lane.
-  std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> lanes;
+struct process_tracks {
+  /// By device.
+  std::map<std::uint32_t, track_group> lanes;
   /// For commands that have no lane. Slices on one track must not overlap, so a kind may need several.
-  std::map<v1::CommandKind, std::vector<row>> rows;
+  std::map<v1::CommandKind, track_group> rows;
 };
 
 class trace_writer final : public span_sink {
@@ -117,24 +119,17 @@ class trace_writer final : public span_sink {
     fmt::format_to(fmt::appender{m_text}, R"(,"name":"{}_name","args":{{"name":{}}}}})", of, json_string(name));
   }
 
-  std::uint32_t add_track(const std::string& name) {
-    write_name("thread", ++m_last_track, name);
-    return m_last_track;
-  }
-
   std::uint32_t track_for(process_tracks& tracks, std::uint32_t device, const v1::Span& span) {
-    if (span.has_lane()) {
-      std::uint32_t& track = tracks.lanes[{device, span.lane()}];
-      return track != 0 ? track : track = add_track(fmt::format("device {} lane {:02}", device, span.lane()));
+    track_group& group = span.has_lane() ? tracks.lanes[device] : tracks.rows[span.kind()];
+    if (group.first == 0) group = {m_last_group += group_size, std::vector<std::uint64_t>(group_size)};
+    std::uint32_t at = span.lane() % group_size;
+    while (!span.has_lane() && at + 1 < group_size && group.ends_ns[at] > span.start_ns()) ++at;
+    if (std::exchange(group.ends_ns[at], span.start_ns() + span.duration_ns() + 1) == 0) {
+      write_name("thread", group.first + at,
+                 span.has_lane() ? fmt::format("device {} lane {}", device, at)
+                                 : fmt::format("{} row {}", kind_name(span.kind()), at + 1));
     }
-    std::vector<process_tracks::row>& rows = tracks.rows[span.kind()];
-    auto free =
-        std::find_if(rows.begin(), rows.end(), [&](const auto& each) { return each.end_ns <= span.start_ns(); });
-    if (free == rows.end() && rows.size() == max_rows) free = rows.begin();
-    if (free == rows.end())
-      free = rows.insert(free, {add_track(fmt::format("{} row {}", kind_name(span.kind()), rows.size() + 1))});
-    free->end_ns = span.start_ns() + span.duration_ns() + 1;
-    return free->track;
+    return group.first + at;
   }
 
   const std::string& encoded(const std::string& name) {
@@ -190,7 +185,7 @@ class trace_writer final : public span_sink {
   const char* m_separator = "";
   /// Whose spans are being written.
   std::uint32_t m_pid = 0;
-  std::uint32_t m_last_track = first_invented_id;
+  std::uint32_t m_last_group = first_invented_id;
   std::uint64_t m_spans = 0;
   std::uint64_t m_arrows = 0;
   recent_map<std::uint32_t, process_tracks, 4096> m_processes;
