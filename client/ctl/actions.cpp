@@ -1,6 +1,7 @@
 #include "client/ctl/actions.hpp"
 
 #include <pwd.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <thread>
@@ -102,7 +103,9 @@ result<> end_sessions(const target_options& typed, const std::optional<std::stri
   v1::EndSessionsRequest request;
   *request.mutable_target() = *target;
   if (label) request.set_label(*label);
-  return call_admin(request).map([](const v1::EndSessionsReply&) {});
+  return call_admin(request).and_then([](const v1::EndSessionsReply& reply) {
+    return print(reply.sessions() == 0 ? "There was no such session.\n" : "");
+  });
 }
 
 result<> explain(const target_options& typed, const std::optional<std::string>& dot_file, style form) {
@@ -129,7 +132,7 @@ result<> drain(const drain_options& chosen) {
   request.set_evict(chosen.evict);
   const auto picked = daemon->call(request);
   if (!picked) return pass_on(picked);
-  for (;; std::this_thread::sleep_for(std::chrono::milliseconds{100})) {
+  for (bool has_said_so = false;; std::this_thread::sleep_for(std::chrono::milliseconds{100})) {
     const auto status = daemon->call(v1::GetStatusRequest{});
     if (!status) return pass_on(status);
     std::string lines;
@@ -142,6 +145,8 @@ result<> drain(const drain_options& chosen) {
       lines += fmt::format("Device {} is drained; sessions left: {}.\n", index, device.sessions());
     }
     if (!chosen.wait || (is_free && request.evict())) return print(lines);
+    if (!is_free && !std::exchange(has_said_so, true) && ::isatty(STDERR_FILENO) != 0)
+      fmt::print(stderr, "{}Waiting for its workers to leave.\n", lines);
     if (!is_free) continue;
     // A client that is between two workers must not open it again.
     request.set_evict(true);

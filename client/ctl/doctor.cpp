@@ -26,7 +26,8 @@ using common::error_code;
 using common::printable;
 using common::result;
 
-constexpr int probe_time_ms = 120'000;
+constexpr int probe_time_ms = 60'000;
+constexpr std::chrono::seconds listing_time{20};
 
 /// A signal has come that ends the program, once its children and their files have gone.
 struct interruption {};
@@ -59,7 +60,8 @@ class probe {
       while (const auto signal = m_signals.next(m_output.get(), probe_time_ms)) {
         if (signal->ssi_signo != SIGCHLD) throw interruption{};
       }
-      if (::poll(&watched, 1, 0) != 1) return "the check did not end: see `clmuxctl top` and the daemon's log";
+      if (::poll(&watched, 1, 0) != 1)
+        return "the check took over a minute: see whether `clmuxctl status` has its worker as responding";
       if (::read(m_output.get(), &letter, 1) != 1)
         return "the check crashed or did not start: check the driver, and clmux's installation";
     }
@@ -75,11 +77,11 @@ class probe {
 
 class examination {
  public:
-  explicit examination(const signal_inbox& signals) : m_signals{signals}, m_own_daemon{signals} {}
+  examination(const signal_inbox& signals, style form) : m_signals{signals}, m_form{form}, m_own_daemon{signals} {}
 
   /// Every process is started before the first use of gRPC.
-  void run() {
-    const result<v1::DeviceList> devices = check_daemon();
+  void run(const result<v1::DeviceList>& listed) {
+    const result<v1::DeviceList> devices = check_daemon(listed);
     check_drivers(devices && !devices->devices().empty());
     check_process_limits();
     if (!devices) return;
@@ -91,16 +93,14 @@ class examination {
     check_daemon_limits(*daemon, *status);
   }
 
-  [[nodiscard]] result<> report(style form) const {
-    std::string text;
+  [[nodiscard]] result<> report() const {
     json checks = json::array();
     std::size_t failures = 0;
     for (const finding& each : m_findings) {
-      text += fmt::format("{:8} {:12} {}\n", each.verdict, each.check, each.text);
       checks.push_back({{"check", each.check}, {"result", each.verdict}, {"text", each.text}});
       failures += each.verdict == failed ? 1U : 0U;
     }
-    result<> printed = print(form == style::json ? document({{"checks", checks}}) : text);
+    result<> printed = print(m_form == style::json ? document({{"checks", checks}}) : "");
     if (!printed || failures == 0) return printed;
     return common::fail(error_code::runtime, "checks that failed: {}; each is listed with its cure", failures);
   }
@@ -118,15 +118,15 @@ class examination {
   };
 
   void note(std::string_view check, std::string_view verdict, std::string text) {
+    // At once, since the next check may take long.
+    if (m_form == style::tables) static_cast<void>(print(fmt::format("{:8} {:12} {}\n", verdict, check, text)));
     m_findings.push_back({check, verdict, std::move(text)});
   }
 
   /// The devices of the daemon that is there, or else of a private one.
-  result<v1::DeviceList> check_daemon() {
-    const std::string directory = detail::daemon_directory();
-    auto devices = detail::list_devices(directory);
+  result<v1::DeviceList> check_daemon(const result<v1::DeviceList>& devices) {
     if (devices || devices.error().code == error_code::permission_denied) {
-      note("socket", ok, "a daemon is in " + printable(directory));
+      note("socket", ok, "a daemon is in " + printable(detail::daemon_directory()));
       note("permissions", devices ? ok : failed,
            devices ? "user " + printable(common::user_text(::geteuid())) + " may use it" : devices.error().message);
       return devices;
@@ -265,6 +265,7 @@ class examination {
   }
 
   const signal_inbox& m_signals;
+  style m_form;
   private_daemon m_own_daemon;
   /// They keep their sessions, so that their workers can be looked at.
   std::list<probe> m_probes;
@@ -274,10 +275,12 @@ class examination {
 }  // namespace
 
 result<> run_doctor(style form) try {
+  // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
+  const result<v1::DeviceList> listed = detail::list_devices(detail::daemon_directory(), listing_time);
   return signal_inbox::open().and_then([&](const signal_inbox& signals) {
-    examination node{signals};
-    node.run();
-    return node.report(form);
+    examination node{signals, form};
+    node.run(listed);
+    return node.report();
   });
 } catch (const interruption&) {
   return common::fail(error_code::runtime, "interrupted");

@@ -32,6 +32,15 @@ CLI::Option* add_optional(CLI::App& command, const char* name, std::optional<Val
       ->type_name(type);
 }
 
+CLI::Validator seconds_from(double least) {
+  static constexpr double most = 1e6;
+  const auto check = [least](const std::string& typed) {
+    const double seconds = std::strtod(typed.c_str(), nullptr);
+    return seconds >= least && seconds <= most ? "" : fmt::format("give seconds, from {} to {}", least, most);
+  };
+  return {check, ""};
+}
+
 /// The subcommands, their options, and what each does.
 class command_line {
  public:
@@ -42,6 +51,7 @@ class command_line {
     add_runners();
     add_listings();
     add_controls();
+    m_app.footer("CLMUX_DIR names the daemon's directory, if it is not the user's or the system's.");
   }
 
   int run(int count, char** arguments) {
@@ -106,8 +116,7 @@ class command_line {
       return trace(m_plan, m_file.value_or("clmux-trace.json"), m_style);
     });
     add_optional(tracer, "-o,--output", m_file, "FILE", "Write there, not to clmux-trace.json");
-    add_optional(tracer, "--seconds", m_plan.seconds, "N", "Stop after this long")
-        ->check(CLI::Range(0.01, 1e6).description(""));
+    add_optional(tracer, "--seconds", m_plan.seconds, "N", "Stop after this long")->check(seconds_from(0.01));
     tracer.add_flag("--profiled", m_plan.profiled, "Have the driver time every kernel, which can slow launches");
     for (CLI::App* each : {&runner, &profiler, &tracer}) each->allow_extras();
   }
@@ -122,7 +131,7 @@ class command_line {
         add_listing("top", "Watch devices, users and processes", [this] { return show_top(m_top, m_style); });
     top.add_option("--interval", m_top.seconds, "Seconds between updates; 1 by default")
         ->type_name("N")
-        ->check(CLI::Range(0.05, 86400.0).description(""));
+        ->check(seconds_from(0.05));
     add_optional(top, "--count", m_top.count, "N", "Stop after this many; by default 1, or never on a terminal")
         ->check(CLI::Range(1, 1'000'000'000).description(""));
 

@@ -121,7 +121,9 @@ class profiler final : public span_sink {
       missing.add_to(fields);
       return m_output.write(document(fields));
     }
-    std::string text = m_kernels.empty() ? "The command ran no kernel through clmux.\n" : tabulate(m_kernels, "KERNEL");
+    std::string text = m_kernels.empty() && missing.text().empty()
+                           ? "No kernel was recorded: the command ran none, or used another daemon.\n"
+                           : tabulate(m_kernels, "KERNEL");
     if (!m_others.empty()) text += '\n' + tabulate(m_others, "OTHER COMMANDS");
     std::uint64_t estimated = 0;
     for (const auto& [name, each] : m_kernels) estimated += each.estimated;

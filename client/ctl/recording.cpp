@@ -20,10 +20,14 @@ using common::result;
 
 constexpr int reading_interval_ms = 100;
 
-bool lacks_daemon() {
-  if (const char* chosen = std::getenv("CLMUX_DIR"); chosen != nullptr && *chosen != '\0') return false;
-  const auto reached = detail::connect_to_daemon();
-  return !reached && reached.error().code == common::error_code::daemon_unavailable;
+/// Whether a private daemon should stand in. It fails if there is a daemon that cannot be used.
+result<bool> lacks_daemon(const recording_plan& plan) {
+  const auto reached = detail::list_devices();
+  if (reached) return false;
+  const char* chosen = std::getenv("CLMUX_DIR");
+  const bool is_absent = reached.error().system_code == ENOENT || reached.error().system_code == ECONNREFUSED;
+  if (is_absent && !plan.command.empty() && (chosen == nullptr || *chosen == '\0')) return true;
+  return pass_on(reached);
 }
 
 /// A command that has been forked while there was one thread, and has yet to be let go.
@@ -82,10 +86,13 @@ void gaps::add_to(json& fields) const {
 }
 
 result<int> record(const recording_plan& plan, span_sink& sink) {
+  // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
+  const result<bool> needs_daemon = lacks_daemon(plan);
+  if (!needs_daemon) return pass_on(needs_daemon);
   const auto signals = signal_inbox::open();
   if (!signals) return pass_on(signals);
   private_daemon own_daemon{*signals};
-  if (!plan.command.empty() && lacks_daemon()) {
+  if (*needs_daemon) {
     if (auto launched = own_daemon.launch({}); !launched || *launched != 0) return launched;
   }
   v1::StartRecordingRequest terms;

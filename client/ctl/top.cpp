@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <sstream>
 #include <thread>
 
 #include <nlohmann/json.hpp>
@@ -173,10 +174,12 @@ std::string as_tables(const interval& passed) {
 std::string as_screen(const std::string& text) {
   winsize size{};
   ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
-  std::size_t end = size.ws_row > 1 ? 0 : text.size();
-  for (int lines = 1; lines < size.ws_row && end < text.size(); ++lines) end = text.find('\n', end) + 1;
-  // Lines are cut at the edge, not wrapped, for the time of the writing.
-  return "\x1b[H\x1b[2J\x1b[?7l" + text.substr(0, end) + "\x1b[?7h";
+  std::string screen = "\x1b[H\x1b[2J";
+  std::istringstream lines{text};
+  std::string line;
+  for (int row = 1; row != size.ws_row && std::getline(lines, line); ++row)
+    screen += size.ws_col == 0 ? line + '\n' : fmt::format("{:.{}}\n", line, size.ws_col - 1);
+  return screen;
 }
 
 }  // namespace

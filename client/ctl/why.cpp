@@ -142,12 +142,20 @@ std::string reason(const pending_graph::command& subject) {
 std::string as_tables(const v1::ExplainReply& reply) {
   const pending_graph graph{reply};
   const v1::SessionStatus& first = reply.sessions(0).session();
-  std::string text = fmt::format("Process {} ({}); unfinished commands: {}.\n", first.pid(),
-                                 common::printable(first.name()), graph.commands.size() + graph.omitted);
-  if (!graph.client_answered) text += "It did not answer, and may be stopped: only what its workers hold is known.\n";
+  // The question reaches the process through its workers.
+  const bool was_asked = std::any_of(reply.sessions().begin(), reply.sessions().end(),
+                                     [](const v1::Explanation& each) { return each.has_in_worker(); });
+  std::string text =
+      fmt::format("Process {} ({}); unfinished commands: {}.\n", first.pid(), common::printable(first.name()),
+                  was_asked ? std::to_string(graph.commands.size() + graph.omitted) : "unknown");
+  if (was_asked && !graph.client_answered)
+    text += "It did not answer, and may be stopped: only what its workers hold is known.\n";
   for (const v1::Explanation& each : reply.sessions()) {
     const std::string start = fmt::format("On device {}, ", each.session().device());
-    if (!each.has_in_worker()) text += start + "its worker did not answer: the driver may be holding it.\n";
+    if (!each.has_in_worker())
+      text += fmt::format(
+          "{}its worker did not answer: if that lasts, kill process {}, which fails its sessions' commands.\n", start,
+          each.session().worker_pid());
     if (each.building()) text += start + "it waits for the build of a program.\n";
     if (each.awaits_lease())
       text += start + "it waits for the lease, until " + lease_holder(&each) + " has finished.\n";

@@ -92,20 +92,20 @@ result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, st
   return answer;
 }
 
-result<greeting> call_daemon(const std::string& directory, const v1::Hello& hello) {
+result<greeting> call_daemon(const std::string& directory, const v1::Hello& hello, std::chrono::seconds patience) {
   for (int tries_left = 3;; --tries_left) {
-    auto socket = connect_to_daemon(directory);
+    auto socket = connect_to_daemon(directory, patience);
     if (!socket) return common::pass_on(socket);
-    auto answer = say_hello(*socket, hello);
+    auto answer = say_hello(*socket, hello, {}, patience);
     if (answer) answer->socket = std::move(*socket);
     if (answer || answer.error().system_code != ECONNRESET || tries_left == 1) return answer;
   }
 }
 
-result<v1::DeviceList> list_devices(const std::string& directory) {
+result<v1::DeviceList> list_devices(const std::string& directory, std::chrono::seconds patience) {
   v1::Hello hello;
   hello.mutable_list_devices();
-  return call_daemon(directory, hello).map([](const greeting& answer) { return answer.welcome.devices(); });
+  return call_daemon(directory, hello, patience).map([](const greeting& answer) { return answer.welcome.devices(); });
 }
 
 result<std::string> inquire(const std::string& directory, std::uint64_t worker) {

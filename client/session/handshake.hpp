@@ -35,10 +35,12 @@ common::result<greeting> say_hello(const common::descriptor& socket, v1::Hello h
                                    std::span<const int> attachments = {}, std::chrono::seconds patience = answer_time);
 
 /// Connects and says the Hello. A daemon that hangs up is leaving the caller to its successor, so it tries again.
-common::result<greeting> call_daemon(const std::string& directory, const v1::Hello& hello);
+common::result<greeting> call_daemon(const std::string& directory, const v1::Hello& hello,
+                                     std::chrono::seconds patience = answer_time);
 
 /// Every device of the daemon, whatever `$CLMUX_DEVICE` says.
-common::result<v1::DeviceList> list_devices(const std::string& directory = daemon_directory());
+common::result<v1::DeviceList> list_devices(const std::string& directory = daemon_directory(),
+                                            std::chrono::seconds patience = answer_time);
 
 /// `v1::Welcome::fate`.
 common::result<std::string> inquire(const std::string& directory, std::uint64_t worker);

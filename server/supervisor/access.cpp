@@ -38,7 +38,7 @@ result<peer> access_rules::admit(const common::descriptor& connection) const {
   }
   peer caller{credentials.pid, credentials.uid,
               credentials.uid == 0 || (owner_administers && credentials.uid == ::geteuid())};
-  bool allowed = (users.empty() && groups.empty()) || users.contains(caller.uid);
+  bool allowed = !is_restricted || users.contains(caller.uid);
   if (admin_group || !groups.empty()) {
     auto held = supplementary_groups(connection);
     if (!held) return common::pass_on(held);

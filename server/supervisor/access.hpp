@@ -25,6 +25,8 @@ struct peer {
 
 /// The configuration's `[access]`.
 struct access_rules {
+  /// Whether `users` or `groups` is given, even as an empty list.
+  bool is_restricted = false;
   std::set<uid_t> users;
   std::set<gid_t> groups;
   std::optional<gid_t> admin_group;

@@ -70,6 +70,17 @@ result<std::vector<administration::found_session>> administration::find_sessions
   std::sort(found.begin(), found.end(),
             [](const auto& left, const auto& right) { return left.account->status.id() < right.account->status.id(); });
   if (!found.empty()) return found;
+  const auto absent = m_pool.absent().find([&](const limit_holder& each) {
+    return target.has_pid() && std::cmp_equal(each.process->pid, target.pid()) && viewer.oversees(*each.user);
+  });
+  if (!absent.empty()) {
+    const device_state& device = m_pool.devices().at(absent.front()->who.place->first);
+    return fail(error_code::invalid, "{} has lost its worker for {}, and has no session: {}", target_text(target),
+                device.text(),
+                device.drained != supervisor::drain::no
+                    ? "it waits for `clmuxctl resume`"
+                    : "it may be stopped or idle, or its next worker may be starting");
+  }
   return fail(error_code::invalid, "there is no {}{}: choose one that `clmuxctl status` lists",
               target.has_pid() ? "session of " : "", target_text(target));
 }
@@ -156,8 +167,20 @@ result<std::vector<administration::found_session>> administration::find_condemne
 void administration::end_sessions(const peer& author, const v1::EndSessionsRequest& request,
                                   const delivery<v1::EndSessionsReply>& deliver) {
   const auto refuse = [deliver](const common::error& cause) { deliver(refusal<v1::EndSessionsReply>(cause)); };
-  const auto found = find_condemned(author, request);
-  if (!found) return refuse(found.error());
+  const v1::Target& target = request.target();
+  const auto absent = m_pool.absent().find([&](const limit_holder& each) {
+    const bool is_named = target.has_pid()   ? std::cmp_equal(each.process->pid, target.pid())
+                          : target.has_uid() ? each.user == target.uid()
+                                             : !target.has_session() && request.has_label();
+    return is_named && author.oversees(*each.user) && (!request.has_label() || each.place->second == request.label());
+  });
+  auto found = find_condemned(author, request);
+  if (!found && absent.empty()) return refuse(found.error());
+  if (!found) found.emplace();
+  for (absentees::absentee* each : absent) {
+    spdlog::info("user {} ended the session of process {}, which had no worker", author.uid, each->who.process->pid);
+    each->is_ended = true;
+  }
   bool any_moving = false;
   std::vector<session_id> sessions;
   for (const auto& [host, account] : *found) {
@@ -172,13 +195,14 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
         {error_code::device_lost, fmt::format("user {} ended this session with `clmuxctl end`", author.uid)});
   }
   for (const auto& [key, host] : m_pool.workers()) {
-    const v1::Target& target = request.target();
     const bool is_chosen =
         target.target_case() == v1::Target::TARGET_NOT_SET || (target.has_uid() && key.uid == target.uid());
     if (request.has_label() && key.label == request.label() && key.uid && author.oversees(*key.uid) && is_chosen)
       m_pool.release(host);
   }
   if (any_moving) return refuse({error_code::runtime, "a session's worker is being replaced: try again in a moment"});
+  v1::EndSessionsReply reply;
+  reply.set_sessions(sessions.size() + absent.size());
   const auto laggard = [this, sessions]() -> const worker* {
     for (const auto& each : m_pool.workers()) {
       for (const session_id session : sessions) {
@@ -188,9 +212,9 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
     return nullptr;
   };
   await([laggard] { return laggard() == nullptr; },
-        [laggard, deliver, refuse] {
+        [laggard, deliver, refuse, reply] {
           const worker* late = laggard();
-          if (late == nullptr) return deliver({});
+          if (late == nullptr) return deliver(reply);
           refuse({error_code::runtime,
                   fmt::format("worker {} is not responding, and will end the session when it does", late->pid())});
         });

@@ -42,7 +42,9 @@ result<id_t> read_account(const field& from, Entry* (*look_up)(const char*), id_
 result<uid_t> read_user(const field& from) { return read_account(from, ::getpwnam, &passwd::pw_uid, "user"); }
 result<gid_t> read_group(const field& from) { return read_account(from, ::getgrnam, &group::gr_gid, "group"); }
 
-result<> read_accounts(const field& from, result<id_t> (*read)(const field&), std::set<id_t>& accounts) {
+result<> read_accounts(const field& from, result<id_t> (*read)(const field&), access_rules& access,
+                       std::set<id_t>& accounts) {
+  access.is_restricted = true;
   return from.each([&](const field& entry) { return read(entry).map([&](id_t id) { accounts.insert(id); }); });
 }
 
@@ -108,9 +110,9 @@ const std::vector<option> options = with_limits({
 
     {"", "access", "[access]", read_table},
     {"access", "users", R"(users = ["alice", 1001])",
-     [](auto& from, auto& config) { return read_accounts(from, read_user, config.access.users); }},
+     [](auto& from, auto& config) { return read_accounts(from, read_user, config.access, config.access.users); }},
     {"access", "groups", R"(groups = ["staff"])",
-     [](auto& from, auto& config) { return read_accounts(from, read_group, config.access.groups); }},
+     [](auto& from, auto& config) { return read_accounts(from, read_group, config.access, config.access.groups); }},
     {"access", "admin_group", R"(admin_group = "adm")",
      [](auto& from, auto& config) { return store(read_group(from), config.access.admin_group); }},
 
@@ -272,7 +274,7 @@ result<configuration> read_configuration(const std::string& path) {
   const std::string file = printable(path);
   const auto text = read_file(path);
   if (!text) {
-    return common::fail(error_code::invalid, "{}: {}: give --config a readable TOML file", file, text.error().message);
+    return common::fail(error_code::invalid, "{}: {}: name a readable TOML file", file, text.error().message);
   }
   try {
     const toml::table document = toml::parse(*text);

@@ -138,7 +138,12 @@ void domain::hand_over_waiting() {
       next.refuse(allowed.error());
       continue;
     }
+    if (m_commons.absent.is_ended(holder_of(next))) {
+      next.refuse(ended_for_good());
+      continue;
+    }
     const auto sent = m_worker->adopt(next, m_commons.limits, m_commons.memory);
+    if (sent) m_commons.absent.note_return(holder_of(next));
     if (!sent) {
       // The client waits on, for room or for the next worker.
       if (sent.error().system_code == EAGAIN || !m_worker->is_serving()) return;
@@ -171,6 +176,7 @@ void domain::reap() {
   auto left = m_worker ? m_worker->reap() : std::nullopt;
   if (!left) return;
   log(*left);
+  m_commons.absent.add(left->sessions);
   const auto ready = m_worker->ready_at();
   if (left->how == manner::failed) {
     note_failure(m_worker->started_at(), ready);
@@ -191,8 +197,8 @@ void domain::log(const worker::departure& left) const {
   switch (left.how) {
     case manner::dismissed:
       return spdlog::log(left.exit.clean || !m_worker->ready_at() ? spdlog::level::info : spdlog::level::warn, line);
-    case manner::handed_over: return spdlog::info("{}; sessions handed over: {}", line, left.sessions);
-    case manner::failed: return spdlog::error("{}; sessions lost: {}", line, left.sessions);
+    case manner::handed_over: return spdlog::info("{}; sessions handed over: {}", line, left.sessions.size());
+    case manner::failed: return spdlog::error("{}; sessions lost: {}", line, left.sessions.size());
   }
 }
 

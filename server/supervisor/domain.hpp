@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/supervisor/absentees.hpp"
 #include "server/supervisor/back_off.hpp"
 #include "server/supervisor/device_plan.hpp"
 #include "server/supervisor/worker.hpp"
@@ -39,6 +40,7 @@ struct domain_commons {
   back_off failures{loop, on_change};
   ledgers memory;
   fate_history history;
+  absentees absent;
   observers watchers{accounts{loop}};
   /// Whether the service manager holds the sockets for the next daemon.
   bool has_successor = false;

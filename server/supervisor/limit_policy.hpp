@@ -18,6 +18,10 @@ struct limit_holder {
   friend auto operator<=>(const limit_holder&, const limit_holder&) = default;
 };
 
+inline limit_holder holder_of(const client& asker) {
+  return {asker.who.uid, asker.process, std::pair{asker.attach.device(), asker.attach.label()}};
+}
+
 struct limit_change {
   const limit_key* key = nullptr;
   /// Absent to undo earlier changes.

@@ -111,10 +111,7 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
     m_lines.emplace(user, std::move(*line));
   }
   const ledger_line& line = *m_lines.at(user);
-  account opened{{user, newcomer.process, std::pair{newcomer.attach.device(), newcomer.attach.label()}},
-                 status_of(newcomer, pid()),
-                 newcomer.missed_workers,
-                 newcomer.attach.tag()};
+  account opened{holder_of(newcomer), status_of(newcomer, pid()), newcomer.missed_workers, newcomer.attach.tag()};
   opened.tracing = m_watchers.traces.wanted_for(opened.as_recordable());
   *opened.status.mutable_limits() = limits.of(opened.holder);
 
@@ -336,7 +333,7 @@ std::optional<worker::departure> worker::reap() {
     const process_id& process = open.holder.process.value();
     if (process.has_exited()) continue;
     left.record.clients.insert(process.pid);
-    ++left.sessions;
+    left.sessions.push_back(open.holder);
   }
   return left;
 }

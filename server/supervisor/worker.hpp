@@ -45,7 +45,7 @@ class worker {
     std::optional<common::error> cause;
     fate record;
     /// Those of its sessions whose clients were still there.
-    std::size_t sessions = 0;
+    std::vector<limit_holder> sessions;
     /// The clients that it was sent and never took, in order.
     std::vector<client> unserved;
   };

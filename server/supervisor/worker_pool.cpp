@@ -19,6 +19,7 @@ worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const
 void worker_pool::attach(caller from, v1::Hello::Attach request) {
   client newcomer{std::move(from), std::move(request), common::session_id{++m_last_session}};
   newcomer.identify();
+  if (m_commons.absent.is_ended(holder_of(newcomer))) return newcomer.refuse(ended_for_good());
   const uid_t user = newcomer.who.uid;
   device_state& device = m_devices.at(newcomer.attach.device());
   domain_key key{{newcomer.attach.device()}, {}};

@@ -113,7 +113,9 @@ std::string chart_of(const std::vector<std::string>& paths) {
     for (const json& row : results.at("rows")) {
       const std::string title = row.at("title");
       // A line that starts with a space only adds to the one before it.
-      if (!row.contains("speed_up") || title.starts_with(' ') || row.at("speed_up") > 400) continue;
+      if (!row.contains("speed_up") || title.starts_with(' ')) continue;
+      // A CPU's transfers have no target, since nothing is copied and their rate means nothing.
+      if (row.at("row") == "j" && !row.contains("target")) continue;
       const double speed_up = row.at("speed_up");
       const auto [left, right] = std::minmax({x_of(1), x_of(speed_up)});
       marks += text(300, y += line_height, title, R"(text-anchor="end")");

@@ -279,6 +279,13 @@ class other_users : public testing::Test {
   }
 };
 
+TEST_F(other_users, an_empty_list_admits_only_administrators) {
+  const daemon server{"[access]\nusers = []"};
+  open_to_all(server);
+  EXPECT_TRUE(complained(control_as(alice, server.dir(), {"devices"}), 1, {"[access]"}));
+  EXPECT_EQ(control(server, {"devices"}).status, 0);
+}
+
 TEST_F(other_users, only_those_that_access_lists_may_connect) {
   const daemon server{"[access]\nusers = [61001]\ngroups = ['62000']\nadmin_group = 63000"};
   open_to_all(server);

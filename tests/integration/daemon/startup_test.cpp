@@ -123,7 +123,7 @@ TEST(configuration, a_file_that_cannot_be_read_is_named) {
   const temporary_directory directory;
   for (const std::string file : {directory.path() / "absent.toml", directory.path()}) {
     const outcome ended = run({product_path("clmuxd"), "--dir", directory.path(), "--config", file});
-    EXPECT_TRUE(complained(ended, 1, {file, "cannot read", "--config"}));
+    EXPECT_TRUE(complained(ended, 1, {file, "cannot read", "a readable TOML file"}));
   }
   EXPECT_TRUE(fs::is_empty(directory.path()));
 }

@@ -98,6 +98,27 @@ TEST(end, by_label_ends_that_jobs_sessions_and_worker_alone) {
   EXPECT_EQ(other.read_line(), "right");
 }
 
+TEST(end, reaches_a_client_that_is_between_two_workers) {
+  const daemon server;
+  process by_label = ready_client(server, {"keep"}, {{"CLMUX_DOMAIN", "7"}});
+  process by_pid = ready_client(server, {"keep"});
+  process spared = ready_client(server, {"keep"});
+  const std::string device = device_in_use(server);
+  EXPECT_EQ(ctl(server, {"drain", "--evict", "--wait", device}).status, 0);
+  EXPECT_TRUE(
+      complained(ctl(server, {"why", std::to_string(spared.pid())}), 1, {"lost its worker", "clmuxctl resume"}));
+  EXPECT_EQ(ctl(server, {"end", "--label", "7"}).output, "");
+  EXPECT_EQ(ctl(server, {"end", "--pid", std::to_string(by_pid.pid())}).status, 0);
+  EXPECT_TRUE(mentions(ctl(server, {"end", "--label", "7"}).output, {"no such session"}));
+  EXPECT_EQ(ctl(server, {"resume", device}).status, 0);
+  for (process* each : {&by_label, &by_pid, &spared}) each->write("\n");
+  for (process* each : {&by_label, &by_pid}) {
+    EXPECT_NE(each->wait(), 0);
+    EXPECT_TRUE(mentions(each->output() + each->errors(), {"clmuxctl end"}));
+  }
+  EXPECT_EQ(spared.read_line(), "right");
+}
+
 TEST(doctor, runs_a_kernel_on_each_device) {
   const daemon server;
   const json checks = ctl_json(server, {"doctor"}).at("checks");
