@@ -17,7 +17,7 @@ install(FILES packaging/man/clmuxctl.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1
 install(FILES packaging/man/clmux.toml.5 DESTINATION "${CMAKE_INSTALL_MANDIR}/man5")
 install(FILES packaging/man/clmuxd.8 DESTINATION "${CMAKE_INSTALL_MANDIR}/man8")
 install(DIRECTORY ../docs/ DESTINATION "${CMAKE_INSTALL_DOCDIR}")
-install(DIRECTORY cluster DESTINATION "${CMAKE_INSTALL_DATADIR}/clmux" USE_SOURCE_PERMISSIONS OPTIONAL)
+install(DIRECTORY cluster DESTINATION "${CMAKE_INSTALL_DATADIR}/clmux" USE_SOURCE_PERMISSIONS)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(packaging/packages.cmake)

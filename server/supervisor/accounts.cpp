@@ -47,7 +47,10 @@ common::result<> accounts::keep_in(const std::string& directory) {
   const descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   if (!file && errno != ENOENT) return unusable({errno, std::generic_category()});
   if (v1::AccountList kept; file && kept.ParseFromFileDescriptor(file.get())) {
-    for (const v1::Account& each : kept.accounts()) add(each);
+    for (const v1::Account& each : kept.accounts()) {
+      add(each);
+      common::add(m_by_device[each.device()], each.tally());
+    }
   } else if (file) {
     const std::string aside = fmt::format("{}.damaged-{}", path, std::time(nullptr));
     std::filesystem::rename(path, aside, failure);
@@ -85,13 +88,13 @@ void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {
   *change.mutable_tally() = more;
   const std::size_t count = m_accounts.size();
   add(change);
+  common::add(m_by_device[session.device()], more);
   if (m_accounts.size() != count) trim(session.uid());
   save_soon();
 }
 
 void accounts::add(const v1::Account& more) {
   const auto [entry, is_new] = m_accounts.try_emplace({more.uid(), more.label(), more.device()}, more);
-  common::add(m_by_device[more.device()], more.tally());
   if (is_new) return;
   common::add(*entry->second.mutable_tally(), more.tally());
   entry->second.set_last_used(std::max(entry->second.last_used(), more.last_used()));
@@ -107,9 +110,7 @@ void accounts::trim(std::uint32_t uid) {
   if (labelled <= max_labelled) return;
   v1::Account folded = std::move(m_accounts.extract(oldest).mapped());
   folded.clear_label();
-  const v1::Tally unchanged = m_by_device[folded.device()];
   add(folded);
-  m_by_device[folded.device()] = unchanged;
 }
 
 v1::AccountList accounts::seen_by(const peer& viewer) const {

@@ -6,7 +6,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "clmux/v1/handshake.pb.h"
 #include "common/driver_status.hpp"
 #include "common/packet_socket.hpp"
 #include "common/text.hpp"

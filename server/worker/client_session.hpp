@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "clmux/v1/handover.pb.h"
+#include "clmux/v1/handshake.pb.h"
 #include "clmux/v1/status.pb.h"
 #include "common/channel.hpp"
 #include "common/mailbox.hpp"
@@ -128,6 +129,7 @@ class client_session final : public session_listener {
  private:
   void send_notice(const common::error* ended) const;
   [[nodiscard]] bool has_unread_notices() const;
+  void offer_notice(const v1::Notice& notice) const;
   void answer_lease_requests(bool granted);
   void account_for(const job& ended, const common::completion_record& record);
   void apply_tracing();

@@ -1,6 +1,5 @@
 // What a session tells the supervisor of itself: its usage, its spans and what it waits for.
 
-#include "clmux/v1/handshake.pb.h"
 #include "common/packet_socket.hpp"
 #include "server/worker/client_session.hpp"
 
@@ -44,13 +43,17 @@ void client_session::apply_tracing() {
     m_engine->trace(m_identity.id, m_tracing != internal::TRACING_OFF, m_tracing == internal::TRACING_PROFILED);
 }
 
+/// A stopped client's socket must keep room for a handover.
+void client_session::offer_notice(const v1::Notice& notice) const {
+  if (!has_unread_notices()) static_cast<void>(common::send_packet(m_socket, notice, common::blocking::no));
+}
+
 void client_session::set_tracing(internal::Tracing tracing) {
   m_tracing = tracing;
   apply_tracing();
   v1::Notice notice;
   notice.set_traced(tracing != internal::TRACING_OFF);
-  // A stopped client's socket must keep room for a handover.
-  if (!has_unread_notices()) static_cast<void>(common::send_packet(m_socket, notice, common::blocking::no));
+  offer_notice(notice);
 }
 
 void client_session::read_last_spans() {
@@ -64,7 +67,7 @@ void client_session::ask(std::uint64_t question) {
   report_findings(nullptr);
   v1::Notice notice;
   notice.set_question(question);
-  if (!has_unread_notices()) static_cast<void>(common::send_packet(m_socket, notice, common::blocking::no));
+  offer_notice(notice);
 }
 
 void client_session::read_note(const v1::Entry& note) {
