@@ -11,6 +11,7 @@
 #include "client/ctl/reports.hpp"
 #include "client/ctl/why.hpp"
 #include "client/session/handshake.hpp"
+#include "common/program_path.hpp"
 #include "common/text.hpp"
 
 namespace clmux::ctl {
@@ -171,7 +172,8 @@ result<> reload() {
 result<int> check_configuration(const std::string& path) {
   const auto signals = signal_inbox::open();
   if (!signals) return pass_on(signals);
-  const auto checker = start({beside_this_program("clmuxd"), "--check", "--config", path}, *signals, SIGKILL, [] {});
+  const auto checker =
+      start({common::beside_this_program("clmuxd"), "--check", "--config", path}, *signals, SIGKILL, [] {});
   if (!checker) return pass_on(checker);
   const int status = await_command(*checker, *signals).value();
   if (status != 0) return status;

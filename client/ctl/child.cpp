@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <filesystem>
 
 #include "common/text.hpp"
 
@@ -50,11 +49,6 @@ result<pipe_ends> make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return common::fail_system("cannot create a pipe");
   return pipe_ends{common::descriptor{ends[0]}, common::descriptor{ends[1]}};
-}
-
-std::string beside_this_program(const char* path) {
-  std::error_code ignored;
-  return (std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / path).lexically_normal();
 }
 
 result<pid_t> start(std::vector<std::string> arguments, const signal_inbox& signals, int orphan_signal,

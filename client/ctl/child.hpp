@@ -37,9 +37,6 @@ struct pipe_ends {
 };
 common::result<pipe_ends> make_pipe();
 
-/// `path` is relative to this program's directory.
-std::string beside_this_program(const char* path);
-
 /// Starts a child that gets `orphan_signal` if this process dies. `prepare` runs in the child.
 common::result<pid_t> start(std::vector<std::string> arguments, const signal_inbox& signals, int orphan_signal,
                             const std::function<void()>& prepare);

@@ -15,6 +15,7 @@
 #include "client/ctl/admin.hpp"
 #include "client/ctl/private_daemon.hpp"
 #include "client/session/handshake.hpp"
+#include "common/program_path.hpp"
 #include "common/protocol.hpp"
 #include "common/text.hpp"
 
@@ -37,7 +38,7 @@ class probe {
  public:
   probe(const signal_inbox& signals, std::vector<std::string> arguments, const std::string& device = {})
       : m_signals{signals} {
-    arguments.insert(arguments.begin(), beside_this_program(CLMUX_PROBE_PATH));
+    arguments.insert(arguments.begin(), common::beside_this_program(CLMUX_PROBE_PATH));
     auto ends = make_pipe();
     if (!ends) return;
     m_pid = start(std::move(arguments), signals, SIGKILL, [&] {

@@ -8,6 +8,7 @@
 
 #include "common/clock.hpp"
 #include "common/packet_socket.hpp"
+#include "common/program_path.hpp"
 #include "common/protocol.hpp"
 
 namespace clmux::ctl {
@@ -34,9 +35,13 @@ result<int> private_daemon::launch(const std::optional<std::string>& config_file
   auto ready = make_directory().and_then(make_pipe);
   if (!ready) return common::pass_on(ready);
   const int far_end = ready->writing.get();
-  std::vector<std::string> arguments{
-      beside_this_program("clmuxd"), "--dir", m_directory, "--log-level", "warn", "--ready-fd",
-      std::to_string(far_end)};
+  std::vector<std::string> arguments{common::beside_this_program("clmuxd"),
+                                     "--dir",
+                                     m_directory,
+                                     "--log-level",
+                                     "warn",
+                                     "--ready-fd",
+                                     std::to_string(far_end)};
   if (config_file) arguments.insert(arguments.end(), {"--config", *config_file});
   const auto started = start(std::move(arguments), m_signals, SIGTERM, [&] {
     // Out of the terminal's reach, so that a command that handles Ctrl-C still has its daemon.

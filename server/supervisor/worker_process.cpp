@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "common/packet_socket.hpp"
+#include "common/program_path.hpp"
 #include "common/text.hpp"
 
 namespace clmux::supervisor {
@@ -26,9 +27,7 @@ constexpr std::chrono::seconds exit_time{3};
 constexpr std::chrono::seconds dying_time{7};
 
 result<pid_t> launch(const common::descriptor& socket) {
-  std::error_code ignored;
-  std::string program =
-      (fs::read_symlink("/proc/self/exe", ignored).parent_path() / CLMUX_WORKER_PATH).lexically_normal();
+  std::string program = common::beside_this_program(CLMUX_WORKER_PATH);
 
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
