@@ -28,7 +28,7 @@ runtime::transaction::~transaction() {
 common::result<std::shared_ptr<link>> runtime::attach(const std::string& directory, const v1::Device& device) try {
   auto remote = session::attach({directory, device, [] { const transaction reaping; }});
   if (!remote) return common::pass_on(remote);
-  const auto made = make_parent_owned<link>(std::move(*remote));
+  auto made = make_parent_owned<link>(std::move(*remote));
 
   const std::lock_guard lock{m_mutex};
   if (!m_doorbell) {

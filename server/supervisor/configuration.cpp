@@ -53,7 +53,7 @@ result<> read_paths(const field& from, google::protobuf::RepeatedPtrField<std::s
 }
 
 result<std::string> read_address(const field& from) {
-  const std::string text = boost::trim_copy(from.text().value_or(""));
+  std::string text = boost::trim_copy(from.text().value_or(""));
   in6_addr parsed{};
   if (::inet_pton(AF_INET, text.c_str(), &parsed) == 1 || ::inet_pton(AF_INET6, text.c_str(), &parsed) == 1)
     return text;

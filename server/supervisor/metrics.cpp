@@ -50,6 +50,7 @@ class exposition {
 
   std::vector<prometheus::MetricFamily> take() {
     std::vector<prometheus::MetricFamily> all;
+    all.reserve(m_families.size());
     for (auto& [name, family] : m_families) all.push_back(std::move(family));
     return all;
   }

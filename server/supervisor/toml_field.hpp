@@ -58,7 +58,7 @@ struct field {
   }
 
   [[nodiscard]] common::result<std::string> path() const {
-    const std::string value = node.value_or(std::string{});
+    std::string value = node.value_or(std::string{});
     if (value.starts_with('/') && value.find('\0') == std::string::npos) return value;
     return must_be("an absolute path, in quotes");
   }

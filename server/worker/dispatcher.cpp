@@ -153,6 +153,7 @@ client_session* dispatcher::find(common::session_id session) const {
 
 std::vector<std::shared_ptr<client_session>> dispatcher::sessions() const {
   std::vector<std::shared_ptr<client_session>> all;
+  all.reserve(m_sessions.size());
   for (const auto& [id, session] : m_sessions) all.push_back(session);
   return all;
 }

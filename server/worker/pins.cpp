@@ -95,6 +95,7 @@ void pinner::pin(client_segment& segment, std::size_t index) {
     }
     m_wake();
   };
+  // NOLINTNEXTLINE(modernize-make-shared): it takes no deleter.
   segment.m_slabs[index].pin.reset(new held_slab{segment.m_charge, segment.m_memory, std::move(native)}, hand_back);
   segment.m_slabs[index].pinned = true;
 }

@@ -183,6 +183,7 @@ void run_graphs(std::uint64_t seed, std::size_t threads, const std::vector<std::
   const std::vector<kernel> blends = attach(devices);
   std::atomic<bool> finish = false;
   std::vector<std::jthread> running;
+  running.reserve(threads);
   for (std::size_t thread = 0; thread < threads; ++thread) {
     running.emplace_back([&, thread] { work(thread, seed + thread, blends, finish); });
   }

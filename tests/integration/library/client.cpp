@@ -112,6 +112,7 @@ bool results_are_there_once_empty(const kernel& advance, word round) {
   const event updated = on_host(work, [&] { std::reverse(staged.begin(), staged.end()); }, {numbered});
   const event copied = work.copy(staged.data(), array, staged.size(), updated);
   std::vector<event> kernels;
+  kernels.reserve(slices);
   for (word slice = 0; slice < slices; ++slice) {
     kernels.push_back(work.parallel_for(range{length}, copied, advance, array + slice * length, slice + round));
   }

@@ -81,6 +81,7 @@ TEST_F(queues, commands_outlive_their_queue_whose_destructor_does_not_wait) {
 
 TEST_F(queues, a_generic_lambda_after_a_selector_is_the_handler) {
   std::size_t count = 0;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): SYCL programs write their handlers so.
   queue generic{default_selector_v, [&](auto thrown) { count += thrown.size(); }};
   on_host(generic, [] { throw std::runtime_error{"expected"}; });
   generic.wait_and_throw();

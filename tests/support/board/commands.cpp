@@ -113,7 +113,7 @@ void advance() {
   for (;;) {
     const auto found = std::ranges::find_if(board.callbacks, [](auto& it) { return it.watched->status <= it.status; });
     if (found == board.callbacks.end()) return;
-    const callback due = *found;
+    const callback due = std::move(*found);
     const cl_int status = due.watched->status < 0 ? due.watched->status : due.status;
     board.callbacks.erase(found);
     lock.unlock();
