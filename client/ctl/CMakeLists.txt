@@ -3,6 +3,9 @@ add_executable(clmuxctl
   reports.cpp top.cpp trace_file.cpp why.cpp)
 target_link_libraries(clmuxctl PRIVATE clmux_handshake clmux_control_rpc CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
+# It only parses the command line, and optimising CLI11 takes far longer than it saves.
+set_property(SOURCE main.cpp PROPERTY COMPILE_OPTIONS -O0)
+set_target_properties(clmuxctl PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 install(TARGETS clmuxctl)
 
 # A program of its own, since drivers may crash it and the library has its own copy of the protocol's messages.
@@ -11,7 +14,7 @@ target_link_libraries(clmux-probe PRIVATE clmux::clmux ${CMAKE_DL_LIBS})
 cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE probe_dir)
 file(RELATIVE_PATH probe_path "${CMAKE_INSTALL_FULL_BINDIR}" "${probe_dir}/clmux-probe")
 file(RELATIVE_PATH library_path "${probe_dir}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-set_property(SOURCE doctor.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_PROBE_PATH="${probe_path}")
+target_compile_definitions(clmuxctl PRIVATE CLMUX_PROBE_PATH="${probe_path}")
 set_target_properties(clmux-probe PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}"
   BUILD_RPATH_USE_ORIGIN ON

@@ -29,6 +29,7 @@ add_library(clmux_supervisor STATIC
 target_link_libraries(clmux_supervisor PUBLIC
   clmux_common clmux_control_rpc clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
+set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 
 add_executable(clmuxd main.cpp)
 target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)
@@ -36,7 +37,7 @@ target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)
 cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE full_worker_dir)
 file(RELATIVE_PATH worker_path "${CMAKE_INSTALL_FULL_BINDIR}" "${full_worker_dir}/clmux-worker")
 set_property(TARGET clmuxd PROPERTY CLMUX_WORKER_PATH "${worker_path}")
-set_property(SOURCE worker_process.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_WORKER_PATH="${worker_path}")
+target_compile_definitions(clmux_supervisor PRIVATE CLMUX_WORKER_PATH="${worker_path}")
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
 
 install(TARGETS clmuxd)

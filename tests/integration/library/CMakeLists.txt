@@ -8,6 +8,7 @@ add_executable(library_test
 target_link_libraries(library_test PRIVATE clmux::clmux clmux_random_graphs clmux_test_support GTest::gtest Threads::Threads)
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(library_test PRIVATE -O0)
+set_target_properties(library_test PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 add_dependencies(library_test library_client)
 # So that a copied build tree finds its own library.
 set_target_properties(library_test library_client PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
