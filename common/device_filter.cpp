@@ -1,5 +1,6 @@
 #include "common/device_filter.hpp"
 
+#include <cstdlib>
 #include <string>
 
 #include <boost/algorithm/string/case_conv.hpp>
@@ -21,6 +22,11 @@ std::string_view type_name(v1::DeviceType type) {
     case v1::DEVICE_TYPE_ACCELERATOR: return "accelerator";
     default: return "custom";
   }
+}
+
+std::string_view device_filter() {
+  const char* filter = std::getenv("CLMUX_DEVICE");
+  return filter != nullptr ? filter : "";
 }
 
 bool matches(const v1::Device& device, std::string_view filter) {

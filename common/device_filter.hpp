@@ -9,6 +9,9 @@ namespace clmux::common {
 /// "cpu", "gpu", "accelerator" or "custom".
 std::string_view type_name(v1::DeviceType type);
 
+/// `$CLMUX_DEVICE`, or nothing.
+std::string_view device_filter();
+
 /// Whether `filter` picks the device. It is an index, a type or part of a name, in any letter case; empty picks all.
 bool matches(const v1::Device& device, std::string_view filter);
 

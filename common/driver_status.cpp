@@ -16,6 +16,8 @@ std::string driver_status_text(std::int32_t status) {
       {-6, "CL_OUT_OF_HOST_MEMORY"},
       {-11, "CL_BUILD_PROGRAM_FAILURE"},
       {-13, "CL_MISALIGNED_SUB_BUFFER_OFFSET"},
+      {-15, "CL_COMPILE_PROGRAM_FAILURE"},
+      {-17, "CL_LINK_PROGRAM_FAILURE"},
       {-30, "CL_INVALID_VALUE"},
       {-33, "CL_INVALID_DEVICE"},
       {-36, "CL_INVALID_COMMAND_QUEUE"},
@@ -33,6 +35,8 @@ std::string driver_status_text(std::int32_t status) {
       {-61, "CL_INVALID_BUFFER_SIZE"},
       {-63, "CL_INVALID_GLOBAL_WORK_SIZE"},
       {-64, "CL_INVALID_PROPERTY"},
+      {-66, "CL_INVALID_COMPILER_OPTIONS"},
+      {-67, "CL_INVALID_LINKER_OPTIONS"},
   };
   const auto found = names.find(status);
   return fmt::format("{} ({})", found == names.end() ? "OpenCL error" : found->second, status);

@@ -13,6 +13,10 @@ enum class program_id : std::uint64_t {};
 enum class graph_id : std::uint64_t {};
 enum class session_id : std::uint64_t {};
 
+/// A worker numbers from here the nodes that it adds for its own purposes. The client hears nothing of them.
+inline constexpr node_id first_internal{std::uint64_t{1} << 63};
+constexpr bool is_internal(node_id node) { return node >= first_internal; }
+
 /// The number that stands for an id on the wire and in logs.
 template <typename Id>
 constexpr std::underlying_type_t<Id> raw(Id id) {

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "common/images.hpp"
 #include "common/text.hpp"
 
 namespace clmux::common {
@@ -26,10 +27,16 @@ std::string range_text(const sizes& range) {
 const char* unmet_need(const v1::Parameter& parameter, const v1::Argument& argument) {
   switch (parameter.kind()) {
     case v1::Parameter::KIND_BUFFER:
-      return argument.has_bytes() || argument.has_local_size() ? "an accessor or a USM pointer" : nullptr;
+      return (argument.has_buffer() || argument.value_case() == v1::Argument::VALUE_NOT_SET) && !argument.has_image()
+                 ? nullptr
+                 : "an accessor or a USM pointer";
     case v1::Parameter::KIND_LOCAL: return argument.has_local_size() ? nullptr : "a local_accessor";
     case v1::Parameter::KIND_VALUE: return argument.has_bytes() ? nullptr : "a value";
-    case v1::Parameter::KIND_OPAQUE: return "an image, sampler or pipe, which clmux does not have: use a buffer";
+    case v1::Parameter::KIND_IMAGE:
+      return argument.has_image() ? nullptr : "an image, which only OpenCL programs can pass: use a buffer";
+    case v1::Parameter::KIND_SAMPLER:
+      return argument.has_sampler() ? nullptr : "a sampler, which only OpenCL programs can pass: use a buffer";
+    case v1::Parameter::KIND_OPAQUE: return "a pipe or a queue, which clmux does not have: use a buffer";
     default: return nullptr;
   }
 }
@@ -47,7 +54,10 @@ result<> check_argument(const v1::Argument& argument, int index, const v1::Kerne
     return fail(code, "{} takes {} bytes, but was given {}: pass a value of the same type",
                 parameter_text(kernel, index), parameter.size(), size);
   }
-  const bool any_offset = device.in_place() && device.any_offset_in_place();
+  if ((argument.has_image() && (!argument.has_buffer() || size_of(argument.image()) != argument.size())) ||
+      (argument.has_sampler() && !is_valid(argument.sampler())))
+    return fail(code, "{} was given an image or a sampler that cannot exist", parameter_text(kernel, index));
+  const bool any_offset = device.in_place() && device.any_offset_in_place() && !argument.has_image();
   if (!any_offset && argument.offset() % device.base_alignment() != 0) {
     return fail(code,
                 "{} points {} bytes into its allocation, and this device needs a multiple of {}: pass the start, and "

@@ -12,6 +12,8 @@ namespace clmux::common {
 
 /// The values are those of `v1::ErrorCode` and of the public `errc`.
 enum class error_code {
+  /// Never leaves the process: the program has failed an OpenCL user event.
+  cancelled = -1,
   runtime = 1,
   nd_range = 4,
   kernel_argument = 6,
@@ -31,6 +33,8 @@ struct error {
   std::string message;
   /// The `errno` behind it, if any.
   int system_code = 0;
+  /// The OpenCL status behind it, if any.
+  int driver_status = 0;
 };
 
 template <typename T = void>

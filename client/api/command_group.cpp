@@ -1,7 +1,6 @@
 #include "client/api/command_group.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <limits>
 
 #include "client/api/event_impl.hpp"
@@ -26,15 +25,6 @@ struct pointee {
 };
 
 }  // namespace
-
-void print_output(link& through) {
-  // One at a time, since each takes all the text that there is.
-  static auto& mutex = *new std::mutex;
-  const std::lock_guard lock{mutex};
-  const std::string text = through.remote->take_output();
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-}
 
 void set_ranges(v1::Launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
                 const triple* local, const triple& offset) {

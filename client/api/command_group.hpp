@@ -21,9 +21,6 @@ struct parameter_impl;
 void set_ranges(v1::Launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
                 const triple* local, const triple& offset);
 
-/// Passes on what the session's kernels have printed.
-void print_output(link& through);
-
 /// One end of a copy or a fill.
 struct region {
   /// Null for ordinary memory.

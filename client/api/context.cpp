@@ -5,11 +5,6 @@ namespace clmux {
 namespace detail {
 namespace {
 
-std::shared_ptr<link> live_link(const device_impl& target) {
-  const std::lock_guard lock{target.mutex};
-  return target.current && !target.current->has_ended ? target.current : nullptr;
-}
-
 const device& only_device(const std::vector<device>& devices) {
   if (devices.size() == 1) return devices.front();
   raise(errc::feature_not_supported,
@@ -20,18 +15,9 @@ const device& only_device(const std::vector<device>& devices) {
 }  // namespace
 
 std::shared_ptr<link> device_impl::attached() const {
-  runtime& process = enter();
-  if (auto live = live_link(*this)) return live;
-  const std::lock_guard attaching{attach_mutex};
-  if (auto live = live_link(*this)) return live;
-  if (current && current->was_expelled) throw to_exception(*current->ended_by);
-  std::shared_ptr<link> made = value_or_throw(process.attach(directory, facts));
-  const std::lock_guard lock{mutex};
-  current = made;
-  return made;
+  enter();
+  return value_or_throw(way->attached());
 }
-
-bool device_impl::is_attached() const { return !is_cut_off() && live_link(*this) != nullptr; }
 
 context default_context_of(const device& target) {
   const device_impl& impl = *impl_of(target);

@@ -1,16 +1,17 @@
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "client/api/device_impl.hpp"
 #include "client/api/errors.hpp"
 #include "client/session/handshake.hpp"
+#include "common/device_facts.hpp"
 #include "common/device_filter.hpp"
 #include "common/text.hpp"
 
 namespace clmux {
 namespace {
 
+using common::device_filter;
 using detail::device_impl;
 using device_list = std::vector<std::shared_ptr<const device_impl>>;
 
@@ -42,8 +43,9 @@ class catalogue {
   std::shared_ptr<const device_impl> intern(const v1::Device& facts) {
     auto& platform = m_platforms[m_directory + '\0' + facts.platform().SerializeAsString()];
     if (!platform) platform = std::make_shared<detail::platform_impl>(detail::platform_impl{facts.platform()});
-    auto& known = m_devices[{m_directory, facts.index(), facts.name(), facts.in_place()}];
-    if (!known) known = std::shared_ptr<const device_impl>{new device_impl{facts, m_directory, platform}};
+    detail::attachment* way = &detail::attachment::to(m_directory, facts);
+    auto& known = m_devices[way];
+    if (!known) known = std::shared_ptr<const device_impl>{new device_impl{facts, way, platform}};
     return known;
   }
 
@@ -51,13 +53,8 @@ class catalogue {
   std::string m_directory;
   device_list m_latest;
   std::map<std::string, std::shared_ptr<const detail::platform_impl>> m_platforms;
-  std::map<std::tuple<std::string, std::uint32_t, std::string, bool>, std::shared_ptr<const device_impl>> m_devices;
+  std::map<const detail::attachment*, std::shared_ptr<const device_impl>> m_devices;
 };
-
-std::string_view device_filter() {
-  const char* filter = std::getenv("CLMUX_DEVICE");
-  return filter != nullptr ? filter : "";
-}
 
 std::vector<device> visible(const device_list& all) {
   std::vector<device> devices;
@@ -65,11 +62,6 @@ std::vector<device> visible(const device_list& all) {
     if (common::matches(impl->facts, device_filter())) devices.emplace_back(detail::from_impl{}, impl);
   }
   return devices;
-}
-
-std::uint64_t number_of(const v1::Device& facts, std::uint32_t query) {
-  const auto found = facts.numbers().find(query);
-  return found != facts.numbers().end() ? found->second : 0;
 }
 
 template <int Dimensions>
@@ -137,7 +129,7 @@ bool device::has(aspect wanted) const {
     case aspect::atomic64:
       return has_extension("cl_khr_int64_base_atomics") && has_extension("cl_khr_int64_extended_atomics");
     case aspect::online_compiler: return facts.has_compiler();
-    case aspect::online_linker: return number_of(facts, linker_available) != 0;
+    case aspect::online_linker: return common::number_of(facts, linker_available) != 0;
     case aspect::queue_profiling:
     case aspect::usm_device_allocations: return true;
     case aspect::usm_host_allocations:
@@ -152,7 +144,7 @@ bool device::has(aspect wanted) const {
 }
 
 bool device::has_extension(const std::string& extension) const {
-  return std::ranges::find(impl().facts.extensions(), extension) != impl().facts.extensions().end();
+  return common::has_extension(impl().facts, extension);
 }
 
 platform device::get_platform() const { return {detail::from_impl{}, impl().platform}; }
@@ -165,7 +157,9 @@ platform device::query(info::device::platform) const { return get_platform(); }
 range<1> device::query(info::device::max_work_item_sizes<1>) const { return work_item_sizes<1>(impl().facts); }
 range<2> device::query(info::device::max_work_item_sizes<2>) const { return work_item_sizes<2>(impl().facts); }
 range<3> device::query(info::device::max_work_item_sizes<3>) const { return work_item_sizes<3>(impl().facts); }
-std::uint64_t device::query(const detail::device_query& number) const { return number_of(impl().facts, number.name); }
+std::uint64_t device::query(const detail::device_query& number) const {
+  return common::number_of(impl().facts, number.name);
+}
 
 std::vector<std::string> device::query(info::device::extensions) const {
   return {impl().facts.extensions().begin(), impl().facts.extensions().end()};

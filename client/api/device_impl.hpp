@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "client/graph/link.hpp"
+#include "client/graph/attachment.hpp"
 #include "clmux/context.hpp"
 
 namespace clmux::detail {
@@ -16,18 +16,15 @@ struct platform_impl {
 /// There is one for each device that the process has seen, and it is never destroyed.
 struct device_impl {
   v1::Device facts;
-  /// Of its daemon.
-  std::string directory;
+  attachment* way;
   std::shared_ptr<const platform_impl> platform;
 
   /// The process's session with the device. Attaches, and may throw, if there is none or it has ended.
   [[nodiscard]] std::shared_ptr<link> attached() const;
-  [[nodiscard]] bool is_attached() const;
+  [[nodiscard]] bool is_attached() const { return way->is_attached(); }
 
-  mutable std::mutex attach_mutex;
-  /// Guards the next two, and is never held for long.
+  /// Guards `default_context`.
   mutable std::mutex mutex;
-  mutable std::shared_ptr<link> current;
   mutable std::shared_ptr<context_impl> default_context;
 };
 

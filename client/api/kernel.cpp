@@ -4,8 +4,8 @@
 
 #include "client/api/device_impl.hpp"
 #include "client/api/errors.hpp"
-#include "client/api/includes.hpp"
 #include "client/api/kernel_impl.hpp"
+#include "client/graph/includes.hpp"
 #include "common/text.hpp"
 
 namespace clmux {
@@ -30,7 +30,7 @@ v1::BuildRequest request_for(v1::BuildRequest::Format format, const void* code, 
 }  // namespace
 
 kernel_bundle<> build_source(const context& target, std::string_view source, std::string_view options) {
-  return build(target, detail::make_source_request(source, options));
+  return build(target, detail::value_or_throw(detail::make_source_request(source, options)));
 }
 
 kernel_bundle<> build_spirv(const context& target, const void* module, std::size_t size, std::string_view options) {

@@ -50,12 +50,7 @@ void copy_on_host(const region& from, const region& to) {
 }
 
 void fill_on_host(const region& to, const std::string& pattern) {
-  for (const byte_range& run : to.runs) {
-    std::byte* first = to.host + run.offset;
-    std::memcpy(first, pattern.data(), pattern.size());
-    for (std::size_t done = pattern.size(); done < run.size; done *= 2)
-      std::memcpy(first + done, first, std::min(done, run.size - done));
-  }
+  for (const byte_range& run : to.runs) repeat(pattern, {to.host + run.offset, run.size});
 }
 
 }  // namespace

@@ -74,16 +74,7 @@ bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
   runtime& process = enter();
   if (queue.recorder.graph())
     raise(errc::invalid, "a queue that is being recorded runs nothing to wait for: call end_recording first");
-  // Commands that other threads submit meanwhile do not count, or the wait might never end.
-  std::optional<common::node_id> newest;
-  return process.wait(
-      [&] {
-        const auto& unfinished = queue.commands->unfinished;
-        if (unfinished.empty()) return common::node_id{};
-        newest = newest.value_or(unfinished.back().rank);
-        return unfinished.front().rank <= *newest ? unfinished.front().state->id : common::node_id{};
-      },
-      limit);
+  return process.wait_for_group(*queue.commands, limit);
 }
 
 std::shared_ptr<queue_impl> make_queue(queue_impl::choice chosen, const async_handler& on_errors,

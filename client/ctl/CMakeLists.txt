@@ -1,11 +1,14 @@
 add_executable(clmuxctl
-  actions.cpp admin.cpp child.cpp doctor.cpp main.cpp output.cpp private_daemon.cpp profile.cpp recording.cpp
+  actions.cpp admin.cpp child.cpp doctor.cpp main.cpp opencl_front.cpp output.cpp private_daemon.cpp profile.cpp recording.cpp
   reports.cpp top.cpp trace_file.cpp why.cpp)
 target_link_libraries(clmuxctl PRIVATE clmux_handshake clmux_control_rpc CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
 # It only parses the command line, and optimising CLI11 takes far longer than it saves.
 set_property(SOURCE main.cpp PROPERTY COMPILE_OPTIONS -O0)
 set_target_properties(clmuxctl PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+file(RELATIVE_PATH icd_path "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/libclmux-icd.so")
+target_compile_definitions(clmuxctl PRIVATE CLMUX_ICD_PATH="${icd_path}")
+add_dependencies(clmuxctl clmux-icd)
 install(TARGETS clmuxctl)
 
 # A program of its own, since drivers may crash it and the library has its own copy of the protocol's messages.

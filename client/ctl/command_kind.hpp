@@ -15,6 +15,7 @@ inline const char* kind_name(v1::CommandKind kind) {
     case v1::COMMAND_KIND_REPLAY: return "replay";
     case v1::COMMAND_KIND_HOST_TASK: return "host task";
     case v1::COMMAND_KIND_HOST_ACCESSOR: return "host accessor";
+    case v1::COMMAND_KIND_USER_EVENT: return "user event";
     default: return "join";
   }
 }

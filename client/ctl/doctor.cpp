@@ -9,12 +9,12 @@
 #include <list>
 #include <set>
 
-#include <boost/algorithm/string/trim.hpp>
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
 #include "client/ctl/private_daemon.hpp"
 #include "client/session/handshake.hpp"
+#include "common/icd_files.hpp"
 #include "common/program_path.hpp"
 #include "common/protocol.hpp"
 #include "common/text.hpp"
@@ -148,18 +148,12 @@ class examination {
     } else {
       note("loader", ok, "libOpenCL.so.1 loads");
     }
-    const char* chosen = std::getenv("OCL_ICD_VENDORS");
-    const fs::path vendors = chosen != nullptr && *chosen != '\0' ? chosen : "/etc/OpenCL/vendors";
-    std::error_code ignored;
-    std::set<fs::path> files{fs::directory_iterator{vendors, ignored}, {}};
-    if (fs::is_regular_file(vendors, ignored)) files.insert(vendors);
-    std::erase_if(files, [](const fs::path& file) { return file.extension() != ".icd"; });
+    const fs::path vendors = common::icd_vendors();
+    auto files = common::icd_files(vendors);
+    std::erase_if(files, [](const auto& entry) { return common::is_own_icd(entry.second); });
     if (files.empty())
       fault("drivers", printable(vendors.native()) + " names no driver: install one, such as pocl-opencl-icd");
-    for (const fs::path& file : files) {
-      std::string library;
-      std::getline(std::ifstream{file}, library);
-      boost::trim(library);
+    for (const auto& [file, library] : files) {
       const auto cause =
           library.empty() ? "it is empty or unreadable" : probe{m_signals, {"load", library}}.next_fault();
       if (!cause) note("drivers", ok, printable(library) + " loads");

@@ -103,12 +103,16 @@ class command_line {
   }
 
   void add_runners() {
-    CLI::App& runner = add("run", "Run a command with a private daemon: run -- COMMAND...",
-                           [this] { return run_with_private_daemon(m_file, m_command); });
+    CLI::App& runner = add(
+        "run", "Run a command with a private daemon, or an OpenCL program through clmux: run [--opencl] -- COMMAND...",
+        [this] {
+          return run_command({m_command, m_file, m_plan.opencl});
+        });
     add_optional(runner, "--config", m_file, "FILE", "The daemon's configuration");
 
-    CLI::App& profiler = add_listing("profile", "Run a command, and show what its kernels took: profile -- COMMAND...",
-                                     [this] { return profile(m_command, m_file.value_or("-"), m_style); });
+    CLI::App& profiler =
+        add_listing("profile", "Run a command, and show what its kernels took: profile -- COMMAND...",
+                    [this] { return profile(m_command, m_plan.opencl, m_file.value_or("-"), m_style); });
     add_optional(profiler, "-o,--output", m_file, "FILE", "Write there, not after the command's own output");
 
     CLI::App& tracer = add_listing("trace", "Record a timeline for Perfetto: trace [-- COMMAND...]", [this] {
@@ -118,7 +122,12 @@ class command_line {
     add_optional(tracer, "-o,--output", m_file, "FILE", "Write there, not to clmux-trace.json");
     add_optional(tracer, "--seconds", m_plan.seconds, "N", "Stop after this long")->check(seconds_from(0.01));
     tracer.add_flag("--profiled", m_plan.profiled, "Have the driver time every kernel, which can slow launches");
-    for (CLI::App* each : {&runner, &profiler, &tracer}) each->allow_extras();
+    for (CLI::App* each : {&runner, &profiler, &tracer}) {
+      each->add_flag(
+          "--opencl", m_plan.opencl,
+          "The command is an OpenCL program: give it clmux's platforms alone, from the daemon that is there, if any");
+      each->allow_extras();
+    }
   }
 
   void add_listings() {

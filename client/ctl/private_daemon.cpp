@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "client/ctl/opencl_front.hpp"
+#include "client/session/handshake.hpp"
 #include "common/clock.hpp"
 #include "common/packet_socket.hpp"
 #include "common/program_path.hpp"
@@ -99,13 +101,27 @@ bool private_daemon::stop_with(int signal, std::chrono::seconds limit) const {
   return true;
 }
 
-result<int> run_with_private_daemon(const std::optional<std::string>& config_file,
-                                    const std::vector<std::string>& command) {
+result<bool> lacks_daemon(bool may_stand_in) {
+  const auto reached = detail::list_devices();
+  if (reached) return false;
+  const char* chosen = std::getenv("CLMUX_DIR");
+  const bool is_absent = reached.error().system_code == ENOENT || reached.error().system_code == ECONNREFUSED;
+  if (is_absent && may_stand_in && (chosen == nullptr || *chosen == '\0')) return true;
+  return common::pass_on(reached);
+}
+
+result<int> run_command(const run_plan& plan) {
+  // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
+  const result<bool> needs_daemon = plan.opencl && !plan.config_file ? lacks_daemon(true) : true;
+  if (!needs_daemon) return common::pass_on(needs_daemon);
   const auto signals = signal_inbox::open();
   if (!signals) return common::pass_on(signals);
   private_daemon daemon{*signals};
-  if (auto launched = daemon.launch(config_file); !launched || *launched != 0) return launched;
-  return start(command, *signals, SIGKILL, [] {}).map([&](pid_t child) {
+  if (*needs_daemon) {
+    if (auto launched = daemon.launch(plan.config_file); !launched || *launched != 0) return launched;
+  }
+  if (const result<> wrapped = plan.opencl ? offer_only_clmux() : result<>{}; !wrapped) return common::pass_on(wrapped);
+  return start(plan.command, *signals, SIGKILL, [] {}).map([&](pid_t child) {
     return await_command(child, *signals).value();
   });
 }

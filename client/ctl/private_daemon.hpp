@@ -29,8 +29,19 @@ class private_daemon {
   pid_t m_pid = 0;
 };
 
+/// Whether there is none, and a private one `may_stand_in`. Fails if there is one that cannot be used, or if
+/// `$CLMUX_DIR` names one that is not there.
+common::result<bool> lacks_daemon(bool may_stand_in);
+
+struct run_plan {
+  std::vector<std::string> command;
+  std::optional<std::string> config_file;
+  /// Whether the command sees clmux's OpenCL platforms. It then uses the daemon that is there, unless one is
+  /// configured.
+  bool opencl = false;
+};
+
 /// Returns the status to exit with.
-common::result<int> run_with_private_daemon(const std::optional<std::string>& config_file,
-                                            const std::vector<std::string>& command);
+common::result<int> run_command(const run_plan& plan);
 
 }  // namespace clmux::ctl

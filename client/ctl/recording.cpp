@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
+#include "client/ctl/opencl_front.hpp"
 #include "client/ctl/private_daemon.hpp"
-#include "client/session/handshake.hpp"
 #include "common/clock.hpp"
 #include "common/protocol.hpp"
 
@@ -19,16 +19,6 @@ using common::pass_on;
 using common::result;
 
 constexpr int reading_interval_ms = 100;
-
-/// Whether a private daemon should stand in. It fails if there is a daemon that cannot be used.
-result<bool> lacks_daemon(const recording_plan& plan) {
-  const auto reached = detail::list_devices();
-  if (reached) return false;
-  const char* chosen = std::getenv("CLMUX_DIR");
-  const bool is_absent = reached.error().system_code == ENOENT || reached.error().system_code == ECONNREFUSED;
-  if (is_absent && !plan.command.empty() && (chosen == nullptr || *chosen == '\0')) return true;
-  return pass_on(reached);
-}
 
 /// A command that has been forked while there was one thread, and has yet to be let go.
 class held_command {
@@ -87,7 +77,7 @@ void gaps::add_to(json& fields) const {
 
 result<int> record(const recording_plan& plan, span_sink& sink) {
   // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
-  const result<bool> needs_daemon = lacks_daemon(plan);
+  const result<bool> needs_daemon = lacks_daemon(!plan.command.empty());
   if (!needs_daemon) return pass_on(needs_daemon);
   const auto signals = signal_inbox::open();
   if (!signals) return pass_on(signals);
@@ -95,6 +85,7 @@ result<int> record(const recording_plan& plan, span_sink& sink) {
   if (*needs_daemon) {
     if (auto launched = own_daemon.launch({}); !launched || *launched != 0) return launched;
   }
+  if (const result<> wrapped = plan.opencl ? offer_only_clmux() : result<>{}; !wrapped) return pass_on(wrapped);
   v1::StartRecordingRequest terms;
   std::random_device entropy;
   if (plan.only_command) terms.set_tag(std::uniform_int_distribution<std::uint64_t>{1}(entropy));

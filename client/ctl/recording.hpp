@@ -17,6 +17,8 @@ struct recording_plan {
   bool only_command = false;
   /// `v1::StartRecordingRequest::profiled`.
   bool profiled = false;
+  /// As `run_plan::opencl`.
+  bool opencl = false;
 };
 
 /// What a recording lacks.

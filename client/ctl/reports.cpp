@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/output.hpp"
+#include "common/device_facts.hpp"
 #include "common/device_filter.hpp"
 #include "common/text.hpp"
 
@@ -17,8 +18,7 @@ using std::to_string;
 
 std::uint64_t memory_size(const v1::Device& device) {
   constexpr std::uint32_t cl_device_global_mem_size = 0x101F;
-  const auto answer = device.numbers().find(cl_device_global_mem_size);
-  return answer == device.numbers().end() ? 0 : answer->second;
+  return common::number_of(device, cl_device_global_mem_size);
 }
 
 const char* transport(const v1::SessionStatus& session) { return session.ring() ? "ring" : "grpc"; }

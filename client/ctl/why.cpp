@@ -6,6 +6,7 @@
 
 #include "client/ctl/command_kind.hpp"
 #include "client/ctl/output.hpp"
+#include "common/ids.hpp"
 #include "common/text.hpp"
 
 namespace clmux::ctl {
@@ -14,7 +15,7 @@ namespace {
 using pending = v1::PendingCommand;
 
 constexpr std::size_t commands_in_table = 10;
-constexpr std::uint64_t first_internal = std::uint64_t{1} << 63;
+constexpr std::uint64_t first_internal = common::raw(common::first_internal);
 
 /// The client's list and its workers', as one.
 struct pending_graph {
@@ -111,6 +112,7 @@ std::string condition(const pending_graph::command& subject) {
   switch (command.state()) {
     case pending::STATE_RUNNING:
       if (command.kind() == v1::COMMAND_KIND_HOST_ACCESSOR) return "has been held by the program" + age;
+      if (command.kind() == v1::COMMAND_KIND_USER_EVENT) return "has awaited clSetUserEventStatus" + age;
       return "has been running" + (command.has_lane() ? fmt::format(" on lane {}", command.lane()) : "") + age;
     case pending::STATE_SENT: return "is with the worker";
     case pending::STATE_ON_LANE: return fmt::format("is behind other commands on lane {}", command.lane());

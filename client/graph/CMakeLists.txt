@@ -5,6 +5,6 @@ target_link_libraries(clmux_ranges PUBLIC clmux_common)
 set_target_properties(clmux_ranges PROPERTIES UNITY_BUILD OFF)
 
 add_library(clmux_graph STATIC
-  command_graph.cpp graph_reports.cpp host_memory.cpp host_pool.cpp link_changes.cpp node.cpp program.cpp recording.cpp runtime.cpp
-  storage.cpp succession.cpp)
+  attachment.cpp command_graph.cpp graph_reports.cpp host_memory.cpp host_pool.cpp includes.cpp link_changes.cpp node.cpp
+  program.cpp recording.cpp runtime.cpp storage.cpp succession.cpp)
 target_link_libraries(clmux_graph PUBLIC clmux_ranges clmux_session)

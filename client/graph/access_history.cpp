@@ -19,15 +19,6 @@ struct users {
 
 bool excludes_readers(use_kind kind) { return changes_contents(kind) || kind == use_kind::order_as_writer; }
 
-void add_reader(std::vector<node_ref>& readers, const node_ref& reader) {
-  // Swept only when full, and then given room for as many again, so that the cost per reader is constant.
-  if (readers.size() == readers.capacity()) {
-    std::erase_if(readers, [](const node_ref& earlier) { return earlier->has_ended(); });
-    readers.reserve(2 * readers.size() + 2);
-  }
-  readers.push_back(reader);
-}
-
 }  // namespace
 
 struct access_history::pieces : range_map<users> {};
@@ -51,7 +42,7 @@ void access_history::record(byte_range range, use_kind kind, const node_ref& use
       latest.barrier = user;
       latest.readers.clear();
     } else {
-      add_reader(latest.readers, user);
+      add_unfinished(latest.readers, user);
     }
   });
 }

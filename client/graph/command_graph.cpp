@@ -24,8 +24,9 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
   const std::string subject = describe(failed);
   switch (record.outcome) {
     case v1::OUTCOME_DRIVER_ERROR:
-      return {error_code::runtime, fmt::format("{} failed in the driver with {}", subject,
-                                               common::driver_status_text(record.driver_status))};
+      return {error_code::runtime,
+              fmt::format("{} failed in the driver with {}", subject, common::driver_status_text(record.driver_status)),
+              0, record.driver_status};
     case v1::OUTCOME_NO_LANE:
       return {error_code::limit_exceeded, subject +
                                               " could not start at once under the lease, as kernels hold all the "
@@ -151,6 +152,11 @@ void command_graph::end_host_node(node_id id, host_outcome outcome) {
       command_error{{error_code::runtime, describe(done) + " threw: " + outcome.reason}, std::move(outcome.thrown)});
 }
 
+void command_graph::cancel_hold(node_id id) {
+  m_order.doom(id, std::make_shared<const common::error>(common::error{error_code::cancelled, "it was cancelled"}));
+  end_host_node(id, {});
+}
+
 void command_graph::reap(link& from) {
   if (from.is_paused) return;
   m_completions.clear();
@@ -272,7 +278,9 @@ void command_graph::start_on_host(node& offered) {
   }
   begin_host_node(id);
   if (runs && std::holds_alternative<host_hold>(offered.work)) return m_order.start(id);
-  end_host_node(id, {offered.state->start_ns});
+  auto* brief = runs ? std::get_if<brief_work>(&offered.work) : nullptr;
+  if (brief != nullptr) brief->task();
+  end_host_node(id, {common::now_ns()});
 }
 
 void command_graph::blame_suspects(const node& subject) {
@@ -336,11 +344,12 @@ void command_graph::end(node& done, std::optional<command_error> own) {
   const node_id id = done.state->id;
   blame_suspects(done);
   const common::failure cause = own ? std::make_shared<const common::error>(own->described) : m_order.doomed_by(id);
-  if (cause && done.group && done.reports_failure) {
+  const bool has_failed = cause && cause->code != error_code::cancelled;
+  if (has_failed && done.group && done.reports_failure) {
     done.group->errors.push_back(own ? std::move(*own)
                                      : command_error{consequence_of(*cause, describe(done) + " did not complete")});
   }
-  if (cause) {
+  if (has_failed) {
     for (const use& used : done.uses) {
       if (changes_contents(used.kind) && used.data->order() == storage::ordering::by_user)
         used.data->whereabouts().blame(used.range, done.state);

@@ -34,6 +34,8 @@ class command_graph {
   void begin_host_node(common::node_id id);
   /// For a job that the pool has finished, or a hold that the program has let go.
   void end_host_node(common::node_id id, host_outcome outcome);
+  /// Ends a hold so that what needs it does not run. That is no error, and leaves all data as it was.
+  void cancel_hold(common::node_id id);
   /// Reads the completions that have come.
   void reap(link& from);
   /// Plans, sends, starts and ends whatever can be.

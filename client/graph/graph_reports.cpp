@@ -11,9 +11,14 @@ namespace {
 using common::node_id;
 using pending = v1::PendingCommand;
 
+bool is_host_task(const node& subject) {
+  return std::holds_alternative<host_work>(subject.work) || std::holds_alternative<brief_work>(subject.work);
+}
+
 v1::CommandKind kind_of(const node& subject) {
-  if (std::holds_alternative<host_work>(subject.work)) return v1::COMMAND_KIND_HOST_TASK;
-  if (std::holds_alternative<host_hold>(subject.work)) return v1::COMMAND_KIND_HOST_ACCESSOR;
+  if (is_host_task(subject)) return v1::COMMAND_KIND_HOST_TASK;
+  if (std::holds_alternative<host_hold>(subject.work))
+    return subject.kind == user_event_kind ? v1::COMMAND_KIND_USER_EVENT : v1::COMMAND_KIND_HOST_ACCESSOR;
   const auto* work = std::get_if<device_work>(&subject.work);
   switch (work != nullptr ? work->command.command_case() : v1::Node::COMMAND_NOT_SET) {
     case v1::Node::kLaunch: return v1::COMMAND_KIND_KERNEL;
@@ -31,9 +36,8 @@ std::string name_of(const node& subject) {
   std::string_view name = subject.name;
   if (name.empty() && work != nullptr && work->code)
     name = work->code->kernels()[work->command.launch().kernel()].name();
-  // The pool also runs the library's own copies.
-  if (name.empty() && std::holds_alternative<host_work>(subject.work) && subject.kind != host_task_kind)
-    name = subject.kind;
+  // The host also runs the library's own copies.
+  if (name.empty() && is_host_task(subject) && subject.kind != host_task_kind) name = subject.kind;
   return std::string{name.substr(0, common::max_name_size)};
 }
 

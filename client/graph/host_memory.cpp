@@ -1,6 +1,7 @@
 #include "client/graph/host_memory.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -146,6 +147,12 @@ class allocator {
 };
 
 }  // namespace
+
+void repeat(std::string_view pattern, std::span<std::byte> bytes) {
+  std::memcpy(bytes.data(), pattern.data(), pattern.size());
+  for (std::size_t done = pattern.size(); done < bytes.size(); done *= 2)
+    std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
+}
 
 result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment) {
   alignment = std::max(alignment, common::buffer_alignment);

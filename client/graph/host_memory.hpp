@@ -2,12 +2,17 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <string_view>
 
 #include "client/graph/link.hpp"
 
 namespace clmux::detail {
 
 inline constexpr std::size_t page_size = 4096;
+
+/// Fills `bytes`, whose size is a multiple of the pattern's and not 0.
+void repeat(std::string_view pattern, std::span<std::byte> bytes);
 
 class host_segment;
 

@@ -40,15 +40,21 @@ struct host_work {
   std::function<void()> task;
 };
 
+/// The library's own work, over so soon that the thread which finds it ready runs it under the runtime's mutex.
+struct brief_work {
+  std::function<void()> task;
+};
+
 /// It is `running` once the program may use the bytes, and ends when the program says so.
 struct host_hold {};
 
 struct node_group;
 
 inline constexpr std::string_view host_task_kind = "a host task";
+inline constexpr std::string_view user_event_kind = "a user event";
 
 struct node_request {
-  std::variant<no_work, device_work, host_work, host_hold> work;
+  std::variant<no_work, device_work, host_work, brief_work, host_hold> work;
   boost::container::small_vector<use, 4> uses;
   dependency_list dependencies;
   std::shared_ptr<node_state> state = std::make_shared<node_state>();

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <boost/container/small_vector.hpp>
 
@@ -29,6 +30,16 @@ struct node_state {
 };
 
 using node_ref = std::shared_ptr<const node_state>;
+
+/// Ended nodes are swept out only when the list is full, and it then gets room for as many again, so that the cost for
+/// each is constant.
+inline void add_unfinished(std::vector<node_ref>& nodes, const node_ref& added) {
+  if (nodes.size() == nodes.capacity()) {
+    std::erase_if(nodes, [](const node_ref& earlier) { return earlier->has_ended(); });
+    nodes.reserve(2 * nodes.size() + 2);
+  }
+  nodes.push_back(added);
+}
 
 struct dependency {
   node_ref on;

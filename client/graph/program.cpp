@@ -1,5 +1,7 @@
 #include "client/graph/program.hpp"
 
+#include <cstdio>
+
 #include "client/graph/runtime.hpp"
 #include "common/segment.hpp"
 
@@ -26,6 +28,7 @@ result<std::shared_ptr<program>> program::build(const std::shared_ptr<link>& thr
   made->m_request = std::make_shared<v1::BuildRequest>(std::move(request));
   return made->build_on(through).map([&](const v1::BuildReply& reply) {
     made->m_kernels.assign(reply.kernels().begin(), reply.kernels().end());
+    made->m_log = reply.log();
     made->m_names = kernel_names(reply);
     return made;
   });
@@ -68,6 +71,15 @@ result<v1::BuildReply> program::build_on(const std::shared_ptr<link>& through) {
     m_id = made.id;
     return std::move(made.built);
   });
+}
+
+void print_output(link& through) {
+  // One at a time, since each takes all the text that there is.
+  static auto& mutex = *new std::mutex;
+  const std::lock_guard lock{mutex};
+  const std::string text = through.remote->take_output();
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
 }
 
 }  // namespace clmux::detail

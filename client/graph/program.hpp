@@ -20,6 +20,7 @@ class program {
   ~program();
 
   [[nodiscard]] const std::vector<v1::KernelSignature>& kernels() const { return m_kernels; }
+  [[nodiscard]] const std::string& log() const { return m_log; }
   common::result<common::program_id> id_on(const std::shared_ptr<link>& through);
 
  private:
@@ -28,6 +29,7 @@ class program {
   void release();
 
   std::vector<v1::KernelSignature> m_kernels;
+  std::string m_log;
   std::mutex m_mutex;
   std::vector<std::string> m_names;
   std::shared_ptr<const v1::BuildRequest> m_request;
@@ -37,5 +39,8 @@ class program {
   common::program_id m_id{};
   common::segment_id m_code_id{};
 };
+
+/// Passes on what the session's kernels have printed.
+void print_output(link& through);
 
 }  // namespace clmux::detail

@@ -112,6 +112,18 @@ bool runtime::wait_for_end(const node_state& awaited, deadline limit) {
   return awaited.has_ended() || wait([&] { return awaited.has_ended() ? node_id{} : awaited.id; }, limit);
 }
 
+bool runtime::wait_for_group(const node_group& awaited, deadline limit) {
+  std::optional<node_id> newest;
+  return wait(
+      [&] {
+        const auto& unfinished = awaited.unfinished;
+        if (unfinished.empty()) return node_id{};
+        newest = newest.value_or(unfinished.back().rank);
+        return unfinished.front().rank <= *newest ? unfinished.front().state->id : node_id{};
+      },
+      limit);
+}
+
 void runtime::wait_for_start(const node_state& awaited) {
   wait([&] { return awaited.status == node_status::waiting ? awaited.id : node_id{}; });
 }

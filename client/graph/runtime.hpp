@@ -56,6 +56,8 @@ class runtime {
   /// These return false if the deadline came first.
   bool wait(const awaited_node& awaited, deadline limit = {});
   bool wait_for_end(const node_state& awaited, deadline limit = {});
+  /// For the nodes that it has now: those that other threads add meanwhile do not count, or it might never end.
+  bool wait_for_group(const node_group& awaited, deadline limit = {});
   /// Until a host node is running, or any node has ended.
   void wait_for_start(const node_state& awaited);
 

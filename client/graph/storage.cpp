@@ -48,6 +48,12 @@ result<> storage::place_on(const link& through, const placement& wanted) {
   return merged(through, wanted).map([&](const placement& where) { m_description.wanted = where; });
 }
 
+std::optional<std::uint64_t> storage::location() {
+  const std::lock_guard lock{m_bind_mutex};
+  const auto placed = std::ranges::find_if(m_bindings, [](const binding& bound) { return bound.location.has_value(); });
+  return placed != m_bindings.end() ? std::optional<std::uint64_t>{placed->location} : m_description.wanted.location;
+}
+
 bool storage::awaits_place(const link& through) {
   const std::lock_guard lock{m_bind_mutex};
   return through.device().has_locations() && !m_description.wanted.location && binding_on(through) == nullptr;

@@ -75,6 +75,8 @@ class storage {
   [[nodiscard]] common::result<> check_size(const v1::Device& device) const;
   /// Fixes the place if it is still open. Fails if the device has locations and this one is bad, or is not its own.
   common::result<> place_on(const link& through, const placement& wanted);
+  /// Where it is, or has been asked to be.
+  [[nodiscard]] std::optional<std::uint64_t> location();
   /// Whether `bind` would have to guess among the device's memories.
   [[nodiscard]] bool awaits_place(const link& through);
   /// As `place_on`, and makes the worker's buffer if there is none yet. For one that is not empty.

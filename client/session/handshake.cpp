@@ -4,9 +4,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstdlib>
+#include <algorithm>
 
 #include "common/clock.hpp"
+#include "common/daemon_directories.hpp"
 #include "common/packet_socket.hpp"
 #include "common/protocol.hpp"
 #include "common/text.hpp"
@@ -35,12 +36,9 @@ bool await_answer(const common::descriptor& socket, std::chrono::seconds patienc
 }  // namespace
 
 std::string daemon_directory() {
-  if (const char* chosen = std::getenv("CLMUX_DIR"); chosen != nullptr && *chosen != '\0') return chosen;
-  if (const char* runtime = std::getenv("XDG_RUNTIME_DIR"); runtime != nullptr && *runtime != '\0') {
-    std::string own = std::string{runtime} + "/clmux";
-    if (connect_to_daemon(own)) return own;
-  }
-  return common::system_directory;
+  const std::vector<std::string> candidates = common::daemon_directories();
+  return *std::find_if(candidates.begin(), candidates.end() - 1,
+                       [](const std::string& directory) { return connect_to_daemon(directory).has_value(); });
 }
 
 result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {

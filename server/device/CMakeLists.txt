@@ -1,9 +1,11 @@
 add_library(clmux_device STATIC
+  arguments.cpp
   batch_lane.cpp
   discovery.cpp
   driver.cpp
   enqueue.cpp
   feeder.cpp
+  include_tree.cpp
   intel_placement.cpp
   lanes.cpp
   memory_pool.cpp

@@ -1,7 +1,6 @@
 #include "server/device/batch_lane.hpp"
 
 #include "common/clock.hpp"
-#include "server/device/enqueue.hpp"
 #include "server/device/output_capture.hpp"
 
 namespace clmux::server {
@@ -88,9 +87,7 @@ void batch_lane::submit(slot& next) {
   const bool runs = (next.order.needs & m_dropped) == 0;
   const bool has_event = m_keeps_events || (next.order.profiled && m_profiles);
   next.enqueued_ns = common::now_ns();
-  next.status = runs ? enqueue_command(m_device->facts, queue(), *next.order.work, next.sub_buffers,
-                                       has_event ? &next.event() : nullptr)
-                     : CL_SUCCESS;
+  next.status = runs ? enqueue_command(*m_device, queue(), *next.order.work, has_event, next.made) : CL_SUCCESS;
   m_dropped = m_dropped << 1 | (runs && next.status == CL_SUCCESS ? 0U : 1U);
 }
 
@@ -113,14 +110,15 @@ command_end batch_lane::take_oldest() {
     end.output = take_standard_output();
   }
 
-  const cl::Event event = std::move(oldest.event);
+  const cl::Event event = std::move(oldest.made.last);
+  const cl::Event kernel = std::move(oldest.made.kernel);
   const cl_int state = event() != nullptr ? event.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>() : CL_QUEUED;
   if (state < 0) end.status = state;
-  if (state != CL_COMPLETE || !use_driver_times(event, oldest.enqueued_ns, end)) {
+  if (state != CL_COMPLETE || !use_driver_times(kernel() != nullptr ? kernel : event, oldest.enqueued_ns, end)) {
     // What is left of the batch's time is shared out evenly.
     end.end_ns = end.start_ns + (m_seen_ns - end.start_ns) / (m_ended - m_taken);
   }
-  oldest.sub_buffers.clear();
+  oldest.made.views.clear();
   m_last_end_ns = end.end_ns;
   ++m_taken;
   return end;

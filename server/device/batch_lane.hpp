@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "common/channel_layout.hpp"
+#include "server/device/enqueue.hpp"
 #include "server/device/lane.hpp"
-#include "server/device/native.hpp"
 
 namespace clmux::server {
 
@@ -26,13 +26,11 @@ class batch_lane : public lane {
  protected:
   struct alignas(common::cache_line) slot {
     lane_order order;
-    /// Null if it was refused or left out, or needs none.
-    cl::Event event;
+    enqueued_command made;
     cl_int status = CL_SUCCESS;
     std::uint64_t enqueued_ns = 0;
     /// In a batch's first slot: the number after its last.
     std::uint64_t batch_end = 0;
-    std::vector<std::shared_ptr<sub_buffer_set>> sub_buffers;
   };
 
   /// Without `keeps_events`, only profiled commands have events.

@@ -12,6 +12,7 @@
 #include <boost/container/static_vector.hpp>
 
 #include "clmux/v1/objects.pb.h"
+#include "clmux/v1/submission.pb.h"
 #include "common/ids.hpp"
 
 namespace clmux::server {
@@ -36,6 +37,8 @@ struct device_buffer {
   common::session_id* cleared_for = nullptr;
   /// The node that is clearing it, if any. The dispatch thread's.
   common::node_id clearing{};
+  /// The latest launch that has it as an image. The dispatch thread's.
+  common::node_id last_image_user{};
   /// Published: no command may write to it, or move it to or from the host.
   bool read_only = false;
   /// For traces: what has been uploaded since its last kernel, and the last that could write. The dispatch thread's.
@@ -48,6 +51,9 @@ struct built_program {
   std::vector<v1::KernelSignature> kernels;
   /// Tells programs apart for the life of the worker.
   std::uint64_t serial = 0;
+  std::string log;
+  /// It has variables that outlive a launch, so sessions cannot share it.
+  bool has_state = false;
 };
 
 // A command has been validated, and owns all that it needs.
@@ -57,11 +63,20 @@ struct buffer_argument {
   std::shared_ptr<device_buffer> buffer;
   std::size_t offset = 0;
   std::size_t size = 0;
+  /// Unless null, the kernel gets the bytes as this.
+  std::shared_ptr<const v1::Image> image;
 };
 struct local_argument {
   std::size_t size = 0;
 };
-using kernel_argument = std::variant<buffer_argument, local_argument, std::string>;
+struct sampler_argument {
+  bool normalized = false;
+  std::uint32_t addressing = 0;
+  std::uint32_t filter = 0;
+
+  auto operator<=>(const sampler_argument&) const = default;
+};
+using kernel_argument = std::variant<buffer_argument, local_argument, sampler_argument, std::string>;
 
 struct launch_command {
   using sizes = boost::container::static_vector<std::size_t, 3>;
@@ -77,11 +92,21 @@ struct launch_command {
 };
 
 struct copy_command {
+  struct pitches {
+    std::size_t row = 0;
+    std::size_t slice = 0;
+  };
+
   std::shared_ptr<device_buffer> source;
   std::size_t source_offset = 0;
   std::shared_ptr<device_buffer> target;
   std::size_t target_offset = 0;
+  /// Of each row. The pitches count only if there are several.
   std::size_t size = 0;
+  std::size_t rows = 1;
+  std::size_t slices = 1;
+  pitches source_pitches;
+  pitches target_pitches;
 };
 
 struct fill_command {

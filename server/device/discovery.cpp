@@ -45,20 +45,64 @@ std::optional<std::uint64_t> ask_number(const cl::Device& device, cl_device_info
   return narrow;
 }
 
+/// The first and the last of some consecutive queries.
+using query_run = std::pair<cl_device_info, cl_device_info>;
+
 void add_numbers(const cl::Device& device, v1::Device& facts) {
-  constexpr std::array<std::pair<cl_device_info, cl_device_info>, 8> runs{{
-      {CL_DEVICE_VENDOR_ID, CL_DEVICE_MAX_WORK_GROUP_SIZE},
-      {CL_DEVICE_PREFERRED_VECTOR_WIDTH_CHAR, CL_DEVICE_EXECUTION_CAPABILITIES},
-      {CL_DEVICE_DOUBLE_FP_CONFIG, CL_DEVICE_DOUBLE_FP_CONFIG},
-      {CL_DEVICE_PREFERRED_VECTOR_WIDTH_HALF, CL_DEVICE_NATIVE_VECTOR_WIDTH_HALF},
-      {CL_DEVICE_LINKER_AVAILABLE, CL_DEVICE_LINKER_AVAILABLE},
-      {CL_DEVICE_PRINTF_BUFFER_SIZE, CL_DEVICE_PRINTF_BUFFER_SIZE},
-      {CL_DEVICE_SVM_CAPABILITIES, CL_DEVICE_SVM_CAPABILITIES},
-      {CL_DEVICE_MAX_NUM_SUB_GROUPS, CL_DEVICE_MAX_NUM_SUB_GROUPS},
-  }};
-  for (const auto& [first, last] : runs) {
+  for (const auto& [first, last] : std::initializer_list<query_run>{
+           {CL_DEVICE_VENDOR_ID, CL_DEVICE_MAX_WORK_GROUP_SIZE},
+           {CL_DEVICE_PREFERRED_VECTOR_WIDTH_CHAR, CL_DEVICE_QUEUE_ON_HOST_PROPERTIES},
+           {CL_DEVICE_DOUBLE_FP_CONFIG, CL_DEVICE_NATIVE_VECTOR_WIDTH_HALF},
+           {CL_DEVICE_LINKER_AVAILABLE, CL_DEVICE_LINKER_AVAILABLE},
+           {CL_DEVICE_IMAGE_MAX_BUFFER_SIZE, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE},
+           {CL_DEVICE_PREFERRED_INTEROP_USER_SYNC, CL_DEVICE_PRINTF_BUFFER_SIZE},
+           {CL_DEVICE_MAX_READ_WRITE_IMAGE_ARGS, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE},
+           {CL_DEVICE_SVM_CAPABILITIES, CL_DEVICE_SVM_CAPABILITIES},
+           {CL_DEVICE_PREFERRED_PLATFORM_ATOMIC_ALIGNMENT, CL_DEVICE_PREFERRED_LOCAL_ATOMIC_ALIGNMENT},
+           {CL_DEVICE_MAX_NUM_SUB_GROUPS, CL_DEVICE_MAX_NUM_SUB_GROUPS},
+           {CL_DEVICE_ATOMIC_MEMORY_CAPABILITIES, CL_DEVICE_ATOMIC_FENCE_CAPABILITIES},
+           {CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, CL_DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT},
+       }) {
     for (cl_device_info query = first; query <= last; ++query) {
       if (const auto answer = ask_number(device, query)) (*facts.mutable_numbers())[query] = *answer;
+    }
+  }
+}
+
+void add_answers(const cl::Device& device, v1::Device& facts) {
+  std::vector<query_run> runs;
+  for (const cl_device_info query :
+       {CL_DEVICE_PROFILE, CL_DEVICE_OPENCL_C_VERSION, CL_DEVICE_IL_VERSION, CL_DEVICE_EXTENSIONS_WITH_VERSION,
+        CL_DEVICE_OPENCL_C_ALL_VERSIONS, CL_DEVICE_OPENCL_C_FEATURES})
+    runs.emplace_back(query, query);
+  for (const common::query_extension& extension : common::query_extensions) {
+    if (has_extension(facts, extension.name)) runs.emplace_back(extension.first, extension.last);
+  }
+  for (const auto& [first, last] : runs) {
+    for (cl_device_info query = first; query <= last; ++query) {
+      std::size_t size = 0;
+      if (clGetDeviceInfo(device(), query, 0, nullptr, &size) != CL_SUCCESS) continue;
+      std::string answer(size, '\0');
+      if (clGetDeviceInfo(device(), query, size, answer.data(), nullptr) == CL_SUCCESS)
+        (*facts.mutable_answers())[query] = std::move(answer);
+    }
+  }
+}
+
+void add_image_formats(const cl::Context& context, v1::Device& facts) {
+  if (common::number_of(facts, CL_DEVICE_IMAGE_SUPPORT) == CL_FALSE) return;
+  for (cl_mem_object_type type = CL_MEM_OBJECT_IMAGE2D; type <= CL_MEM_OBJECT_IMAGE1D_BUFFER; ++type) {
+    for (const cl_mem_flags access :
+         {CL_MEM_READ_WRITE, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, CL_MEM_KERNEL_READ_AND_WRITE}) {
+      std::vector<cl::ImageFormat> formats;
+      context.getSupportedImageFormats(access, type, &formats);
+      v1::ImageFormats& listed = *facts.add_image_formats();
+      listed.set_type(type);
+      listed.set_access(access);
+      for (const cl::ImageFormat& format : formats) {
+        listed.add_formats(format.image_channel_order);
+        listed.add_formats(format.image_channel_data_type);
+      }
     }
   }
 }
@@ -88,6 +132,7 @@ v1::Device describe(const found_device& found) {
   facts.set_driver_version(device.getInfo<CL_DRIVER_VERSION>());
   add_words(device.getInfo<CL_DEVICE_EXTENSIONS>(), *facts.mutable_extensions());
   add_numbers(device, facts);
+  add_answers(device, facts);
   for (const std::size_t size : device.getInfo<CL_DEVICE_MAX_WORK_ITEM_SIZES>()) facts.add_max_work_item_sizes(size);
   facts.set_local_memory_size(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
   facts.set_max_allocation_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>());
@@ -136,7 +181,9 @@ common::result<open_device> open_listed_device(const v1::Device& facts) {
                         "and use `shared` isolation",
                         name, common::driver_status_text(status));
   }
-  return open_device{found.platform, found.device, std::move(context), facts};
+  open_device opened{found.platform, found.device, std::move(context), facts};
+  add_image_formats(opened.context, opened.facts);
+  return opened;
 }
 
 }  // namespace clmux::server

@@ -3,14 +3,21 @@
 #include <memory>
 #include <vector>
 
-#include "server/device/command.hpp"
 #include "server/device/native.hpp"
 
 namespace clmux::server {
 
-/// Makes the OpenCL calls for one command, and adds to `sub_buffers` what must be kept until it has ended. `event` may
-/// be null. One thread for each device, since kernels' arguments are shared.
-cl_int enqueue_command(const v1::Device& device, cl_command_queue queue, const command& work,
-                       std::vector<std::shared_ptr<sub_buffer_set>>& sub_buffers, cl_event* event);
+/// What the driver has of one command. It must be kept until that has ended.
+struct enqueued_command {
+  /// Of its last call. Null if it was refused, or none was wanted.
+  cl::Event last;
+  /// Of its kernel, if other calls follow that.
+  cl::Event kernel;
+  std::vector<std::shared_ptr<view_set>> views;
+};
+
+/// Makes the OpenCL calls for one command. One thread for each device, since kernels' arguments are shared.
+cl_int enqueue_command(const open_device& device, cl_command_queue queue, const command& work, bool wants_event,
+                       enqueued_command& made);
 
 }  // namespace clmux::server

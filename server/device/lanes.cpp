@@ -42,8 +42,8 @@ class event_lane final : public batch_lane {
 
   /// Null if the driver took none of the batch.
   cl_event last_event(std::uint64_t first, std::uint64_t end) {
-    while (end != first && at(end - 1).event() == nullptr) --end;
-    return end != first ? at(end - 1).event() : nullptr;
+    while (end != first && at(end - 1).made.last() == nullptr) --end;
+    return end != first ? at(end - 1).made.last() : nullptr;
   }
 
   const std::function<void()>* m_on_end;

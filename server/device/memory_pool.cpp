@@ -103,8 +103,8 @@ std::optional<std::uint64_t> memory_pool::capacity_of(std::optional<location_id>
     const v1::Location* configured = common::find_location(m_device->facts, *location);
     return configured != nullptr ? std::optional{configured->size()} : std::nullopt;
   }
-  const auto found = m_device->facts.numbers().find(CL_DEVICE_GLOBAL_MEM_SIZE);
-  return found != m_device->facts.numbers().end() ? std::optional{found->second} : std::nullopt;
+  const std::uint64_t size = common::number_of(m_device->facts, CL_DEVICE_GLOBAL_MEM_SIZE);
+  return size != 0 ? std::optional{size} : std::nullopt;
 }
 
 void memory_pool::give_back(block memory) {

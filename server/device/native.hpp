@@ -4,45 +4,61 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
+#include <tuple>
 #include <vector>
 
-#include "common/ids.hpp"
+#include "server/device/command.hpp"
 #include "server/device/opencl.hpp"
 
 namespace clmux::server {
 
-/// The sub-buffers of one buffer. NVIDIA's driver crashes if one is released before a later one that overlaps it, so
-/// they are released only together, newest first. The enqueuing thread's, while the buffer is in use.
-class sub_buffer_set {
+/// The sub-buffers of one buffer, and the images that lie in it. NVIDIA's driver crashes if a sub-buffer is released
+/// before a later one that overlaps it, so they are released only together, newest first. The enqueuing thread's,
+/// while the buffer is in use.
+class view_set {
  public:
-  sub_buffer_set() = default;
-  sub_buffer_set(const sub_buffer_set&) = delete;
-  sub_buffer_set& operator=(const sub_buffer_set&) = delete;
-  ~sub_buffer_set() {
+  /// An offset, a size, and for an image its encoded `v1::Image`.
+  using key = std::tuple<std::size_t, std::size_t, std::string>;
+
+  view_set() = default;
+  view_set(const view_set&) = delete;
+  view_set& operator=(const view_set&) = delete;
+  ~view_set() {
     while (!m_oldest_first.empty()) m_oldest_first.pop_back();
   }
 
-  [[nodiscard]] std::size_t size() const { return m_by_region.size(); }
+  [[nodiscard]] std::size_t size() const { return m_known.size(); }
 
-  /// Null, with `status` set, if the driver refuses.
-  cl_mem find_or_create(cl_mem parent, const cl_buffer_region& region, cl_int& status) {
-    cl_mem& known = m_by_region[{region.origin, region.size}];
+  /// Null if `create` gives that.
+  template <typename Create>
+  cl_mem find_or_create(key wanted, Create create) {
+    cl_mem& known = m_known[std::move(wanted)];
     if (known == nullptr) {
-      known = clCreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
-      m_oldest_first.emplace_back(known);
+      known = create();
+      m_oldest_first.emplace_back(known, false);
     }
     return known;
   }
 
  private:
-  std::vector<cl::Buffer> m_oldest_first;
-  std::map<std::pair<std::size_t, std::size_t>, cl_mem> m_by_region;
+  std::vector<cl::Memory> m_oldest_first;
+  std::map<key, cl_mem> m_known;
+};
+
+/// An image in the driver's own layout, with the pixels of a range of a buffer. The enqueuing thread's.
+struct image_twin {
+  view_set::key of;
+  cl::Memory image;
+  /// False once a command may have written to the buffer.
+  bool is_current = false;
 };
 
 struct native_memory {
   cl::Buffer buffer;
   /// Shared with the commands that use any of them.
-  std::shared_ptr<sub_buffer_set> parts;
+  std::shared_ptr<view_set> views;
+  image_twin twin;
   std::size_t size = 0;
   /// Where it is, on a device with locations.
   std::optional<std::uint32_t> location;
@@ -54,6 +70,8 @@ struct native_program {
   cl::Program program;
   /// As `built_program::kernels`. Once built, only the enqueuing thread sets their arguments.
   std::vector<cl::Kernel> kernels;
+  /// That thread's too.
+  std::map<sampler_argument, cl::Sampler> samplers;
 };
 
 }  // namespace clmux::server

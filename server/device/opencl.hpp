@@ -6,10 +6,9 @@
 #define CL_HPP_MINIMUM_OPENCL_VERSION 110
 #include <CL/opencl.hpp>
 
-#include <algorithm>
 #include <string_view>
 
-#include "clmux/v1/device.pb.h"
+#include "common/device_facts.hpp"
 #include "common/driver_status.hpp"
 #include "common/result.hpp"
 
@@ -25,12 +24,12 @@ struct open_device {
 
 [[nodiscard]] inline tl::unexpected<common::error> fail_driver(std::string_view action, cl_int status,
                                                                common::error_code code = common::error_code::runtime) {
-  return common::fail(code, "the driver could not {}: {}", action, common::driver_status_text(status));
+  auto failure = common::fail(code, "the driver could not {}: {}", action, common::driver_status_text(status));
+  failure.value().driver_status = status;
+  return failure;
 }
 
-inline bool has_extension(const v1::Device& device, std::string_view name) {
-  return std::ranges::find(device.extensions(), name) != device.extensions().end();
-}
+using common::has_extension;
 
 inline bool is_nvidia(const v1::Device& device) { return device.platform().name() == "NVIDIA CUDA"; }
 inline bool is_pocl(const v1::Device& device) { return device.platform().name() == "Portable Computing Language"; }

@@ -1,113 +1,67 @@
 #include "server/device/program_builder.hpp"
 
 #include <atomic>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <mutex>
 
-#include <boost/algorithm/string/replace.hpp>
-#include <boost/container_hash/hash.hpp>
-
+#include "common/spirv.hpp"
 #include "common/text.hpp"
+#include "server/device/include_tree.hpp"
 #include "server/device/native.hpp"
 #include "server/device/signatures.hpp"
 
 namespace clmux::server {
 namespace {
 
-namespace fs = std::filesystem;
 using common::error_code;
 using common::fail;
 using common::result;
 
-constexpr std::size_t spirv_header_size = 20;
+/// How far the compiler takes some code.
+enum class goal : bool { object, executable };
 
-/// A copy of the files that a client sent, for as long as one build takes.
-class include_tree {
- public:
-  /// Named by its contents: drivers' disk caches go by source and options, and NVIDIA's ignores what is included.
-  explicit include_tree(const v1::BuildRequest& request) : m_request{&request} {
-    if (request.files().empty()) return;
-    std::size_t digest = 0;
-    for (const auto& file : request.files()) {
-      boost::hash_combine(digest, std::hash<std::string>{}(file.path()));
-      boost::hash_combine(digest, std::hash<std::string>{}(file.text()));
-    }
-    for (const auto& directory : request.include_directories()) boost::hash_combine(digest, directory);
-    static std::mutex one_tree_at_a_time;
-    m_lock = std::unique_lock{one_tree_at_a_time};
-    m_root = fmt::format("include-{:016x}", digest);
-  }
-  include_tree(const include_tree&) = delete;
-  include_tree& operator=(const include_tree&) = delete;
-  ~include_tree() {
-    std::error_code ignored;
-    if (!m_root.empty()) fs::remove_all(m_root, ignored);
-  }
-
-  /// Returns the options that make the compiler search it. Links keep the client's spaces and quotes out of them.
-  result<std::string> unpack() try {
-    std::string options;
-    if (m_root.empty()) return options;
-    for (const auto& file : m_request->files()) {
-      const fs::path path = m_root / inside(file.path());
-      fs::create_directories(path.parent_path());
-      std::ofstream stream{path, std::ios::binary};
-      stream.exceptions(std::ios::failbit | std::ios::badbit);
-      stream << file.text() << std::flush;
-    }
-    for (int index = 0; index < m_request->include_directories_size(); ++index) {
-      const fs::path directory = inside(m_request->include_directories(index));
-      fs::create_directories(m_root / directory);
-      fs::create_directory_symlink(directory, link(index));
-      options += " -I " + link(index);
-    }
-    return options;
-  } catch (const std::exception& failure) {
-    return fail(error_code::build, "cannot unpack the included files: {}", common::printable(failure.what()));
-  }
-
-  void restore_paths(std::string& log) const {
-    for (int index = 0; !m_root.empty() && index < m_request->include_directories_size(); ++index) {
-      boost::replace_all(log, link(index) + "/", (fs::path{m_request->include_directories(index)} / "").string());
-    }
-  }
-
- private:
-  static fs::path inside(const std::string& path) {
-    if (!path.starts_with('/') || path.find('\0') != std::string::npos)
-      throw std::invalid_argument{path + " is not an absolute path"};
-    return "root" / fs::path{path}.lexically_normal().relative_path();
-  }
-  [[nodiscard]] std::string link(int index) const { return fmt::format("{}/{}", m_root.string(), index); }
-
-  const v1::BuildRequest* m_request;
-  std::unique_lock<std::mutex> m_lock;
-  fs::path m_root;
-};
-
-result<cl::Program> finish(const open_device& device, const cl::Program& program, cl_int status,
-                           const std::string& options) {
-  if (status != CL_SUCCESS) {
-    return fail(error_code::build, "'{}' does not accept this program: {}. Is it whole, and made for this device?",
-                common::printable(device.facts.name()), common::driver_status_text(status));
-  }
-  cl_device_id target = device.device();
-  status = clBuildProgram(program(), 1, &target, options.c_str(), nullptr, nullptr);
-  if (status == CL_SUCCESS) return program;
+std::string log_of(const open_device& device, const cl::Program& program) {
   std::string log;
-  program.getBuildInfo(device.device, CL_PROGRAM_BUILD_LOG, &log);
-  return fail(error_code::build, "the program does not build: {}\n{}", common::driver_status_text(status), log);
+  if (program() != nullptr) program.getBuildInfo(device.device, CL_PROGRAM_BUILD_LOG, &log);
+  return log;
 }
 
-result<cl::Program> load_binary(const open_device& device, std::string_view code, const std::string& options = {}) {
+tl::unexpected<common::error> fail_build(const open_device& device, const cl::Program& program, cl_int status) {
+  auto failure = fail(error_code::build, "the program does not build: {}\n{}", common::driver_status_text(status),
+                      log_of(device, program));
+  failure.value().driver_status = status;
+  return failure;
+}
+
+result<cl::Program> created(const open_device& device, cl_program program, cl_int status) {
+  if (status == CL_SUCCESS) return cl::Program{program};
+  return fail(error_code::build, "'{}' does not accept this program: {}. Is it whole, and made for this device?",
+              common::printable(device.facts.name()), common::driver_status_text(status));
+}
+
+result<cl::Program> finish(const open_device& device, const cl::Program& program, const std::string& options,
+                           goal wanted) {
+  cl_device_id target = device.device();
+  const cl_int status =
+      wanted == goal::executable
+          ? clBuildProgram(program(), 1, &target, options.c_str(), nullptr, nullptr)
+          : clCompileProgram(program(), 1, &target, options.c_str(), 0, nullptr, nullptr, nullptr, nullptr);
+  if (status != CL_SUCCESS) return fail_build(device, program, status);
+  return program;
+}
+
+result<cl::Program> load_binary(const open_device& device, std::string_view code, const std::string& options,
+                                goal wanted) {
   cl_device_id target = device.device();
   const auto* bytes = reinterpret_cast<const unsigned char*>(code.data());
   const std::size_t size = code.size();
   cl_int status = CL_SUCCESS;
-  const cl::Program program{clCreateProgramWithBinary(device.context(), 1, &target, &size, &bytes, nullptr, &status)};
-  return finish(device, program, status, options);
+  cl_program loaded = clCreateProgramWithBinary(device.context(), 1, &target, &size, &bytes, nullptr, &status);
+  return created(device, loaded, status).and_then([&](const cl::Program& program) -> result<cl::Program> {
+    if (wanted == goal::executable) return finish(device, program, options, wanted);
+    // PoCL crashes if it is asked to link any other kind.
+    const cl_program_binary_type type = program.getBuildInfo<CL_PROGRAM_BINARY_TYPE>(device.device);
+    if (type == CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT || type == CL_PROGRAM_BINARY_TYPE_LIBRARY) return program;
+    return fail(error_code::build, "the binary is neither a compiled object nor a library");
+  });
 }
 
 /// NVIDIA's compiler describes the arguments of a kernel that has none by empty lists, which its assembler refuses.
@@ -128,47 +82,50 @@ std::string mended_assembly(const cl::Program& failed) {
   return assembly.size() != size ? assembly : std::string{};
 }
 
-result<cl::Program> compile_source(const open_device& device, const std::string& source, const std::string& options) {
+result<cl::Program> compile_source(const open_device& device, const std::string& source, const std::string& options,
+                                   goal wanted) {
   const char* text = source.c_str();
   cl_int status = CL_SUCCESS;
-  const cl::Program program{clCreateProgramWithSource(device.context(), 1, &text, nullptr, &status)};
-  auto built = finish(device, program, status, options);
-  const std::string mended = !built && is_nvidia(device.facts) ? mended_assembly(program) : std::string{};
-  return mended.empty() ? built : load_binary(device, mended, options);
+  cl_program loaded = clCreateProgramWithSource(device.context(), 1, &text, nullptr, &status);
+  return created(device, loaded, status).and_then([&](const cl::Program& program) {
+    auto built = finish(device, program, options, wanted);
+    const bool may_mend = !built && wanted == goal::executable && is_nvidia(device.facts);
+    const std::string mended = may_mend ? mended_assembly(program) : std::string{};
+    return mended.empty() ? built : load_binary(device, mended, options, wanted);
+  });
 }
 
-result<built_program> describe(const open_device& device, cl::Program program) {
+bool has_variables(const open_device& device, const cl::Program& program) {
+  return common::number_of(device.facts, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0 &&
+         program.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(device.device) != 0;
+}
+
+/// What the compiler has made. Only an executable has kernels.
+struct compiled {
+  built_program built;
+  bool prints = false;
+};
+
+result<compiled> describe(const open_device& device, const cl::Program& program, goal reached) {
   auto native = std::make_shared<native_program>();
-  native->program = std::move(program);
+  native->program = program;
+  static std::atomic<std::uint64_t> serial;
+  built_program built{.native = native, .serial = ++serial, .log = log_of(device, program)};
+  if (reached == goal::object) return compiled{std::move(built)};
+
   cl_uint count = 0;
-  cl_int status = clCreateKernelsInProgram(native->program(), 0, nullptr, &count);
+  cl_int status = clCreateKernelsInProgram(program(), 0, nullptr, &count);
   if (status == CL_SUCCESS && count != 0) status = native->program.createKernels(&native->kernels);
   if (status != CL_SUCCESS) return fail_driver("create the program's kernels", status, error_code::build);
-  static std::atomic<std::uint64_t> serial;
-  built_program built{.native = native, .serial = ++serial};
   for (const cl::Kernel& kernel : native->kernels) built.kernels.push_back(read_signature(device, kernel));
-  return built;
+  built.has_state = has_variables(device, program);
+  return compiled{std::move(built)};
 }
 
 bool mentions_printf(std::string_view text) { return text.find("printf") != std::string_view::npos; }
 
-/// SPIR-V calls it by number. An instruction's first word is its length in words, then its opcode.
-bool spirv_calls_printf(std::string_view code) {
-  constexpr std::uint32_t extended_instruction = 12;
-  constexpr std::uint32_t opencl_printf = 184;
-  std::vector<std::uint32_t> words(code.size() / 4);
-  std::memcpy(words.data(), code.data(), words.size() * 4);
-  for (std::size_t at = spirv_header_size / 4; at + 4 < words.size(); at += std::max(words[at] >> 16, 1U)) {
-    if ((words[at] & 0xffff) == extended_instruction && words[at + 4] == opencl_printf) return true;
-  }
-  return false;
-}
-
-void mark_as_printing(built_program& built) {
-  for (v1::KernelSignature& kernel : built.kernels) kernel.set_prints(true);
-}
-
-result<built_program> from_source(const open_device& device, const v1::BuildRequest& request, std::string_view code) {
+result<compiled> from_source(const open_device& device, const v1::BuildRequest& request, std::string_view code,
+                             goal wanted) {
   if (!device.facts.has_compiler()) {
     return fail(error_code::feature_not_supported,
                 "'{}' has no compiler: build with its vendor's tools, and use load_binary",
@@ -180,30 +137,27 @@ result<built_program> from_source(const open_device& device, const v1::BuildRequ
   const std::string options = "-cl-kernel-arg-info" + *search_options + " " + request.options();
   const std::string source{code};
 
-  auto built = compile_source(device, source, options).and_then([&](cl::Program program) {
-    return describe(device, std::move(program));
-  });
-  if (!built) {
-    includes.restore_paths(built.error().message);
-    return built;
-  }
-  measure_own_types(device, built->kernels,
-                    [&](const std::string& suffix) { return compile_source(device, source + suffix, options); });
+  const auto compile = [&](const std::string& text) { return compile_source(device, text, options, wanted); };
+  auto made = compile(source).and_then([&](const cl::Program& program) { return describe(device, program, wanted); });
+  includes.restore_paths(made ? made->built.log : made.error().message);
+  if (!made) return made;
+  measure_own_types(device, made->built.kernels, [&](const std::string& suffix) { return compile(source + suffix); });
 
   // Printing kernels take turns, so the word in a comment or a disabled block must not count: ask the compiler.
   const bool mentioned = mentions_printf(source) || mentions_printf(options) ||
                          std::ranges::any_of(request.files(), mentions_printf, &v1::BuildRequest::File::text);
   const std::string trap = "#undef printf\n#define printf(...) clmux_is_only_checking_for_printf\n";
-  if (mentioned && !compile_source(device, trap + source, options)) mark_as_printing(*built);
-  return built;
+  made->prints = mentioned && !compile(trap + source);
+  return made;
 }
 
-result<cl::Program> compile_spirv(const open_device& device, std::string_view code, const std::string& options) {
+result<cl::Program> compile_spirv(const open_device& device, const v1::BuildRequest& request, std::string_view code,
+                                  goal wanted) {
   if (!device.facts.accepts_spirv()) {
     return fail(error_code::feature_not_supported, "'{}' does not take SPIR-V: use build_source or load_binary",
                 common::printable(device.facts.name()));
   }
-  if (code.size() < spirv_header_size || code.size() % 4 != 0 || !code.starts_with("\x03\x02\x23\x07")) {
+  if (!common::is_spirv(code)) {
     return fail(error_code::build, "this is not a SPIR-V module: pass the whole contents of a .spv file");
   }
   const auto create =
@@ -211,25 +165,69 @@ result<cl::Program> compile_spirv(const open_device& device, std::string_view co
           ? extension_function<decltype(&clCreateProgramWithIL)>(device.platform, "clCreateProgramWithILKHR")
           : nullptr;
   cl_int status = CL_SUCCESS;
-  cl_program created =
+  cl_program loaded =
       (create != nullptr ? create : clCreateProgramWithIL)(device.context(), code.data(), code.size(), &status);
-  return finish(device, cl::Program{created}, status, options);
+  return created(device, loaded, status).and_then([&](const cl::Program& program) -> result<cl::Program> {
+    for (const v1::BuildRequest::Constant& constant : request.constants()) {
+      // Only drivers from OpenCL 2.2 on fill that entry point.
+      status = device.facts.version() < "OpenCL 2.2"
+                   ? CL_INVALID_OPERATION
+                   : clSetProgramSpecializationConstant(program(), constant.id(), constant.value().size(),
+                                                        constant.value().data());
+      if (status != CL_SUCCESS) return fail_driver("set a specialization constant", status, error_code::build);
+    }
+    return finish(device, program, request.options(), wanted);
+  });
+}
+
+result<compiled> from_code(const open_device& device, const v1::BuildRequest& request, std::string_view code,
+                           goal wanted) {
+  if (wanted == goal::object && common::number_of(device.facts, CL_DEVICE_LINKER_AVAILABLE) == CL_FALSE)
+    return fail(error_code::feature_not_supported, "'{}' has no linker", common::printable(device.facts.name()));
+  if (request.format() == v1::BuildRequest::FORMAT_SOURCE) return from_source(device, request, code, wanted);
+  const bool spirv = request.format() == v1::BuildRequest::FORMAT_SPIRV;
+  if (!spirv && request.format() != v1::BuildRequest::FORMAT_BINARY)
+    return fail(error_code::invalid, "a link takes only source, SPIR-V and binaries");
+  auto made = (spirv ? compile_spirv(device, request, code, wanted) : load_binary(device, code, {}, wanted))
+                  .and_then([&](const cl::Program& program) { return describe(device, program, wanted); });
+  if (made) made->prints = spirv ? common::spirv_calls_printf(code) : mentions_printf(code);
+  return made;
+}
+
+result<compiled> from_inputs(const open_device& device, const v1::BuildRequest& request, goal wanted) {
+  if (request.inputs().empty()) return fail(error_code::invalid, "a link has no inputs");
+  std::vector<compiled> objects;
+  std::vector<cl_program> handles;
+  for (const v1::BuildRequest& input : request.inputs()) {
+    auto object = from_code(device, input, input.code(), goal::object);
+    if (!object) return object;
+    handles.push_back(objects.emplace_back(std::move(*object)).built.native->program());
+  }
+  cl_device_id target = device.device();
+  cl_int status = CL_SUCCESS;
+  const cl::Program linked{clLinkProgram(device.context(), 1, &target, request.options().c_str(),
+                                         static_cast<cl_uint>(handles.size()), handles.data(), nullptr, nullptr,
+                                         &status)};
+  if (status != CL_SUCCESS) return fail_build(device, linked, status);
+  auto made = describe(device, linked, wanted);
+  if (made) made->prints = std::ranges::any_of(objects, &compiled::prints);
+  return made;
 }
 
 }  // namespace
 
 result<built_program> build_program(const open_device& device, const v1::BuildRequest& request, std::string_view code) {
-  if (request.format() == v1::BuildRequest::FORMAT_SOURCE) return from_source(device, request, code);
-  const bool spirv = request.format() == v1::BuildRequest::FORMAT_SPIRV;
-  auto built = (spirv ? compile_spirv(device, code, request.options()) : load_binary(device, code))
-                   .and_then([&](cl::Program program) { return describe(device, std::move(program)); });
-  if (!built) return built;
-  if (spirv ? spirv_calls_printf(code) : mentions_printf(code)) mark_as_printing(*built);
-  // Compiled code need not have kept its qualifiers.
-  for (v1::KernelSignature& kernel : built->kernels) {
+  const goal wanted = request.partial() ? goal::object : goal::executable;
+  auto made = request.format() == v1::BuildRequest::FORMAT_LINKED ? from_inputs(device, request, wanted)
+                                                                  : from_code(device, request, code, wanted);
+  if (!made) return common::pass_on(made);
+  for (v1::KernelSignature& kernel : made->built.kernels) {
+    kernel.set_prints(made->prints);
+    if (request.format() == v1::BuildRequest::FORMAT_SOURCE) continue;
+    // Compiled code need not have kept its qualifiers.
     for (v1::Parameter& parameter : *kernel.mutable_parameters()) parameter.clear_writable();
   }
-  return built;
+  return std::move(made->built);
 }
 
 }  // namespace clmux::server

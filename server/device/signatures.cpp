@@ -39,17 +39,24 @@ v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
   kernel.getArgInfo(index, CL_KERNEL_ARG_NAME, parameter.mutable_name());
   kernel.getArgInfo(index, CL_KERNEL_ARG_TYPE_NAME, parameter.mutable_type());
 
+  cl_kernel_arg_type_qualifier qualifiers = CL_KERNEL_ARG_TYPE_CONST;
+  kernel.getArgInfo(index, CL_KERNEL_ARG_TYPE_QUALIFIER, &qualifiers);
+  parameter.set_address_qualifier(space);
+  parameter.set_access_qualifier(access);
+  parameter.set_type_qualifier(qualifiers);
+
   const std::string& type = parameter.type();
-  const bool is_image_or_pipe = access != CL_KERNEL_ARG_ACCESS_NONE && !type.empty() && !type.ends_with('*');
-  if (is_image_or_pipe || type == "sampler_t" || type == "queue_t") {
+  if ((qualifiers & CL_KERNEL_ARG_TYPE_PIPE) != 0 || type == "queue_t") {
     parameter.set_kind(v1::Parameter::KIND_OPAQUE);
+  } else if (type == "sampler_t") {
+    parameter.set_kind(v1::Parameter::KIND_SAMPLER);
+  } else if (access != CL_KERNEL_ARG_ACCESS_NONE && !type.empty() && !type.ends_with('*')) {
+    parameter.set_kind(v1::Parameter::KIND_IMAGE);
   } else if (space == CL_KERNEL_ARG_ADDRESS_PRIVATE) {
     parameter.set_kind(v1::Parameter::KIND_VALUE);
     parameter.set_size(builtin_size(type) != 0 ? builtin_size(type) : size_by_trial(kernel, index));
   } else {
     parameter.set_kind(space == CL_KERNEL_ARG_ADDRESS_LOCAL ? v1::Parameter::KIND_LOCAL : v1::Parameter::KIND_BUFFER);
-    cl_kernel_arg_type_qualifier qualifiers = CL_KERNEL_ARG_TYPE_CONST;
-    kernel.getArgInfo(index, CL_KERNEL_ARG_TYPE_QUALIFIER, &qualifiers);
     parameter.set_writable(space == CL_KERNEL_ARG_ADDRESS_GLOBAL && (qualifiers & CL_KERNEL_ARG_TYPE_CONST) == 0);
   }
   return parameter;
@@ -64,6 +71,7 @@ v1::KernelSignature read_signature(const open_device& device, const cl::Kernel& 
   if (constexpr std::string_view prefix = "_cl_"; is_pocl(device.facts) && name.starts_with(prefix))
     name.erase(0, prefix.size());
   signature.set_name(name);
+  kernel.getInfo(CL_KERNEL_ATTRIBUTES, signature.mutable_attributes());
   for (cl_uint index = 0, count = kernel.getInfo<CL_KERNEL_NUM_ARGS>(); index < count; ++index) {
     *signature.add_parameters() = read_parameter(kernel, index);
   }

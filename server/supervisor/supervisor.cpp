@@ -99,7 +99,7 @@ class lifecycle {
   void list_devices() {
     if (m_phase != phase::listing) return;
     internal::Order order;
-    order.set_list_devices(true);
+    order.mutable_list_devices();
     const auto on_report = [this](const internal::Report& report) {
       if (report.has_devices()) m_listed = report.devices();
       m_lister->stop();

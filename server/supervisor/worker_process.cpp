@@ -74,9 +74,10 @@ result<std::unique_ptr<worker_process>> worker_process::spawn(event_loop& loop, 
     auto activity = shared_record<server::activity_record>::create();
     if (!activity) return common::pass_on(activity);
     attachments.push_back(worker->m_activity.emplace(std::move(*activity)).segment().get());
-    if (const auto made = worker->make_scratch_directory(); !made) return common::pass_on(made);
-    first.mutable_start()->set_scratch_directory(worker->m_scratch_directory);
   }
+  if (const auto made = worker->make_scratch_directory(); !made) return common::pass_on(made);
+  *(first.has_start() ? first.mutable_start()->mutable_scratch_directory() : first.mutable_list_devices()) =
+      worker->m_scratch_directory;
 
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {

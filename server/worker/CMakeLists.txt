@@ -14,6 +14,7 @@ add_executable(clmux-worker
   main.cpp
   object_factory.cpp
   orders.cpp
+  own_icd.cpp
   program_cache.cpp
   publications.cpp
   retirement.cpp

@@ -109,6 +109,7 @@ result<confinement> confinement::plan(const internal::Start& settings) {
   own.push_back(scratch);
   for (const fs::path& directory : own) guarded.push_back(directory.parent_path());
   made.m_grants = choose_grants(settings, guarded);
+  std::erase_if(made.m_grants.read, [&](const fs::path& path) { return holds(scratch, path); });
   if (settings.trial()) warn_if_exposed(own, made.m_grants);
 
   // The rest differs from one daemon to the next, and makes no difference to a driver.

@@ -10,6 +10,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/device_facts.hpp"
 #include "common/driver_status.hpp"
 #include "common/text.hpp"
 
@@ -47,8 +48,8 @@ engine::settings settings_for(const v1::Device& device, const lane_policy& polic
   // On a CPU even the briefest kernels gain nothing from running side by side, as each has all the cores.
   engine::settings chosen{.is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us};
   constexpr std::uint32_t compute_units = 0x1002;
-  if (const auto units = device.numbers().find(compute_units); units != device.numbers().end() && !policy.is_board)
-    chosen.filling_items = units->second * (is_cpu ? 64 : 1024);
+  if (const std::uint64_t units = common::number_of(device, compute_units); units != 0 && !policy.is_board)
+    chosen.filling_items = units * (is_cpu ? 64 : 1024);
   return chosen;
 }
 

@@ -9,6 +9,8 @@
 #include <set>
 #include <sstream>
 
+#include "common/icd_files.hpp"
+
 namespace clmux::server {
 namespace {
 
@@ -70,26 +72,17 @@ class installations {
   /// The loader takes a directory of .icd files, one such file, or a driver's library.
   void add_vendors(const fs::path& path) {
     std::error_code ignored;
-    if (fs::is_directory(path, ignored)) {
-      add(path);
-      for (fs::directory_iterator each{path, ignored}; each != fs::directory_iterator{}; each.increment(ignored)) {
-        if (each->path().extension() == ".icd") add_icd_file(*each);
-      }
-    } else if (path.extension() == ".icd") {
-      add_icd_file(path);
-    } else {
-      add_with_prefix(path);
+    if (!fs::is_directory(path, ignored) && path.extension() != ".icd") return add_with_prefix(path);
+    add(path);
+    for (const auto& [file, library] : common::icd_files(path)) {
+      add(file);
+      if (library.starts_with('/')) add_with_prefix(library);
     }
   }
 
   [[nodiscard]] paths all() const { return {m_found.begin(), m_found.end()}; }
 
  private:
-  void add_icd_file(const fs::path& file) {
-    add(file);
-    for (const fs::path& library : named_in(file)) add_with_prefix(library);
-  }
-
   const paths* m_guarded;
   std::set<fs::path> m_found;
 };

@@ -26,6 +26,7 @@ class forecast {
   [[nodiscard]] duration expected(const command& work) const {
     if (const auto* launch = std::get_if<launch_command>(&work)) return lengths_of(*launch).longest;
     const auto size_of = []<typename Work>(const Work& bytes) -> std::size_t {
+      if constexpr (requires { bytes.rows; }) return bytes.size * bytes.rows * bytes.slices;
       if constexpr (requires { bytes.size; }) return bytes.size;
       return 0;
     };

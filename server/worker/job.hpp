@@ -8,9 +8,8 @@
 
 namespace clmux::server {
 
-/// The worker numbers from here the nodes that it adds for its own purposes. The client hears nothing of them.
-inline constexpr common::node_id first_internal{std::uint64_t{1} << 63};
-constexpr bool is_internal(common::node_id node) { return node >= first_internal; }
+using common::first_internal;
+using common::is_internal;
 
 /// A validated node.
 struct job {

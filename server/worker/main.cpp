@@ -19,6 +19,7 @@
 #include "server/journal_stream.hpp"
 #include "server/worker/confinement.hpp"
 #include "server/worker/orders.hpp"
+#include "server/worker/own_icd.hpp"
 
 namespace clmux::server {
 namespace {
@@ -79,7 +80,9 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
   // Compilers search the working directory for includes, and the daemon's is none of a client's business.
   if (::chdir(settings.scratch_directory().c_str()) != 0)
     return common::fail_system("cannot enter the worker's directory");
-  const auto confined = capture_standard_output().and_then([&] { return confine(settings); });
+  const auto confined = hide_own_icd(settings.scratch_directory()).and_then(capture_standard_output).and_then([&] {
+    return confine(settings);
+  });
   if (!confined) return common::pass_on(confined);
   achieved = *confined;
   auto record = common::mapping::open(activity);
@@ -101,6 +104,10 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
   }
   internal::Report answer;
   if (first.has_list_devices()) {
+    if (const result<> hidden = hide_own_icd(first.list_devices()); !hidden) {
+      spdlog::error("{}", hidden.error().message);
+      std::_Exit(EXIT_FAILURE);
+    }
     *answer.mutable_devices() = discover_devices();
     report(supervisor, answer);
     std::_Exit(EXIT_SUCCESS);

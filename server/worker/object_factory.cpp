@@ -84,6 +84,9 @@ result<> add_buffer(client_session& session, std::uint64_t number, std::uint64_t
 }
 
 result<> check_code_size(const v1::BuildRequest& request, std::uint64_t size, const v1::Limits& limits) {
+  for (const v1::BuildRequest& input : request.inputs()) {
+    if (auto allowed = check_code_size(input, input.code().size(), limits); !allowed) return allowed;
+  }
   if (request.format() != v1::BuildRequest::FORMAT_SOURCE)
     return check_size("the program", size, "binary_size", limits.binary_size());
   for (const v1::BuildRequest::File& file : request.files()) size += file.text().size();
@@ -248,7 +251,7 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   request.clear_code_segment();
   request.clear_code_size();
 
-  auto program = m_programs.find_or_build(session.identity().as_activity(), std::move(request), code,
+  auto program = m_programs.find_or_build(session.identity().as_activity(), request, code,
                                           std::chrono::milliseconds{limits.build_time()});
   if (!program) return program;
   return session.objects().programs.add(number, *program).map([&] { return *program; });

@@ -20,10 +20,17 @@ bool is_ready(const std::shared_future<T>& future) {
 
 }  // namespace
 
-program_cache::outcome program_cache::find_or_build(const activity& client, v1::BuildRequest request,
-                                                    std::string_view code, common::clock::duration limit) try {
+program_cache::outcome program_cache::find_or_build(const activity& client, const v1::BuildRequest& request,
+                                                    std::string_view code, common::clock::duration limit) {
+  outcome shared = find_or_build_copy(0, client, request, code, limit);
+  return shared && (*shared)->has_state ? find_or_build_copy(++m_own_copies, client, request, code, limit) : shared;
+}
+
+program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, const activity& client,
+                                                         const v1::BuildRequest& request, std::string_view code,
+                                                         common::clock::duration limit) try {
   // The key holds the only copy that the compiler sees, so a client that rewrites its segment misleads nobody.
-  std::string key = fmt::format("{} {} {}{}", client.uid, code.size(), request.SerializeAsString(), code);
+  std::string key = fmt::format("{} {} {} {}{}", client.uid, copy, code.size(), request.SerializeAsString(), code);
   std::shared_future<outcome> built = find(key);
   const auto deadline = common::clock::now() + limit;
   if (!built.valid()) {
@@ -34,7 +41,7 @@ program_cache::outcome program_cache::find_or_build(const activity& client, v1::
                           "`build_time` of {}: try again, or have the limit raised",
                           common::time_text(limit));
     }
-    built = find_or_start({client, std::move(request), std::move(key), code.size()});
+    built = find_or_start({client, request, std::move(key), code.size()});
   }
   if (built.wait_until(deadline) == std::future_status::ready) return built.get();
   m_warden->abandon_build(client, [built] { return is_ready(built); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -11,7 +12,8 @@
 
 namespace clmux::server {
 
-/// Built programs by user, code, included files and options. Identical builds merge. Any thread.
+/// Built programs by user, code, included files and options. Identical builds merge, unless the program has state.
+/// Any thread.
 class program_cache {
  public:
   program_cache(driver& device, warden& watcher, activity_record& record)
@@ -19,7 +21,8 @@ class program_cache {
 
   /// `code` stands in for the request's own, which is empty. A build cannot be stopped: past `limit` it is left to the
   /// warden.
-  common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client, v1::BuildRequest request,
+  common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client,
+                                                                     const v1::BuildRequest& request,
                                                                      std::string_view code,
                                                                      common::clock::duration limit);
   void describe(v1::WorkerUsage& usage) const;
@@ -41,6 +44,9 @@ class program_cache {
     std::promise<outcome> built;
   };
 
+  /// Copy 0 is the one that sessions share.
+  outcome find_or_build_copy(std::uint64_t copy, const activity& client, const v1::BuildRequest& request,
+                             std::string_view code, common::clock::duration limit);
   std::shared_future<outcome> find(const std::string& key);
   std::shared_future<outcome> find_or_start(order wanted);
   void build(order& wanted);
@@ -49,6 +55,7 @@ class program_cache {
   driver* m_driver;
   warden* m_warden;
   activity_record* m_record;
+  std::atomic<std::uint64_t> m_own_copies = 0;
   mutable std::mutex m_mutex;
   std::unordered_map<std::string, entry> m_entries;
   std::uint64_t m_uses = 0;

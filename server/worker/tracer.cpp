@@ -38,7 +38,7 @@ void describe(const fill_command& fill, v1::Span& span) {
   if (fill.buffer->clearing == common::node_id{span.node()}) span.set_name("clearing new memory");
 }
 
-void describe(const copy_command& copy, v1::Span& span) { span.set_bytes(copy.size); }
+void describe(const copy_command& copy, v1::Span& span) { span.set_bytes(copy.size * copy.rows * copy.slices); }
 void describe(std::monostate /*nothing*/, v1::Span& /*span*/) {}
 
 }  // namespace
@@ -61,8 +61,9 @@ void tracer::record(const job& ended, const common::completion_record& end) {
 void tracer::record(const v1::Span& claimed) {
   v1::Span& span = *m_list.add_spans();
   span.set_node(claimed.node());
-  const bool is_hosts =
-      claimed.kind() == v1::COMMAND_KIND_HOST_TASK || claimed.kind() == v1::COMMAND_KIND_HOST_ACCESSOR;
+  const bool is_hosts = claimed.kind() == v1::COMMAND_KIND_HOST_TASK ||
+                        claimed.kind() == v1::COMMAND_KIND_HOST_ACCESSOR ||
+                        claimed.kind() == v1::COMMAND_KIND_USER_EVENT;
   if (is_hosts) span.set_kind(claimed.kind());
   span.set_name(claimed.name().substr(0, common::max_name_size));
   span.set_start_ns(claimed.start_ns());

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "common/box_span.hpp"
 #include "common/launch_check.hpp"
 #include "common/protocol.hpp"
 
@@ -51,12 +52,18 @@ result<command> translator::translate(const v1::Launch& launch) const {
       work.arguments.emplace_back(argument.bytes());
     } else if (argument.has_local_size()) {
       work.arguments.emplace_back(local_argument{argument.local_size()});
+    } else if (argument.has_sampler()) {
+      const v1::Sampler& sampler = argument.sampler();
+      work.arguments.emplace_back(sampler_argument{sampler.normalized(), sampler.addressing(), sampler.filter()});
     } else if (argument.has_buffer()) {
-      const bool writable = work.signature().parameters(static_cast<int>(work.arguments.size())).writable();
+      const bool writable =
+          argument.has_image() || work.signature().parameters(static_cast<int>(work.arguments.size())).writable();
       auto buffer =
           find_range(argument.buffer(), argument.offset(), argument.size(), writable ? access::changes : access::reads);
       if (!buffer) return pass_on(buffer);
-      work.arguments.emplace_back(buffer_argument{std::move(*buffer), argument.offset(), argument.size()});
+      work.arguments.emplace_back(
+          buffer_argument{std::move(*buffer), argument.offset(), argument.size(),
+                          argument.has_image() ? std::make_shared<const v1::Image>(argument.image()) : nullptr});
     } else {
       work.arguments.emplace_back(buffer_argument{});
     }
@@ -65,13 +72,32 @@ result<command> translator::translate(const v1::Launch& launch) const {
 }
 
 result<command> translator::translate(const v1::Copy& copy) const {
-  auto source = find_range(copy.source(), copy.source_offset(), copy.size(), access::reads);
+  copy_command work{.source_offset = copy.source_offset(), .target_offset = copy.target_offset(), .size = copy.size()};
+  if (copy.has_box()) {
+    const v1::Copy::Box& box = copy.box();
+    work.rows = box.rows();
+    work.slices = box.slices();
+    work.source_pitches = {box.source_row_pitch(), box.source_slice_pitch()};
+    work.target_pitches = {box.target_row_pitch(), box.target_slice_pitch()};
+    const auto fit = [&](const copy_command::pitches& pitch) {
+      return common::are_pitches(work.size, work.rows, pitch.row, pitch.slice);
+    };
+    if (work.rows == 0 || work.slices == 0 || !fit(work.source_pitches) || !fit(work.target_pitches) ||
+        copy.source() == copy.target())
+      return fail(invalid, "a copy's box is empty, has pitches that do not suit it, or stays in one buffer");
+  }
+  const auto span = [&](const copy_command::pitches& pitch) {
+    return common::box_span(work.size, work.rows, work.slices, pitch.row, pitch.slice);
+  };
+  auto source = find_range(copy.source(), copy.source_offset(), span(work.source_pitches), access::reads);
   if (!source) return pass_on(source);
-  auto target = find_range(copy.target(), copy.target_offset(), copy.size(), access::changes);
+  auto target = find_range(copy.target(), copy.target_offset(), span(work.target_pitches), access::changes);
   if (!target) return pass_on(target);
   const auto [first, second] = std::minmax({copy.source_offset(), copy.target_offset()});
   if (*source == *target && second - first < copy.size()) return fail(invalid, "a copy's ranges overlap");
-  return copy_command{std::move(*source), copy.source_offset(), std::move(*target), copy.target_offset(), copy.size()};
+  work.source = std::move(*source);
+  work.target = std::move(*target);
+  return work;
 }
 
 result<command> translator::translate(const v1::Fill& fill) const {

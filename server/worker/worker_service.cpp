@@ -79,6 +79,7 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
       const lasting_total::share building = session.note_build();
       return m_worker->factory().build(session, *request).map([&](const auto& program) {
         reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());
+        reply->set_log(program->log);
       });
     });
   }

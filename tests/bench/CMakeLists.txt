@@ -22,8 +22,11 @@ target_link_libraries(clmux-scaling PRIVATE clmux::clmux clmux_test_support benc
 add_dependencies(clmux-scaling clmuxctl clmuxd clmux-worker)
 
 add_test(NAME bench.every_row_runs_and_checks_its_results COMMAND clmux-bench --small --runs 1 --seconds 0.05)
+add_test(NAME bench.the_direct_program_runs_through_clmux
+  COMMAND clmux-bench --opencl --rows gjr --small --runs 1 --seconds 0.05)
 add_test(NAME bench.the_small_scaling_cases_run_and_check_their_results
   COMMAND clmux-scaling "--benchmark_filter=/(10000|2000)/")
 set_tests_properties(
-  bench.every_row_runs_and_checks_its_results bench.the_small_scaling_cases_run_and_check_their_results
+  bench.every_row_runs_and_checks_its_results bench.the_direct_program_runs_through_clmux
+  bench.the_small_scaling_cases_run_and_check_their_results
   PROPERTIES TIMEOUT 300)

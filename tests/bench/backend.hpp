@@ -40,6 +40,8 @@ class backend {
   /// Times the way of `first_states(items)` to the device, as far as a tiny kernel that needs them; has each take
   /// `steps`; times their way back, and checks them.
   virtual transfer_times round_trip(std::size_t /*items*/, std::uint32_t /*steps*/) { lack(); }
+  /// As `round_trip`, from and to memory that the program has only allocated.
+  virtual transfer_times ordinary_round_trip(std::size_t /*items*/, std::uint32_t /*steps*/) { lack(); }
   virtual edges::edge_map find_edges(const edges::picture& /*input*/) { lack(); }
   /// Keeps a table of `first_states(items)` that processes share, and checks it on the device.
   virtual void share_table(std::size_t /*items*/) { lack(); }

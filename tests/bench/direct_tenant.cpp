@@ -165,26 +165,13 @@ class direct_backend final : public backend {
   }
 
   transfer_times round_trip(std::size_t items, std::uint32_t steps) override {
-    const std::size_t bytes = items * sizeof(cl_uint);
-    if (!m_pinned) {
-      m_pinned.emplace(m_queue, items);
-      m_large = cl::Buffer{m_context, CL_MEM_READ_WRITE, bytes};
-    }
-    cl::KernelFunctor<cl::Buffer, cl_uint> advance{m_program, kernel_name};
-    std::iota(m_pinned->data(), m_pinned->data() + items, 0);
+    if (!m_pinned) m_pinned.emplace(m_queue, items);
+    return round_trip_from(m_pinned->data(), items, steps);
+  }
 
-    transfer_times taken{.up_ns = -now_ns()};
-    m_queue.enqueueWriteBuffer(m_large, CL_FALSE, 0, bytes, m_pinned->data());
-    advance({m_queue, 1}, m_large, 0);
-    m_queue.finish();
-    taken.up_ns += now_ns();
-    advance({m_queue, items}, m_large, steps);
-    m_queue.finish();
-    taken.down_ns = -now_ns();
-    m_queue.enqueueReadBuffer(m_large, CL_TRUE, 0, bytes, m_pinned->data());
-    taken.down_ns += now_ns();
-    leap{steps}.check(m_pinned->data(), items);
-    return taken;
+  transfer_times ordinary_round_trip(std::size_t items, std::uint32_t steps) override {
+    m_ordinary.resize(items);
+    return round_trip_from(m_ordinary.data(), items, steps);
   }
 
   edges::edge_map find_edges(const edges::picture& input) override {
@@ -193,6 +180,26 @@ class direct_backend final : public backend {
   }
 
  private:
+  transfer_times round_trip_from(cl_uint* host, std::size_t items, std::uint32_t steps) {
+    const std::size_t bytes = items * sizeof(cl_uint);
+    if (m_large() == nullptr) m_large = cl::Buffer{m_context, CL_MEM_READ_WRITE, bytes};
+    cl::KernelFunctor<cl::Buffer, cl_uint> advance{m_program, kernel_name};
+    std::iota(host, host + items, 0);
+
+    transfer_times taken{.up_ns = -now_ns()};
+    m_queue.enqueueWriteBuffer(m_large, CL_FALSE, 0, bytes, host);
+    advance({m_queue, 1}, m_large, 0);
+    m_queue.finish();
+    taken.up_ns += now_ns();
+    advance({m_queue, items}, m_large, steps);
+    m_queue.finish();
+    taken.down_ns = -now_ns();
+    m_queue.enqueueReadBuffer(m_large, CL_TRUE, 0, bytes, host);
+    taken.down_ns += now_ns();
+    leap{steps}.check(host, items);
+    return taken;
+  }
+
   cl::Device m_device;
   cl::Context m_context;
   cl::CommandQueue m_queue;
@@ -203,6 +210,7 @@ class direct_backend final : public backend {
   cl::Buffer m_states;
   cl::Buffer m_large;
   std::optional<pinned_array<cl_uint>> m_pinned;
+  std::vector<cl_uint> m_ordinary;
   std::optional<direct_edge_finder> m_finder;
 };
 

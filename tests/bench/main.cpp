@@ -58,6 +58,7 @@ int main(int argc, char** argv) try {
   app.add_option("--runs", chosen.measuring.runs, "Runs of each row, each way")->check(CLI::Range(1, 1000));
   app.add_option("--seconds", chosen.measuring.seconds, "The length of a run")->check(CLI::Range(0.01, 3600.0));
   app.add_flag("--small", chosen.measuring.small, "Use fewer processes and less memory");
+  app.add_flag("--opencl", chosen.measuring.opencl, "Run the direct program itself through clmux");
   app.add_option("--json", chosen.json_path, "Also write the results to this file");
   app.add_option("--config", chosen.config_path, "The private daemon's configuration")->check(CLI::ExistingFile);
   app.add_option("--baseline", chosen.measuring.baseline, "Compare with this tenant program instead")

@@ -24,6 +24,14 @@ figure cost(std::string title, double target, const char* unit) {
 
 void sleep_until(std::int64_t time_ns) { std::this_thread::sleep_for(std::chrono::nanoseconds{time_ns - now_ns()}); }
 
+/// Up and down.
+std::pair<double, double> gigabytes_a_second(team& tenants, std::size_t tenant, const std::string& request,
+                                             std::size_t mib) {
+  std::pair<double, double> times;
+  std::istringstream{tenants.ask(tenant, request)} >> times.first >> times.second;
+  return {static_cast<double>(mib << 20) / times.first, static_cast<double>(mib << 20) / times.second};
+}
+
 }  // namespace
 
 comparison::comparison(const settings& chosen)
@@ -33,13 +41,14 @@ comparison::comparison(const settings& chosen)
   std::getline(facts >> m_is_cpu >> m_compute_units >> std::ws, m_device_name);
   m_commands.direct = {
       {chosen.baseline.empty() ? test::test_path("bench-direct-tenant") : chosen.baseline, m_device_name}};
+  if (chosen.opencl) m_commands.clmux = {m_commands.direct.arguments, m_daemon.opencl_environment()};
 }
 
 std::vector<figure> comparison::measure(char row) {
   const auto eight = [](const order& each) { return std::vector(usual_crowd, each); };
   const std::size_t many = m_settings.small ? usual_crowd : 64;
   switch (row) {
-    case 'a': return crowd(rate("8 processes, 55 us kernels", target(14, 0.8)), eight(launches_of(55)));
+    case 'a': return crowd(rate("8 processes, 55 us kernels", target(14, 0.8, 12)), eight(launches_of(55)));
     case 'b': return crowd(rate("8 processes, 0.5 ms kernels", target(9, 0.95)), eight(launches_of(500)));
     case 'c': return mixed();
     case 'd': return beside_long_kernels();
@@ -47,7 +56,7 @@ std::vector<figure> comparison::measure(char row) {
       return crowd(rate(fmt::format("{} processes, 55 us kernels", many), target(14, 0)),
                    std::vector(many, launches_of(55)));
     case 'f': return filling();
-    case 'g': return alone(cost("1 process, tiny launch and wait", target(1.25, 2), "us"), launches(1));
+    case 'g': return alone(cost("1 process, tiny launch and wait", target(1.25, 2, 1.4), "us"), launches(1));
     case 'h':
       return alone(cost("1 process, streamed launches", target(1.05, 2), "us each"),
                    {.batch = 1000, .until_ns = m_run_ns});
@@ -61,8 +70,9 @@ std::vector<figure> comparison::measure(char row) {
                    eight({.work = "picture", .until_ns = m_run_ns}));
     case 'n': return tail_latency();
     case 'o': return cpu_use();
-    case 'p': return published_table();
+    case 'p': return m_settings.opencl ? std::vector<figure>{} : published_table();
     case 'q': return tracing();
+    case 'r': return m_settings.opencl ? ordinary_transfers() : std::vector<figure>{};
     default: throw std::invalid_argument{"there is no such row"};
   }
 }
@@ -157,25 +167,20 @@ std::vector<figure> comparison::beside_long_kernels() {
 
 std::vector<figure> comparison::filling() {
   const std::size_t items = m_compute_units * 8192;
-  return crowd(rate("8 processes, 2 ms kernels that fill it", target(0.98, 0.97)),
+  return crowd(rate("8 processes, 2 ms kernels that fill it", target(0.98, 0.97, 0.98)),
                std::vector(usual_crowd, launches(steps_for(2000, items))), fmt::format("items {}", items));
 }
 
 std::vector<figure> comparison::transfers() {
   const std::size_t mib = m_settings.small ? 16 : 256;
   const std::string request = fmt::format("move {}", (mib << 20) / sizeof(std::uint32_t));
-  const auto gigabytes_a_second = [&](team& tenants) {
-    std::pair<double, double> times;
-    std::istringstream{tenants.ask(1, request)} >> times.first >> times.second;
-    return std::pair{static_cast<double>(mib << 20) / times.first, static_cast<double>(mib << 20) / times.second};
-  };
   order long_kernels{.steps = launches_of(50'000).steps, .until_ns = m_settings.small ? m_run_ns : 500'000'000};
   // It counts only if the long kernels have outlasted it.
   const auto download_beside_them = [&](team& tenants) {
     for (;; long_kernels.until_ns *= 2) {
       const std::int64_t start = tenants.begin({long_kernels});
       sleep_until(start);
-      const double down = gigabytes_a_second(tenants).second;
+      const double down = gigabytes_a_second(tenants, 1, request, mib).second;
       const bool was_outlasted = now_ns() < start + long_kernels.until_ns;
       tenants.collect();
       if (was_outlasted) return down;
@@ -189,11 +194,35 @@ std::vector<figure> comparison::transfers() {
       2,
       [&](team& tenants, bool is_direct) {
         const double before = moved_mib(m_daemon);
-        const auto [up, down] = gigabytes_a_second(tenants);
+        const auto [up, down] = gigabytes_a_second(tenants, 1, request, mib);
         const double moved = moved_mib(m_daemon) - before;
         return values{up, down, is_direct ? std::nullopt : std::optional{moved}, download_beside_them(tenants)};
       },
       request);
+}
+
+std::vector<figure> comparison::ordinary_transfers() {
+  std::vector<figure> figures;
+  for (const std::size_t mib : m_settings.small ? std::vector<std::size_t>{16} : std::vector<std::size_t>{256, 16, 1}) {
+    const std::string request = fmt::format("copy {}", (mib << 20) / sizeof(std::uint32_t));
+    const double aim = mib > 1 ? target(0, 0, 1) : 0;
+    const auto both_ways = [&](team& tenants) { return gigabytes_a_second(tenants, 0, request, mib); };
+    std::ranges::move(
+        alternate(
+            {rate(fmt::format("{} MiB of ordinary memory, written", mib), aim, "GB/s"), rate("  and read", aim, "GB/s"),
+             rate("  written to a new buffer", 0, "GB/s"), rate("  and read from it", 0, "GB/s")},
+            1,
+            [&](team& tenants, bool) {
+              const auto [up, down] = both_ways(tenants);
+              team newcomer{tenants.command(), 1};
+              const auto [first_up, first_down] = both_ways(newcomer);
+              newcomer.dismiss();
+              return values{up, down, first_up, first_down};
+            },
+            request),
+        std::back_inserter(figures));
+  }
+  return figures;
 }
 
 std::vector<figure> comparison::start_up() {

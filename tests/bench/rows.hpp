@@ -10,7 +10,7 @@
 
 namespace clmux::bench {
 
-inline constexpr std::string_view all_rows = "abcdefghijklmnopq";
+inline constexpr std::string_view all_rows = "abcdefghijklmnopqr";
 
 struct settings {
   int runs = 5;
@@ -21,6 +21,8 @@ struct settings {
   std::string config;
   /// Stands in for the direct tenant, unless empty.
   std::string baseline;
+  /// Whether the direct tenant itself goes through clmux, in place of the one that uses the library.
+  bool opencl = false;
 };
 
 /// Owns a private daemon, and measures rows against it. A wrong result or a dead tenant throws.
@@ -40,7 +42,10 @@ class comparison {
   /// Gives a value for each figure, from one run of one kind.
   using sampler = std::function<values(team& tenants, bool is_direct)>;
 
-  [[nodiscard]] double target(double gpu, double cpu) const { return m_is_cpu ? cpu : gpu; }
+  [[nodiscard]] double target(double gpu, double cpu, double opencl_on_gpu = 0) const {
+    if (m_settings.opencl) return m_is_cpu ? 0 : opencl_on_gpu;
+    return m_is_cpu ? cpu : gpu;
+  }
   /// The steps of a kernel that lasts this long for a direct tenant.
   std::uint32_t steps_for(double microseconds, std::size_t items);
   [[nodiscard]] order launches(std::uint32_t steps) const { return {.steps = steps, .until_ns = m_run_ns}; }
@@ -58,6 +63,7 @@ class comparison {
   std::vector<figure> beside_long_kernels();
   std::vector<figure> filling();
   std::vector<figure> transfers();
+  std::vector<figure> ordinary_transfers();
   std::vector<figure> start_up();
   std::vector<figure> device_memory();
   std::vector<figure> tail_latency();

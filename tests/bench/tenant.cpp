@@ -35,8 +35,9 @@ class tenant {
   std::string obey(const std::string& verb) {
     if (verb == "run") return run(next<std::string>());
     if (verb == "length") return to_string(median_length(next<std::uint32_t>()));
-    if (verb == "move") {
-      const backend::transfer_times taken = m_device.round_trip(next<std::size_t>(), ++m_trips);
+    if (verb == "move" || verb == "copy") {
+      const auto trip = verb == "move" ? &backend::round_trip : &backend::ordinary_round_trip;
+      const backend::transfer_times taken = (m_device.*trip)(next<std::size_t>(), ++m_trips);
       return to_string(taken.up_ns) + ' ' + to_string(taken.down_ns);
     }
     if (verb == "items") {

@@ -9,8 +9,10 @@ namespace clmux::bench {
 ///
 ///     items COUNT                      ->  "done"
 ///     length STEPS                     ->  the kernel's median time on the device
-///     run WORK STEPS BATCH START END   ->  how many; when the last ended; the CPU's time; a batch's 99th percentile
-///     and worst move ITEMS                       ->  the times up and down share ITEMS                      ->  "done"
+///     run WORK STEPS BATCH START END   ->  how many; when the last ended; the CPU's time; a batch's p99 and worst
+///     move ITEMS                       ->  the times up and down
+///     copy ITEMS                       ->  the same, for ordinary memory
+///     share ITEMS                      ->  "done"
 ///
 /// WORK is "launch", "graph" or "picture". BATCH is the number of launches between waits, and times are as from
 /// `now_ns`. Nothing is answered until all the work so far has been checked.

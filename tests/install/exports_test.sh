@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: exports_test.sh LIBRARY SONAME HEADERS_DIR
-# The library has its soname, and exports nothing but what its public headers declare.
+# The library has its soname, and exports nothing but what its public headers declare, and its OpenCL driver.
 set -euo pipefail
 library=$1 soname=$2 headers=$3
 
@@ -12,7 +12,7 @@ fail() {
 [[ $(readelf --dynamic "$library") == *"Library soname: [$soname]"* ]] || fail "its soname is not $soname"
 
 names=$(nm --dynamic --defined-only --demangle --format=just-symbols "$library" |
-  sed -E 's/^(typeinfo( name)? for|vtable for|VTT for|(non-)?virtual thunk to) //')
+  sed -E 's/^(typeinfo( name)? for|vtable for|VTT for|(non-)?virtual thunk to) //; /^clmux_opencl_driver$/d')
 grep -qx clmux::exception <<< "$names" || fail "clmux::exception's type is not exported"
 if grep -v '^clmux::' <<< "$names"; then fail "those names are not clmux's"; fi
 

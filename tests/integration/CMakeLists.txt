@@ -1,5 +1,6 @@
 add_subdirectory(daemon)
 add_subdirectory(library)
 add_subdirectory(fpga)
+add_subdirectory(opencl)
 add_subdirectory(security)
 add_subdirectory(watch)

@@ -1,7 +1,7 @@
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-add_executable(stress-client client_main.cpp graph_client.cpp puppet_client.cpp)
-target_link_libraries(stress-client PRIVATE clmux_random_graphs)
+add_executable(stress-client client_main.cpp graph_client.cpp opencl_client.cpp puppet_client.cpp)
+target_link_libraries(stress-client PRIVATE clmux_random_commands clmux_random_graphs)
 
 add_executable(clmux-stress figures.cpp fleet.cpp footprint.cpp main.cpp site.cpp soak.cpp)
 target_link_libraries(clmux-stress PRIVATE clmux_test_support CLI11::CLI11 fmt::fmt)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,11 +16,17 @@ void say(std::string line);
 /// Says `wrong`, and ends the process with the reason on its standard error.
 [[noreturn]] void give_up(const std::string& reason);
 
+/// Runs `work(thread, finish)` on that many threads, and sets `finish` at the end of the input.
+void run_threads(std::size_t threads, const std::function<void(std::size_t, const std::atomic<bool>&)>& work);
+
 /// Runs random graphs on several threads, beside data that lives as long as the process, and checks every result.
 ///   graph THREAD BEGAN CLEAN      it has finished a graph; CLEAN is 1 if there was no error
 ///   error CODE SINCE UNTIL TEXT   the library gave an error, whose cause must lie between those times
 /// CODE is `lost` or `unavailable`, with `start` for either before the process has attached, or else a number.
 void run_graphs(std::uint64_t seed, std::size_t threads, const std::vector<std::size_t>& devices);
+
+/// The same with random commands, as an OpenCL program. `arguments` start this program again.
+void run_opencl(std::uint64_t seed, std::size_t threads, const std::vector<std::size_t>& devices, char** arguments);
 
 /// Attaches, says `ready`, and then does as it is told:
 ///   check          launches a kernel, checks the result, and says `right TIME`

@@ -1,10 +1,12 @@
-//   stress-client graphs SEED THREADS DEVICE...
+//   stress-client graphs|opencl SEED THREADS DEVICE...
 //   stress-client puppet DEVICE
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <stdexcept>
+#include <thread>
 
 #include "tests/stress/client.hpp"
 
@@ -22,6 +24,15 @@ void give_up(const std::string& reason) {
   std::_Exit(EXIT_FAILURE);
 }
 
+void run_threads(std::size_t threads, const std::function<void(std::size_t, const std::atomic<bool>&)>& work) {
+  std::atomic<bool> finish = false;
+  std::vector<std::jthread> running;
+  running.reserve(threads);
+  for (std::size_t thread = 0; thread < threads; ++thread) running.emplace_back([&, thread] { work(thread, finish); });
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  finish = true;
+}
+
 }  // namespace clmux::test::stress
 
 int main(int count, char** arguments) try {
@@ -31,6 +42,8 @@ int main(int count, char** arguments) try {
   for (int at = 2; at < count; ++at) numbers.push_back(std::stoull(arguments[at]));
   if (role == "graphs" && numbers.size() > 2) {
     run_graphs(numbers[0], numbers[1], {numbers.begin() + 2, numbers.end()});
+  } else if (role == "opencl" && numbers.size() > 2) {
+    run_opencl(numbers[0], numbers[1], {numbers.begin() + 2, numbers.end()}, arguments);
   } else if (role == "puppet" && numbers.size() == 1) {
     run_puppet(numbers[0]);
   } else {

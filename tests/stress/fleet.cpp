@@ -33,7 +33,10 @@ void fleet::start(const domain& home, bool mortal) {
   if (mortal && m_births() % 3 != 0) devices = {devices[m_births() % devices.size()]};
   const std::size_t threads = 2 + m_births() % 2;
   const char* transport = m_births() % 2 == 0 ? "ring" : "grpc";
-  std::vector<std::string> arguments{"graphs", std::to_string(m_births()), std::to_string(threads)};
+  const bool is_opencl = m_births() % 3 == 0;
+  totals["OpenCL clients"] += is_opencl ? 1 : 0;
+  std::vector<std::string> arguments{is_opencl ? "opencl" : "graphs", std::to_string(m_births()),
+                                     std::to_string(threads)};
   for (const std::size_t device : devices) arguments.push_back(std::to_string(device));
   m_clients.push_back({
       .child = home.home->start_client(arguments, home.label, {{"CLMUX_TRANSPORT", transport}}),
@@ -42,6 +45,7 @@ void fleet::start(const domain& home, bool mortal) {
       .home = &home,
       .devices = devices,
       .mortal = mortal,
+      .is_opencl = is_opencl,
       .threads = std::vector<thread_state>(threads),
   });
   if (m_fault) m_clients.back().excuses.push_back(*m_fault);
@@ -180,7 +184,7 @@ void fleet::listen(client& subject) {
     std::uint64_t began = 0;
     bool clean = false;
     if (words >> kind >> thread >> began >> clean && kind == "graph") {
-      ++totals["graphs"];
+      ++totals[subject.is_opencl ? "OpenCL graphs" : "graphs"];
       subject.threads.at(thread).heard = clock::now();
       if (clean) subject.threads.at(thread).clean = time_from(began);
     } else if (kind == "error") {

@@ -24,8 +24,8 @@ struct excuse {
   clock::time_point until = clock::time_point::max();
 };
 
-/// Keeps graph clients running in each domain, kills and stops them, and judges all that they say. Whatever it finds
-/// wrong, it throws. Nothing happens between its calls.
+/// Keeps graph and OpenCL clients running in each domain, kills and stops them, and judges all that they say. Whatever
+/// it finds wrong, it throws. Nothing happens between its calls.
 class fleet {
  public:
   struct settings {
@@ -71,6 +71,7 @@ class fleet {
     const domain* home;
     std::vector<std::size_t> devices;
     bool mortal;
+    bool is_opencl;
     std::vector<thread_state> threads;
     clock::time_point born = clock::now();
     /// Its start, or the end of its last stop.

@@ -1,5 +1,4 @@
 #include <atomic>
-#include <iostream>
 #include <list>
 #include <optional>
 #include <random>
@@ -181,14 +180,9 @@ void work(std::size_t thread, std::uint64_t seed, const std::vector<kernel>& ble
 
 void run_graphs(std::uint64_t seed, std::size_t threads, const std::vector<std::size_t>& devices) {
   const std::vector<kernel> blends = attach(devices);
-  std::atomic<bool> finish = false;
-  std::vector<std::jthread> running;
-  running.reserve(threads);
-  for (std::size_t thread = 0; thread < threads; ++thread) {
-    running.emplace_back([&, thread] { work(thread, seed + thread, blends, finish); });
-  }
-  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
-  finish = true;
+  run_threads(threads, [&](std::size_t thread, const std::atomic<bool>& finish) {
+    work(thread, seed + thread, blends, finish);
+  });
 }
 
 }  // namespace clmux::test::stress

@@ -70,7 +70,7 @@ void site::limit(const std::string& setting) const { answer(server, {"limit", se
 process site::start_client(std::vector<std::string> arguments, const std::string& label,
                            const environment& changes) const {
   arguments.insert(arguments.begin(), test_path("stress-client"));
-  environment variables = server.client_environment(changes);
+  environment variables = server.opencl_environment(changes);
   variables["CLMUX_DOMAIN"] = label;
   variables["CLMUX_DEVICE"] = std::nullopt;
   return process{std::move(arguments), variables};

@@ -23,6 +23,8 @@ std::string with_board_access(const std::string& config, const environment& chan
 
 }  // namespace
 
+std::string icd_library() { return test_path(CLMUX_TESTS_TO_LIBRARIES "/libclmux-icd.so"); }
+
 daemon::daemon(const std::string& config, environment changes, const std::string& program,
                const std::vector<std::string>& options)
     : m_arguments{program, "--dir", dir()}, m_changes{std::move(changes)} {
@@ -48,6 +50,11 @@ daemon::~daemon() {
 environment daemon::client_environment(environment changes) const {
   changes["CLMUX_DIR"] = dir();
   return changes;
+}
+
+environment daemon::opencl_environment(environment changes) const {
+  changes["OCL_ICD_VENDORS"] = changes["OCL_ICD_FILENAMES"] = icd_library();
+  return client_environment(std::move(changes));
 }
 
 nlohmann::json daemon::status() const {

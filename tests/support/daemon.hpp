@@ -8,6 +8,9 @@
 
 namespace clmux::test {
 
+/// The library that the ICD loader opens.
+std::string icd_library();
+
 /// A real clmuxd in a directory of its own, serving from the end of the constructor until the destructor.
 /// Sources that read its status include <nlohmann/json.hpp>.
 class daemon {
@@ -27,6 +30,9 @@ class daemon {
 
   /// `changes`, and `$CLMUX_DIR` set to this daemon's.
   [[nodiscard]] environment client_environment(environment changes = {}) const;
+
+  /// The same, for an OpenCL program that sees only clmux's platforms.
+  [[nodiscard]] environment opencl_environment(environment changes = {}) const;
 
   /// Replaces the text of the configuration file that it was started with.
   void configure(const std::string& config) const { static_cast<void>(m_directory.write("clmux.toml", config)); }

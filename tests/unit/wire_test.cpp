@@ -193,7 +193,35 @@ TEST_F(launch_check, an_unknown_parameter_takes_anything_of_a_sane_size_and_an_o
   argument(0).set_bytes(std::string(40'000, 'x'));
   EXPECT_TRUE(fails("by value", bad_argument));
   kernel.mutable_parameters(0)->set_kind(v1::Parameter::KIND_OPAQUE);
-  EXPECT_TRUE(fails("image", bad_argument));
+  EXPECT_TRUE(fails("pipe", bad_argument));
+}
+
+TEST_F(launch_check, an_image_must_fill_its_range_exactly_and_a_sampler_must_be_one_of_opencls) {
+  constexpr std::uint32_t image_2d = 0x10F1;
+  constexpr std::uint32_t rgba = 0x10B5;
+  constexpr std::uint32_t unorm_int8 = 0x10D2;
+  kernel.mutable_parameters(0)->set_kind(v1::Parameter::KIND_IMAGE);
+  EXPECT_TRUE(fails("takes an image", bad_argument));
+  argument(0).set_buffer(1);
+  argument(0).set_size(std::uint64_t{5} * 3 * 4);
+  v1::Image& image = *argument(0).mutable_image();
+  image.set_type(image_2d);
+  image.set_channel_order(rgba);
+  image.set_channel_type(unorm_int8);
+  image.set_width(5);
+  image.set_height(3);
+  image.set_depth(1);
+  EXPECT_TRUE(passes());
+  // The second would fit if the product wrapped around.
+  for (const std::uint64_t height : {std::uint64_t{4}, (std::uint64_t{1} << 62) + 3}) {
+    image.set_height(height);
+    EXPECT_TRUE(fails("cannot exist", bad_argument));
+  }
+
+  kernel.mutable_parameters(0)->set_kind(v1::Parameter::KIND_SAMPLER);
+  argument(0).Clear();
+  argument(0).mutable_sampler();
+  EXPECT_TRUE(fails("cannot exist", bad_argument));
 }
 
 TEST_F(launch_check, local_memory_counts_the_kernels_own_and_cannot_overflow) {

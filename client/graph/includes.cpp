@@ -1,21 +1,22 @@
-#include "client/api/includes.hpp"
+#include "client/graph/includes.hpp"
 
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <set>
 #include <sstream>
 
 #include <boost/algorithm/string/classification.hpp>
 #include <boost/algorithm/string/split.hpp>
 
-#include "client/api/errors.hpp"
 #include "common/text.hpp"
 
 namespace clmux::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using common::error_code;
 
 constexpr std::size_t max_files = 4096;
 constexpr std::size_t max_total_size = std::size_t{32} << 20;
@@ -53,10 +54,21 @@ class collector {
     if (unreachable) m_directories.pop_back();
   }
 
-  void collect(std::string_view options) {
+  /// Before any directory. They lie in one that no system has.
+  void add_headers(std::span<const embedded_header> headers) {
+    if (headers.empty()) return;
+    m_directories.emplace_back("/clmux/embedded");
+    for (const embedded_header& header : headers) {
+      const fs::path path = (m_directories.front() / header.name).lexically_normal();
+      if (m_seen.insert(path).second) m_embedded.emplace(path, header.text);
+    }
+  }
+
+  common::result<> collect(std::string_view options) {
     const std::size_t given = m_directories.size();
     add_directory(".");
     scan(*m_request->mutable_code(), {});
+    for (const auto& [path, text] : m_embedded) add_file(path, text);
     read_found();
     // A name that comes from a macro is spelled out somewhere, or else was pasted together from pieces.
     if (m_has_computed_include) {
@@ -68,11 +80,12 @@ class collector {
         try_every_word(m_request->files(index).text(), fs::path{m_request->files(index).path()}.parent_path());
       }
     }
-    if (m_request->files().empty()) return;
+    if (!m_outcome || m_request->files().empty()) return m_outcome;
     // The root comes last, for includes that were absolute.
     m_directories.emplace_back("/");
     for (const fs::path& directory : m_directories)
       m_request->add_include_directories(directory.lexically_normal().string());
+    return {};
   }
 
  private:
@@ -109,7 +122,7 @@ class collector {
     static const std::set<fs::path> endings{".h", ".cl", ".clh", ".inc", ".inl"};
     std::error_code unreadable;
     for (fs::recursive_directory_iterator at{directory, fs::directory_options::skip_permission_denied, unreadable}, end;
-         at != end; at.increment(unreadable)) {
+         at != end && m_outcome; at.increment(unreadable)) {
       if (!recursively) at.disable_recursion_pending();
       if (endings.contains(at->path().extension())) try_path(at->path());
     }
@@ -123,13 +136,16 @@ class collector {
 
   bool try_path(const fs::path& path) {
     std::error_code missing;
-    if (!fs::is_regular_file(path, missing)) return false;
+    if (m_embedded.contains(path.lexically_normal())) return true;
+    if (!m_outcome || !fs::is_regular_file(path, missing)) return false;
     if (!m_seen.insert(path.lexically_normal()).second) return true;
     m_total_size += fs::file_size(path, missing);
     if (m_seen.size() > max_files || m_total_size > max_total_size) {
-      raise(errc::limit_exceeded,
-            "the source may include more than {} files or {}, such as {}: name narrower directories with -I", max_files,
-            common::size_text(max_total_size), common::printable(path.string()));
+      m_outcome =
+          common::fail(error_code::limit_exceeded,
+                       "the source may include more than {} files or {}, such as {}: name narrower directories with -I",
+                       max_files, common::size_text(max_total_size), common::printable(path.string()));
+      return false;
     }
     m_unread.push_back(path);
     return true;
@@ -142,31 +158,40 @@ class collector {
       if (!stream) continue;
       std::ostringstream contents;
       contents << stream.rdbuf();
-      v1::BuildRequest::File& file = *m_request->add_files();
-      file.set_path(path.lexically_normal().string());
-      file.set_text(without_byte_order_mark(contents.view()));
-      scan(*file.mutable_text(), path.parent_path());
+      add_file(path, contents.view());
     }
+  }
+
+  void add_file(const fs::path& path, std::string_view text) {
+    v1::BuildRequest::File& file = *m_request->add_files();
+    file.set_path(path.lexically_normal().string());
+    file.set_text(without_byte_order_mark(text));
+    scan(*file.mutable_text(), path.parent_path());
   }
 
   v1::BuildRequest* m_request;
   std::vector<fs::path> m_directories;
+  std::map<fs::path, std::string_view> m_embedded;
   std::set<fs::path> m_seen;
   std::deque<fs::path> m_unread;
   std::uintmax_t m_total_size = 0;
   bool m_has_computed_include = false;
+  common::result<> m_outcome;
 };
 
 }  // namespace
 
-v1::BuildRequest make_source_request(std::string_view source, std::string_view options) {
+common::result<v1::BuildRequest> make_source_request(std::string_view source, std::string_view options,
+                                                     std::span<const embedded_header> headers) {
   v1::BuildRequest request;
   request.set_code(without_byte_order_mark(source));
   if (request.code().find('\0') < request.code().find_last_not_of('\0')) {
-    raise(errc::build,
-          "the source has a NUL byte in it: save it as UTF-8, or use build_spirv or load_binary for what is not text");
+    return common::fail(
+        error_code::build,
+        "the source has a NUL byte in it: save it as UTF-8, or use build_spirv or load_binary for what is not text");
   }
   collector files{request};
+  files.add_headers(headers);
   const std::vector<std::string> words = split_options(options);
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (!word->starts_with("-I")) {
@@ -174,13 +199,12 @@ v1::BuildRequest make_source_request(std::string_view source, std::string_view o
       continue;
     }
     if (*word == "-I" && word + 1 == words.end())
-      raise(errc::build, "the build options end with -I: give it a directory");
+      return common::fail(error_code::build, "the build options end with -I: give it a directory");
     std::string directory = *word == "-I" ? *++word : word->substr(2);
     std::erase(directory, '"');
     files.add_directory(directory);
   }
-  files.collect(request.options());
-  return request;
+  return files.collect(request.options()).map([&] { return std::move(request); });
 }
 
 }  // namespace clmux::detail

@@ -1,0 +1,23 @@
+# Part of libclmux: see loader_stub.cpp.
+add_library(clmux_icd OBJECT
+  area.cpp buffer.cpp buffer_commands.cpp build.cpp command.cpp context.cpp copies.cpp device.cpp dispatch.cpp event.cpp
+  features.cpp image.cpp image_commands.cpp kernel.cpp launch.cpp mapping.cpp memory.cpp pixel.cpp platform.cpp
+  program.cpp queue.cpp sampler.cpp saved_program.cpp)
+target_link_libraries(clmux_icd PUBLIC clmux_graph)
+set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+
+add_library(clmux-icd MODULE loader_stub.cpp)
+target_include_directories(clmux-icd PRIVATE "${PROJECT_SOURCE_DIR}" ${OpenCL_INCLUDE_DIRS})
+target_compile_definitions(clmux-icd PRIVATE CLMUX_LIBRARY="$ORIGIN/$<TARGET_SONAME_FILE_NAME:clmux>")
+target_link_libraries(clmux-icd PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(clmux-icd PRIVATE LINKER:-z,nodelete)
+add_dependencies(clmux-icd clmux)
+install(TARGETS clmux-icd LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+
+# An ICD file names its library by the full path, which `cmake --install --prefix` settles only as it runs.
+install(CODE "
+  get_filename_component(prefix \"\${CMAKE_INSTALL_PREFIX}/\" ABSOLUTE)
+  cmake_path(APPEND prefix [[${CMAKE_INSTALL_LIBDIR}]] $<TARGET_FILE_NAME:clmux-icd> OUTPUT_VARIABLE library)
+  cmake_path(APPEND prefix [[${CMAKE_INSTALL_DATADIR}]] clmux clmux.icd OUTPUT_VARIABLE icd_file)
+  file(WRITE \"\$ENV{DESTDIR}\${icd_file}\" \"\${library}\\n\")
+  list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${icd_file}\")")

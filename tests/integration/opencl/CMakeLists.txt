@@ -1,0 +1,15 @@
+add_executable(opencl_test
+  main.cpp event_test.cpp image_test.cpp memory_test.cpp object_test.cpp process_test.cpp program_test.cpp roles.cpp)
+# Not all of clmux_common: the driver brings its own copy of the protocol's messages.
+target_sources(opencl_test PRIVATE "${PROJECT_SOURCE_DIR}/common/icd_files.cpp")
+target_link_libraries(opencl_test PRIVATE clmux_board_support clmux_random_commands clmux_test_support GTest::gtest)
+# Optimising the assertions takes far longer than it saves.
+target_compile_options(opencl_test PRIVATE -O0)
+set_target_properties(opencl_test PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+# For the SPIR-V module beside it.
+add_dependencies(opencl_test clmuxctl clmuxd clmux-worker fpga_test)
+
+add_test(NAME opencl.ring.in_place COMMAND opencl_test)
+add_test(NAME opencl.grpc.discrete COMMAND opencl_test --discrete --gtest_filter=-opencl_process.*)
+set_tests_properties(opencl.ring.in_place PROPERTIES ENVIRONMENT CLMUX_TRANSPORT=ring TIMEOUT 600)
+set_tests_properties(opencl.grpc.discrete PROPERTIES ENVIRONMENT CLMUX_TRANSPORT=grpc TIMEOUT 600)
