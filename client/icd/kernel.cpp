@@ -145,7 +145,8 @@ answer argument_info(cl_kernel handle, cl_uint index, cl_kernel_arg_info name) {
   require(index < asked.arguments.size(), CL_INVALID_ARG_INDEX);
   require(name >= CL_KERNEL_ARG_ADDRESS_QUALIFIER && name <= CL_KERNEL_ARG_NAME, CL_INVALID_VALUE);
   const v1::Parameter& parameter = asked.signature().parameters(static_cast<int>(index));
-  require(parameter.kind() != v1::Parameter::KIND_UNKNOWN && asked.source->shows_arguments(), CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
+  require(parameter.kind() != v1::Parameter::KIND_UNKNOWN && asked.source->shows_arguments(),
+          CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
   switch (name) {
     case CL_KERNEL_ARG_ADDRESS_QUALIFIER:
       return answer::of<cl_kernel_arg_address_qualifier>(parameter.address_qualifier());

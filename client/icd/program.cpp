@@ -144,7 +144,8 @@ std::shared_ptr<detail::program> program::executable() const {
 
 bool program::shows_arguments() const {
   const std::lock_guard lock{m_mutex};
-  return made_from != origin::source || !m_state.options || m_state.options->find("-cl-kernel-arg-info") != std::string::npos;
+  return made_from != origin::source || !m_state.options ||
+         m_state.options->find("-cl-kernel-arg-info") != std::string::npos;
 }
 
 void program::begin_build(std::optional<std::string> options) {

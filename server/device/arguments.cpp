@@ -9,6 +9,13 @@ constexpr triple image_origin{};
 
 triple region_of(const v1::Image& shape) { return {shape.width(), shape.height(), shape.depth()}; }
 
+std::ptrdiff_t memory_arguments(const launch_command& launch) {
+  return std::ranges::count_if(launch.arguments, [](const kernel_argument& argument) {
+    const auto* pointer = std::get_if<buffer_argument>(&argument);
+    return pointer != nullptr && pointer->buffer;
+  });
+}
+
 }  // namespace
 
 cl_int argument_setter::set_all() {
@@ -69,7 +76,10 @@ cl_mem argument_setter::part_of(const buffer_argument& pointer) {
 }
 
 cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
-  const v1::Image& shape = *pixels.image;
+  v1::Image shape = *pixels.image;
+  // PoCL crashes on a launch whose one memory object is an image in a buffer. Its kernels read a plain row alike.
+  if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER && is_pocl(m_device->facts) && memory_arguments(*m_launch) == 1)
+    shape.set_type(CL_MEM_OBJECT_IMAGE1D);
   view_set::key wanted{pixels.offset, pixels.size, shape.SerializeAsString()};
   native_memory& memory = *pixels.buffer->memory;
   if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER) {
@@ -78,20 +88,21 @@ cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
     return views_of(memory).find_or_create(std::move(wanted), [&] { return create_image(shape, part, nullptr); });
   }
   // Other drivers for CPUs may keep an image that is made from host memory in a layout of their own.
-  if (!m_device->facts.in_place() || !is_pocl(m_device->facts)) return twin_of(index, pixels, std::move(wanted));
+  if (!m_device->facts.in_place() || !is_pocl(m_device->facts)) return twin_of(index, pixels, shape, std::move(wanted));
   return views_of(memory).find_or_create(
       std::move(wanted), [&] { return create_image(shape, nullptr, &pixels.buffer->host[pixels.offset]); });
 }
 
-cl_mem argument_setter::twin_of(cl_uint index, const buffer_argument& pixels, view_set::key wanted) {
+cl_mem argument_setter::twin_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape,
+                                view_set::key wanted) {
   native_memory& memory = *pixels.buffer->memory;
   image_twin& twin = memory.twin;
   if (twin.image() == nullptr || twin.of != wanted)
-    twin = {std::move(wanted), cl::Memory{create_image(*pixels.image, nullptr, nullptr), false}};
+    twin = {std::move(wanted), cl::Memory{create_image(shape, nullptr, nullptr), false}};
   if (twin.image() == nullptr) return nullptr;
   if (!twin.is_current) {
     m_status = clEnqueueCopyBufferToImage(m_queue, memory.buffer(), twin.image(), pixels.offset, image_origin.data(),
-                                          region_of(*pixels.image).data(), 0, nullptr, nullptr);
+                                          region_of(shape).data(), 0, nullptr, nullptr);
     if (m_status != CL_SUCCESS) return nullptr;
     // In place, the client writes to the buffer unseen.
     twin.is_current = !m_device->facts.in_place();

@@ -38,7 +38,7 @@ class argument_setter {
 
   cl_mem part_of(const buffer_argument& pointer);
   cl_mem image_of(cl_uint index, const buffer_argument& pixels);
-  cl_mem twin_of(cl_uint index, const buffer_argument& pixels, view_set::key wanted);
+  cl_mem twin_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape, view_set::key wanted);
   cl_mem create_image(const v1::Image& shape, cl_mem buffer, void* host);
   view_set& views_of(native_memory& memory);
 

@@ -1,7 +1,8 @@
 set(name install.a_program_outside_the_tree_builds_and_runs)
 add_test(NAME ${name}
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh"
-    "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/client/examples/hello.cpp" "${CMAKE_INSTALL_LIBDIR}")
+    "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/client/examples/hello.cpp" "${CMAKE_INSTALL_LIBDIR}"
+    $<TARGET_FILE:opencl_test>)
 set_tests_properties(${name} PROPERTIES
   TIMEOUT 300 ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")
 # A library built with a sanitizer loads only into programs built with the same one.

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# usage: install_test.sh BUILD_DIR EXAMPLE LIBDIR
-# Installs clmux, builds the example against the install in both documented ways, and runs it there.
+# usage: install_test.sh BUILD_DIR EXAMPLE LIBDIR OPENCL_TEST
+# Installs clmux, builds the example against the install in both documented ways, and runs it there. Then it runs an
+# OpenCL program through the install, in both documented ways.
 set -euo pipefail
-build=$1 example=$2 libdir=$3
+build=$1 example=$2 libdir=$3 opencl_test=$4
 
 scratch=$(mktemp -d)
 trap 'rm -rf -- "$scratch"' EXIT
@@ -35,6 +36,10 @@ cmake -S . -B with-cmake -G Ninja -DCMAKE_PREFIX_PATH="$prefix"
 grep -F "clmux_DIR:PATH=$prefix/" with-cmake/CMakeCache.txt
 cmake --build with-cmake
 expect_result "$prefix" with-cmake/hello
+
+echo "An OpenCL program, wrapped and through the ICD file:"
+[[ $("$prefix/bin/clmuxctl" run --opencl -- "$opencl_test" --role compute) == '11 12' ]]
+[[ $("$prefix/bin/clmuxctl" run -- env OCL_ICD_VENDORS="$prefix/share/clmux" "$opencl_test" --role list_platforms) == 'clmux: '* ]]
 rm -r -- "$prefix"
 
 echo "With pkg-config:"

@@ -44,7 +44,9 @@ TEST_F(opencl_program, a_kernel_describes_its_arguments_and_a_good_build_keeps_i
   EXPECT_NE(kernel.getArgInfo<CL_KERNEL_ARG_TYPE_QUALIFIER>(0) & CL_KERNEL_ARG_TYPE_RESTRICT, 0U);
 
   // A driver says nothing of what it finds in its disk cache.
-  const cl::Program fresh{context, "#warning take care\nkernel void take" + std::to_string(device.getHostTimer()) + "(int unused) {}", true};
+  const cl::Program fresh{
+      context, "#warning take care\nkernel void take" + std::to_string(device.getHostTimer()) + "(int unused) {}",
+      true};
   EXPECT_NE(fresh.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device).find("take care"), std::string::npos);
 }
 

@@ -35,6 +35,11 @@ the_packages_are_stripped_and_name_what_they_need() {
   done
 }
 
+the_icd_file_names_the_driver_and_is_not_switched_on() {
+  test -s "$(< /usr/share/clmux/clmux.icd)"
+  refused '' grep -rl clmux /etc/OpenCL
+}
+
 a_program_builds_against_the_development_files() {
   # shellcheck disable=SC2046
   g++ /usr/local/test/hello.cpp $(pkg-config --cflags --libs clmux) -o hello
@@ -158,6 +163,7 @@ purging_leaves_no_files() {
 
 check installing_gives_a_service_that_starts_for_its_first_client
 check the_packages_are_stripped_and_name_what_they_need
+check the_icd_file_names_the_driver_and_is_not_switched_on
 check a_program_builds_against_the_development_files
 check the_sample_is_valid_and_shows_the_defaults
 check the_sample_and_its_manual_page_have_every_key
