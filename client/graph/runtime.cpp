@@ -70,6 +70,11 @@ void runtime::catch_up(const std::shared_ptr<link>& through) {
   wait_for_end(*add({.work = device_work{through}}));
 }
 
+std::vector<command_error> runtime::take_errors(node_group& from) {
+  const std::lock_guard lock{m_mutex};
+  return std::exchange(from.errors, {});
+}
+
 void runtime::collect_garbage_promptly() {
   const transaction marking;
   for (const std::shared_ptr<link>& through : m_links) through->holds_garbage = true;
@@ -82,6 +87,8 @@ bool runtime::wait(const awaited_node& awaited, deadline limit) {
     settle();
     const node_id unfinished = awaited();
     if (unfinished == node_id{} || (limit && common::clock::now() >= *limit)) {
+      if (auto* work = m_graph.ended.empty() ? nullptr : std::get_if<device_work>(&m_graph.ended.back()->work))
+        m_scrap.Swap(&work->command);
       release(lock);
       return unfinished == node_id{};
     }
@@ -101,6 +108,7 @@ bool runtime::wait(const awaited_node& awaited, deadline limit) {
     std::size_t& watchers = watched ? watched->watchers : m_local_watchers;
     ++watchers;
     if (watched) entries->want_notice(false);
+    m_scrap.clear_command();
     lock.unlock();
     common::await_change(word, seen, watched ? entries->spin_time() : std::chrono::microseconds{}, limit);
     lock.lock();

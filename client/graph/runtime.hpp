@@ -46,6 +46,8 @@ class runtime {
   void send(const std::weak_ptr<link>& through, v1::Entry& entry);
   /// Returns once the worker has acted on every entry so far.
   void catch_up(const std::shared_ptr<link>& through);
+  /// Those of the nodes that are known to have ended.
+  std::vector<command_error> take_errors(node_group& from);
   /// The program has dropped something that unfinished nodes hold, so their ends matter even if nobody waits.
   void collect_garbage_promptly();
 
@@ -89,6 +91,8 @@ class runtime {
   /// Those that have not ended.
   std::vector<std::shared_ptr<link>> m_links;
   std::uint64_t m_places = 0;
+  /// The command that ended the last wait. It is freed during the next, where that delays nobody.
+  v1::Node m_scrap;
   /// For waits that no worker can end.
   common::wake_word m_local_wake{};
   std::size_t m_local_watchers = 0;

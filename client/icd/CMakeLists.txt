@@ -12,7 +12,7 @@ target_compile_definitions(clmux-icd PRIVATE CLMUX_LIBRARY="$ORIGIN/$<TARGET_SON
 target_link_libraries(clmux-icd PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(clmux-icd PRIVATE LINKER:-z,nodelete)
 add_dependencies(clmux-icd clmux)
-install(TARGETS clmux-icd LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(TARGETS clmux-icd LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT library)
 
 # An ICD file names its library by the full path, which `cmake --install --prefix` settles only as it runs.
 install(CODE "
@@ -20,4 +20,5 @@ install(CODE "
   cmake_path(APPEND prefix [[${CMAKE_INSTALL_LIBDIR}]] $<TARGET_FILE_NAME:clmux-icd> OUTPUT_VARIABLE library)
   cmake_path(APPEND prefix [[${CMAKE_INSTALL_DATADIR}]] clmux clmux.icd OUTPUT_VARIABLE icd_file)
   file(WRITE \"\$ENV{DESTDIR}\${icd_file}\" \"\${library}\\n\")
-  list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${icd_file}\")")
+  list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${icd_file}\")"
+  COMPONENT library)

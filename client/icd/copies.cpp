@@ -1,5 +1,6 @@
 #include "client/icd/copies.hpp"
 
+#include <bit>
 #include <thread>
 
 #include "common/protocol.hpp"
@@ -11,10 +12,12 @@ using detail::node_request;
 using detail::use_kind;
 
 /// Up to this, handing a copy to another thread would take longer than making it.
-constexpr std::size_t brief_copy = std::size_t{128} << 10;
+constexpr std::size_t brief_copy = std::size_t{1} << 20;
+/// Smaller writes wait for the kernel that needs them, and neighbours then travel together.
+constexpr std::size_t least_eager_upload = std::size_t{128} << 10;
 /// One thread copies more slowly than a bus, so a long copy is cut into pieces. Several threads take them, and each
 /// piece crosses the bus while others are being copied.
-constexpr std::size_t copy_piece = std::size_t{4} << 20;
+constexpr std::size_t longest_piece = std::size_t{4} << 20;
 constexpr std::size_t most_copying_threads = 8;
 /// Beyond this many rows, a discrete device gathers or scatters them itself, so that they cross the bus at once.
 constexpr std::size_t most_rows_moved_singly = 8;
@@ -56,9 +59,9 @@ void add_device_copy(command& into, const area& from, const area& to, const exte
 }
 
 /// Once a host node has claimed bytes, every kernel that is given them waits for it. So a writer stages late.
-node_request host_node(std::size_t bytes, bool stages_late, const char* kind, std::function<void()> task) {
+node_request host_node(bool is_brief, bool stages_late, const char* kind, std::function<void()> task) {
   node_request node{.stages_late = stages_late, .kind = kind};
-  if (bytes <= brief_copy) {
+  if (is_brief) {
     node.work = detail::brief_work{std::move(task)};
   } else {
     node.work = detail::host_work{std::move(task)};
@@ -66,9 +69,8 @@ node_request host_node(std::size_t bytes, bool stages_late, const char* kind, st
   return node;
 }
 
-node_request host_copy(command& user, const area& from, const area& to, const extent& size) {
-  node_request node =
-      host_node(size.bytes(), to.data || user.is_profiled(), "a copy", [=] { copy_rows(from, to, size); });
+node_request host_copy(command& user, const area& from, const area& to, const extent& size, bool is_brief) {
+  node_request node = host_node(is_brief, to.data || user.is_profiled(), "a copy", [=] { copy_rows(from, to, size); });
   for (const auto& [end, kind] : {std::pair{&from, use_kind::read}, {&to, use_kind::overwrite}}) {
     if (!end->data) continue;
     host_data_of(user.owner(), *end->data);
@@ -86,13 +88,14 @@ node_request arrival(command& user, const std::shared_ptr<detail::storage>& data
 void add_long_host_copy(command& into, const area& from, const area& to, std::size_t bytes) {
   static const std::size_t threads =
       std::clamp<std::size_t>(std::thread::hardware_concurrency(), 1, most_copying_threads);
+  const std::size_t copy_piece = std::clamp(std::bit_floor(bytes / (2 * threads)), brief_copy, longest_piece);
   const bool uploads = is_discrete(into) && is_placed(into, to);
   std::vector latest(threads, into.then({.kind = "a copy"}));
   node_request join{.kind = "a copy"};
   for (std::size_t done = 0; done < bytes; done += copy_piece) {
     const extent size{std::min(copy_piece, bytes - done)};
     detail::node_ref& previous = latest[done / copy_piece % threads];
-    node_request piece = host_copy(into, from.at({done}), to.at({done}), size);
+    node_request piece = host_copy(into, from.at({done}), to.at({done}), size, false);
     piece.dependencies.add(previous, true);
     previous = into.add(std::move(piece));
     join.dependencies.add(uploads ? into.then(arrival(into, to.data, {to.offset + done, size.width})) : previous, true);
@@ -101,10 +104,9 @@ void add_long_host_copy(command& into, const area& from, const area& to, std::si
 }
 
 void add_host_copy(command& into, const area& from, const area& to, const extent& size) {
-  if (size.width == size.bytes() && size.width > copy_piece) return add_long_host_copy(into, from, to, size.width);
-  into.then(host_copy(into, from, to, size));
-  // Small writes wait for the kernel that needs them, and neighbours then travel together.
-  if (to.data && !to.has_gaps(size) && (size.bytes() > brief_copy || into.is_profiled()))
+  if (size.width == size.bytes() && size.width > brief_copy) return add_long_host_copy(into, from, to, size.width);
+  into.then(host_copy(into, from, to, size, size.bytes() <= brief_copy));
+  if (to.data && !to.has_gaps(size) && (size.bytes() >= least_eager_upload || into.is_profiled()))
     add_upload(into, to.data, to.bounds(size));
 }
 
@@ -145,7 +147,7 @@ void add_fill(command& into, const area& to, const extent& size, const std::stri
     fill.set_pattern(pattern);
   } else {
     const std::span bytes{host_data_of(into.owner(), *to.data) + range.offset, range.size};
-    node = host_node(range.size, true, node.kind, [=] { detail::repeat(pattern, bytes); });
+    node = host_node(range.size <= brief_copy, true, node.kind, [=] { detail::repeat(pattern, bytes); });
   }
   node.uses.push_back({to.data, range, use_kind::overwrite});
   into.then(std::move(node));

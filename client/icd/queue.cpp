@@ -95,11 +95,7 @@ void queue::place(role kind, bool has_wait_list, const detail::node_ref& last, d
 }
 
 bool queue::take_failures() {
-  std::vector<detail::command_error> failures;
-  {
-    const detail::runtime::transaction taking;
-    failures.swap(commands->errors);
-  }
+  const std::vector<detail::command_error> failures = process().take_errors(*commands);
   // The first is the cause of the others.
   if (!failures.empty()) owner->report(failures.front().described);
   return !failures.empty();

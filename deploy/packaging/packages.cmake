@@ -34,7 +34,7 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME "${library_package}")
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SUGGESTS clmux)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "This package has the SYCL-like C++ library through which programs use the
-daemon. It needs no OpenCL driver.")
+daemon, and the ICD through which OpenCL programs do. It needs no other driver.")
 
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME libclmux-dev)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)

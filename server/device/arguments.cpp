@@ -3,12 +3,6 @@
 namespace clmux::server {
 namespace {
 
-using triple = std::array<std::size_t, 3>;
-
-constexpr triple image_origin{};
-
-triple region_of(const v1::Image& shape) { return {shape.width(), shape.height(), shape.depth()}; }
-
 std::ptrdiff_t memory_arguments(const launch_command& launch) {
   return std::ranges::count_if(launch.arguments, [](const kernel_argument& argument) {
     const auto* pointer = std::get_if<buffer_argument>(&argument);
@@ -28,10 +22,8 @@ cl_int argument_setter::set_all() {
 
 cl_int argument_setter::copy_back(cl_event* event) {
   for (const written_twin& written : m_written) {
-    const buffer_argument& pixels = *written.pixels;
-    const cl_int status = clEnqueueCopyImageToBuffer(
-        m_queue, written.image(), pixels.buffer->memory->buffer(), image_origin.data(), region_of(*pixels.image).data(),
-        pixels.offset, 0, nullptr, &written == &m_written.back() ? event : nullptr);
+    const cl_int status =
+        copy_twin(*written.pixels, written.twin, false, &written == &m_written.back() ? event : nullptr);
     if (status != CL_SUCCESS) return status;
   }
   return CL_SUCCESS;
@@ -97,20 +89,51 @@ cl_mem argument_setter::twin_of(cl_uint index, const buffer_argument& pixels, co
                                 view_set::key wanted) {
   native_memory& memory = *pixels.buffer->memory;
   image_twin& twin = memory.twin;
-  if (twin.image() == nullptr || twin.of != wanted)
-    twin = {std::move(wanted), cl::Memory{create_image(shape, nullptr, nullptr), false}};
-  if (twin.image() == nullptr) return nullptr;
+  if (twin.image() == nullptr || twin.of != wanted) {
+    twin = {std::move(wanted)};
+    if (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY && is_nvidia(m_device->facts)) {
+      v1::Image plane = shape;
+      plane.set_type(CL_MEM_OBJECT_IMAGE2D);
+      if ((twin.relay() = create_image(plane, nullptr, nullptr)) == nullptr) return nullptr;
+    }
+    if ((twin.image() = create_image(shape, nullptr, nullptr)) == nullptr) return nullptr;
+  }
   if (!twin.is_current) {
-    m_status = clEnqueueCopyBufferToImage(m_queue, memory.buffer(), twin.image(), pixels.offset, image_origin.data(),
-                                          region_of(shape).data(), 0, nullptr, nullptr);
+    m_status = copy_twin(pixels, twin, true, nullptr);
     if (m_status != CL_SUCCESS) return nullptr;
     // In place, the client writes to the buffer unseen.
     twin.is_current = !m_device->facts.in_place();
   }
   m_twins.push_back(twin.image);
   if (m_launch->signature().parameters(static_cast<int>(index)).access_qualifier() != CL_KERNEL_ARG_ACCESS_READ_ONLY)
-    m_written.push_back({&pixels, twin.image});
+    m_written.push_back({&pixels, twin});
   return twin.image();
+}
+
+cl_int argument_setter::copy_twin(const buffer_argument& pixels, const image_twin& twin, bool inwards,
+                                  cl_event* event) {
+  using triple = std::array<std::size_t, 3>;
+  cl_mem buffer = pixels.buffer->memory->buffer();
+  const triple region{pixels.image->width(), pixels.image->height(), pixels.image->depth()};
+  const auto copy_rows = [&](const cl::Memory& from, const cl::Memory& to) {
+    cl_int status = CL_SUCCESS;
+    for (triple row{}; row[1] < region[1] && status == CL_SUCCESS; ++row[1]) {
+      status = clEnqueueCopyImage(m_queue, from(), to(), row.data(), row.data(), triple{region[0], 1, 1}.data(), 0,
+                                  nullptr, nullptr);
+    }
+    return status;
+  };
+  const bool is_relayed = twin.relay() != nullptr;
+  cl_mem image = is_relayed ? twin.relay() : twin.image();
+  if (inwards) {
+    const cl_int status = clEnqueueCopyBufferToImage(m_queue, buffer, image, pixels.offset, triple{}.data(),
+                                                     region.data(), 0, nullptr, nullptr);
+    return status == CL_SUCCESS && is_relayed ? copy_rows(twin.relay, twin.image) : status;
+  }
+  if (const cl_int status = is_relayed ? copy_rows(twin.image, twin.relay) : CL_SUCCESS; status != CL_SUCCESS)
+    return status;
+  return clEnqueueCopyImageToBuffer(m_queue, image, buffer, triple{}.data(), region.data(), pixels.offset, 0, nullptr,
+                                    event);
 }
 
 cl_mem argument_setter::create_image(const v1::Image& shape, cl_mem buffer, void* host) {

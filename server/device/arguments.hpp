@@ -26,13 +26,16 @@ class argument_setter {
  private:
   struct written_twin {
     const buffer_argument* pixels;
-    cl::Memory image;
+    image_twin twin;
   };
 
   cl_int set(cl_uint index, const std::string& value);
   cl_int set(cl_uint index, const local_argument& local);
   cl_int set(cl_uint index, const sampler_argument& sampler);
   cl_int set(cl_uint index, const buffer_argument& pointer);
+
+  /// Only a copy back gives an event.
+  cl_int copy_twin(const buffer_argument& pixels, const image_twin& twin, bool inwards, cl_event* event);
 
   // These give null, and set `m_status`, if the driver refuses.
 

@@ -50,6 +50,9 @@ class view_set {
 struct image_twin {
   view_set::key of;
   cl::Memory image;
+  /// NVIDIA's driver copies only the first row of a one-dimensional array to or from a buffer. So the rows pass through
+  /// this two-dimensional image. Null otherwise.
+  cl::Memory relay;
   /// False once a command may have written to the buffer.
   bool is_current = false;
 };

@@ -124,6 +124,7 @@ common::result<bool> client_session::read_ring() {
     if (auto accepted = m_channel->read_entry(m_entry).and_then([&] { return accept(m_entry); }); !accepted)
       return common::pass_on(accepted);
   }
+  if (count == 0) m_intake.use_pause();
   if (count != 0 && common::take_flag(m_ring->layout().room_wanted)) send_notice(nullptr);
   return count != 0;
 }

@@ -27,6 +27,9 @@ class intake {
   /// A failure means that the client has broken the protocol, and its session must end.
   common::result<> accept(std::string_view encoded);
 
+  /// Frees the last entry while there is no other, so that the next need not wait for that.
+  void use_pause() { m_entry.clear_step(); }
+
   void node_ended(const job& ended, bool succeeded);
   [[nodiscard]] std::uint32_t pending() const { return m_pending; }
 
