@@ -17,8 +17,8 @@ install(TARGETS clmux-icd LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONEN
 # An ICD file names its library by the full path, which `cmake --install --prefix` settles only as it runs.
 install(CODE "
   get_filename_component(prefix \"\${CMAKE_INSTALL_PREFIX}/\" ABSOLUTE)
-  cmake_path(APPEND prefix [[${CMAKE_INSTALL_LIBDIR}]] $<TARGET_FILE_NAME:clmux-icd> OUTPUT_VARIABLE library)
+  cmake_path(APPEND prefix [[${CMAKE_INSTALL_LIBDIR}]] $<TARGET_FILE_NAME:clmux-icd> OUTPUT_VARIABLE icd_library)
   cmake_path(APPEND prefix [[${CMAKE_INSTALL_DATADIR}]] clmux clmux.icd OUTPUT_VARIABLE icd_file)
-  file(WRITE \"\$ENV{DESTDIR}\${icd_file}\" \"\${library}\\n\")
+  file(WRITE \"\$ENV{DESTDIR}\${icd_file}\" \"\${icd_library}\\n\")
   list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${icd_file}\")"
   COMPONENT library)
