@@ -98,6 +98,7 @@ class allocator {
       if (!segment && size < roomy) segment = make_segment(round_up(size, page_size));
       if (!segment) return pass_on(segment);
       lock.lock();
+      m_segments.emplace((*segment)->bytes().data(), *segment);
       m_kept_empty += (*segment)->bytes().size();
       best = add_gap(*segment, 0, (*segment)->bytes().size());
     }
@@ -119,10 +120,17 @@ class allocator {
       if (offset + size == range.offset) range = {offset, remove_gap(segment, offset) + range.size};
     }
     if (range.size == segment->bytes().size()) {
-      if (m_kept_empty + range.size > most_kept_empty) return;
+      if (m_kept_empty + range.size > most_kept_empty) return static_cast<void>(m_segments.erase(segment->bytes().data()));
       m_kept_empty += range.size;
     }
     add_gap(segment, range.offset, range.size);
+  }
+
+  /// The one segment that could have that byte, or null.
+  std::shared_ptr<host_segment> at_or_below(const std::byte* address) {
+    const std::lock_guard lock{m_mutex};
+    const auto above = m_segments.upper_bound(address);
+    return above != m_segments.begin() ? std::prev(above)->second : nullptr;
   }
 
  private:
@@ -141,6 +149,7 @@ class allocator {
   }
 
   std::mutex m_mutex;
+  std::map<const std::byte*, std::shared_ptr<host_segment>> m_segments;
   std::set<gap> m_gaps;
   std::size_t m_in_use = 0;
   std::size_t m_kept_empty = 0;
@@ -152,6 +161,19 @@ void repeat(std::string_view pattern, std::span<std::byte> bytes) {
   std::memcpy(bytes.data(), pattern.data(), pattern.size());
   for (std::size_t done = pattern.size(); done < bytes.size(); done *= 2)
     std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
+}
+
+std::optional<shared_bytes> find_shared(const std::shared_ptr<link>& through, std::span<const std::byte> bytes) {
+  shared_bytes found{allocator::get().at_or_below(bytes.data())};
+  if (!found.segment) return std::nullopt;
+  const std::span<std::byte> all = found.segment->bytes();
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
+  if (offset > all.size() || bytes.size() > all.size() - offset) return std::nullopt;
+  const result<common::segment_id> id = found.segment->id_on(through);
+  if (!id) return std::nullopt;
+  found.place.set_segment(common::raw(*id));
+  found.place.set_offset(offset);
+  return found;
 }
 
 result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment) {

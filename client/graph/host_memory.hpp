@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -15,6 +16,15 @@ inline constexpr std::size_t page_size = 4096;
 void repeat(std::string_view pattern, std::span<std::byte> bytes);
 
 class host_segment;
+
+/// Some bytes, as one worker knows them.
+struct shared_bytes {
+  std::shared_ptr<host_segment> segment;
+  v1::SegmentRef place;
+};
+
+/// Empty unless the bytes are all in one of this process's segments, and that can be shared with the worker.
+std::optional<shared_bytes> find_shared(const std::shared_ptr<link>& through, std::span<const std::byte> bytes);
 
 /// A range of a segment, with its pages reserved. Small blocks share segments. Any thread, without the runtime's mutex.
 class host_block {

@@ -33,6 +33,8 @@ struct device_work {
   std::byte* host = nullptr;
   /// For a replay.
   std::shared_ptr<recording> replayed;
+  /// For a transfer that names its place on the host.
+  std::shared_ptr<host_segment> segment;
 };
 
 /// The pool runs it, and destroys it even if it must not run, so that no other thread meets the user's code.

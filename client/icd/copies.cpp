@@ -58,6 +58,27 @@ void add_device_copy(command& into, const area& from, const area& to, const exte
              .kind = "a copy"});
 }
 
+/// Programs map a buffer to get memory that transfers reach at full speed. That lies in a segment, so the worker can
+/// move the bytes with no copy here. False if these are not such a pair.
+bool add_direct_transfer(command& into, const area& from, const area& to, std::size_t size) {
+  const bool uploads = to.data != nullptr;
+  const area& inside = uploads ? to : from;
+  const area& outside = uploads ? from : to;
+  if (outside.data || !is_discrete(into) || !is_placed(into, inside)) return false;
+  const std::optional<detail::shared_bytes> shared = detail::find_shared(into.link(), {outside.host + outside.offset, size});
+  if (!shared) return false;
+  detail::device_work work{.through = into.link(), .segment = shared->segment};
+  v1::Transfer& transfer = *(uploads ? work.command.mutable_upload() : work.command.mutable_download());
+  transfer.set_buffer(bind_storage(into.owner(), into.link(), *inside.data));
+  transfer.set_offset(inside.offset);
+  transfer.set_size(size);
+  *transfer.mutable_host() = shared->place;
+  into.then({.work = std::move(work),
+             .uses = {{inside.data, {inside.offset, size}, uploads ? use_kind::overwrite : use_kind::read}},
+             .kind = uploads ? "an upload" : "a download"});
+  return true;
+}
+
 /// Once a host node has claimed bytes, every kernel that is given them waits for it. So a writer stages late.
 node_request host_node(bool is_brief, bool stages_late, const char* kind, std::function<void()> task) {
   node_request node{.stages_late = stages_late, .kind = kind};
@@ -116,6 +137,7 @@ void add_copy(command& into, const area& from, const area& to, extent size) {
   if (!from.has_gaps(size) && !to.has_gaps(size)) size = {size.bytes()};
   require(!overlap(from, to, size), CL_MEM_COPY_OVERLAP);
   const bool is_one_run = size.width == size.bytes();
+  if (is_one_run && add_direct_transfer(into, from, to, size.width)) return;
   const bool is_between_objects = is_placed(into, from) && is_placed(into, to);
   if (is_between_objects && (is_one_run || (is_discrete(into) && from.data != to.data)))
     return add_device_copy(into, from, to, size);

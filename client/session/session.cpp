@@ -23,6 +23,13 @@ constexpr int max_moves = 4;
 /// A worker's gRPC connection and its socket close together, if it is the worker that has gone.
 constexpr auto closing_time = 10s;
 
+/// The next worker must choose as this one has.
+std::optional<std::uint32_t> fix_location(const v1::CreateBufferReply& reply, v1::Placement& asked) {
+  if (!reply.has_location()) return std::nullopt;
+  asked.set_location(reply.location());
+  return reply.location();
+}
+
 }  // namespace
 
 result<std::unique_ptr<session>> session::attach(destination target) {
@@ -75,10 +82,7 @@ result<session::made_buffer> session::create_buffer(v1::CreateBufferRequest requ
   made_buffer made{common::buffer_id{++m_last_id}};
   request.set_buffer(common::raw(made.id));
   const auto record = [&](const v1::CreateBufferReply& reply) {
-    if (reply.has_location()) {
-      made.location = reply.location();
-      request.mutable_placement()->set_location(reply.location());
-    }
+    made.location = fix_location(reply, *request.mutable_placement());
     request.clear_first_use();
     m_inventory.buffers.emplace(made.id, std::move(request));
   };
@@ -91,10 +95,7 @@ result<session::made_buffer> session::publish(v1::PublishRequest request,
   made_buffer made{common::buffer_id{++m_last_id}};
   request.set_buffer(common::raw(made.id));
   const auto record = [&](const v1::CreateBufferReply& reply) {
-    if (reply.has_location()) {
-      made.location = reply.location();
-      request.mutable_placement()->set_location(reply.location());
-    }
+    made.location = fix_location(reply, *request.mutable_placement());
     request.clear_exclusive();
     m_inventory.published.emplace(made.id, inventory::published_buffer{std::move(request), file});
   };

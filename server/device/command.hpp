@@ -123,12 +123,23 @@ struct transfer_command {
   std::shared_ptr<device_buffer> buffer;
   std::size_t offset = 0;
   std::size_t size = 0;
-  /// Stands in for `buffer->host`, unless null.
-  std::byte* other_host = nullptr;
+  /// The first byte on the host's side, and the client's segment that has it, if any.
+  std::byte* host = nullptr;
+  std::shared_ptr<client_segment> segment;
   /// Unless null, it comes to say whether the driver has pinned the host's side. The dispatch thread's.
   const bool* pinned = nullptr;
 
   [[nodiscard]] bool is_pinned() const { return pinned != nullptr && *pinned; }
+
+  /// Takes its first bytes out, as a transfer of their own.
+  transfer_command split_off(std::size_t bytes) {
+    transfer_command first = *this;
+    first.size = bytes;
+    offset += bytes;
+    host += bytes;
+    size -= bytes;
+    return first;
+  }
 };
 
 /// Drivers clear nothing, so memory that is new to a session may hold another's data, also past the buffer's end.

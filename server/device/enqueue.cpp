@@ -54,12 +54,11 @@ struct enqueuer {
 
   cl_int operator()(const transfer_command& transfer) const {
     const device_buffer& buffer = *transfer.buffer;
-    std::byte* host = (transfer.other_host != nullptr ? transfer.other_host : buffer.host.data()) + transfer.offset;
     if (transfer.way == transfer_command::direction::upload) {
-      return clEnqueueWriteBuffer(queue, for_writing(buffer), CL_FALSE, transfer.offset, transfer.size, host, 0,
+      return clEnqueueWriteBuffer(queue, for_writing(buffer), CL_FALSE, transfer.offset, transfer.size, transfer.host, 0,
                                   nullptr, event);
     }
-    return clEnqueueReadBuffer(queue, buffer.memory->buffer(), CL_FALSE, transfer.offset, transfer.size, host, 0,
+    return clEnqueueReadBuffer(queue, buffer.memory->buffer(), CL_FALSE, transfer.offset, transfer.size, transfer.host, 0,
                                nullptr, event);
   }
 };

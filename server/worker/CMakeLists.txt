@@ -1,6 +1,7 @@
 # What decides when and where commands run needs no device, and is tested without one.
 add_library(clmux_engine STATIC
-  admission.cpp engine.cpp engine_findings.cpp engine_replays.cpp intake.cpp pins.cpp replay.cpp shares.cpp translator.cpp)
+  admission.cpp engine.cpp engine_findings.cpp engine_replays.cpp engine_turns.cpp intake.cpp pins.cpp replay.cpp shares.cpp
+  translator.cpp)
 target_link_libraries(clmux_engine PUBLIC clmux_common)
 
 add_library(clmux_confinement STATIC

@@ -22,10 +22,9 @@ std::future<bool> buffer_mover::restore(const std::shared_ptr<device_buffer>& bu
 std::future<bool> buffer_mover::move(const transfer_command& whole) {
   const bool clears = whole.way == transfer_command::direction::upload;
   if (clears) add(clearing_of(whole.buffer), false);
-  transfer_command piece = whole;
-  for (; piece.offset < whole.size; piece.offset += max_transfer_piece) {
-    piece.size = std::min(max_transfer_piece, whole.size - piece.offset);
-    add(piece, clears || piece.offset != 0);
+  for (transfer_command rest = whole; rest.size != 0;) {
+    const bool follows = clears || rest.offset != 0;
+    add(rest.split_off(std::min(max_transfer_piece, rest.size)), follows);
   }
   return m_moves[m_last].get_future();
 }

@@ -177,8 +177,9 @@ class engine {
   void take_offers(tenant& owner);
   void consider(tenant& owner, job_state& node);
   [[nodiscard]] lane_state* lane_to_join(const tenant& owner, const job_state& node, forecast::duration expected);
-  void wait_in_line(tenant& owner, job_state& node);
 
+  // engine_turns.cpp
+  void wait_in_line(tenant& owner, job_state& node);
   void review();
   void take_turns();
   static double standing_of(const tenant* owner) { return owner->account.standing(); }

@@ -92,21 +92,15 @@ result<std::unique_ptr<replay>> intake::prepare(const v1::Replay& request) {
 }
 
 void intake::add_leading_pieces(transfer_command& rest) {
-  client_segment* segment = rest.buffer->segment.get();
-  const auto start =
-      segment != nullptr ? static_cast<std::size_t>(rest.buffer->host.data() - segment->bytes().data()) : 0;
+  client_segment* segment = rest.segment.get();
   for (;;) {
-    const std::size_t at = start + rest.offset;
+    const auto at = segment != nullptr ? static_cast<std::size_t>(rest.host - segment->bytes().data()) : rest.offset;
     const std::size_t size = std::min(rest.size, max_transfer_piece - at % max_transfer_piece);
     rest.pinned = segment != nullptr ? segment->note_transfer(at, size) : nullptr;
     if (size == rest.size) return;
 
-    transfer_command piece = rest;
-    piece.size = size;
-    rest.offset += size;
-    rest.size -= size;
     const node_id id{++m_last_internal};
-    m_engine->add(m_session, {id, std::move(piece)}, m_edges);
+    m_engine->add(m_session, {id, rest.split_off(size)}, m_edges);
     m_edges.assign({{.from = id, .passes_failure = true}});
   }
 }

@@ -27,27 +27,12 @@ result<> check_room(client_session& session, std::uint64_t wanted = 1) {
       held, wanted, limit);
 }
 
-struct segment_range {
-  std::span<std::byte> bytes;
-  std::shared_ptr<client_segment> segment;
-};
-
-result<segment_range> find_range(session_objects& objects, std::uint64_t number, std::uint64_t offset,
-                                 std::uint64_t size) {
-  auto segment = objects.segments.find(number);
-  if (!segment) return pass_on(segment);
-  const std::span<std::byte> bytes = (*segment)->bytes();
-  if (offset > bytes.size() || size > bytes.size() - offset)
-    return fail(error_code::invalid, "{} bytes at {} are not a range of segment {}", size, offset, number);
-  return segment_range{bytes.subspan(offset, size), std::move(*segment)};
-}
-
 result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferRequest& request) {
   if (request.size() == 0 || request.offset() % common::buffer_alignment != 0) {
     return fail(error_code::invalid, "{} bytes at {} are not an aligned range of segment {}", request.size(),
                 request.offset(), request.segment());
   }
-  const auto range = find_range(objects, request.segment(), request.offset(), request.size());
+  const auto range = objects.find_range(request.segment(), request.offset(), request.size());
   if (!range) return pass_on(range);
   buffer_request resolved{range->bytes, range->segment, request.placement()};
   if (!request.has_first_use()) return resolved;
@@ -140,7 +125,7 @@ result<> object_factory::create_buffer(client_session& session, const v1::Create
     if (!buffer || !request.has_contents()) return buffer;
     if (m_driver->facts().in_place())
       return fail(error_code::invalid, "a device that runs in place has no copy to fill");
-    return find_range(session.objects(), request.contents().segment(), request.contents().offset(), request.size())
+    return session.objects().find_range(request.contents().segment(), request.contents().offset(), request.size())
         .and_then(
             [&](const segment_range& range) { return restore(*buffer, range.bytes.data(), session.identity().id); })
         .map([&] { return *buffer; });
@@ -236,7 +221,7 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   std::string_view code = inline_code;
   result<segment_range> shared;
   if (request.code_segment() != 0) {
-    shared = find_range(session.objects(), request.code_segment(), 0, request.code_size());
+    shared = session.objects().find_range(request.code_segment(), 0, request.code_size());
     if (!shared) return pass_on(shared);
     code = {reinterpret_cast<const char*>(shared->bytes.data()), shared->bytes.size()};
   }

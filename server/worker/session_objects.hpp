@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "server/worker/lasting_total.hpp"
+#include "server/worker/pins.hpp"
 #include "server/worker/replay.hpp"
 
 namespace clmux::server {
@@ -68,6 +69,11 @@ class object_table {
   bool m_closed = false;
 };
 
+struct segment_range {
+  std::span<std::byte> bytes;
+  std::shared_ptr<client_segment> segment;
+};
+
 struct session_objects {
   object_table<common::segment_id, client_segment> segments{"segment"};
   object_table<common::buffer_id, device_buffer> buffers{"buffer"};
@@ -81,6 +87,15 @@ struct session_objects {
 
   /// What the limit `session_objects` bounds.
   [[nodiscard]] std::uint64_t count() const { return buffers.size() + programs.size() + recorded_parts.value(); }
+
+  [[nodiscard]] common::result<segment_range> find_range(std::uint64_t number, std::uint64_t offset, std::uint64_t size) const {
+    auto segment = segments.find(number);
+    if (!segment) return common::pass_on(segment);
+    const std::span<std::byte> bytes = (*segment)->bytes();
+    if (offset > bytes.size() || size > bytes.size() - offset)
+      return common::fail(common::error_code::invalid, "{} bytes at {} are not a range of segment {}", size, offset, number);
+    return segment_range{bytes.subspan(offset, size), std::move(*segment)};
+  }
 
   void close() {
     graphs.close();

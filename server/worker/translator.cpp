@@ -112,10 +112,13 @@ result<command> translator::translate(const v1::Fill& fill) const {
 
 result<command> translator::translate(const v1::Transfer& transfer, transfer_command::direction way) const {
   if (m_device->in_place()) return fail(invalid, "a device that runs in place has no transfers");
-  return find_range(transfer.buffer(), transfer.offset(), transfer.size(), access::changes)
-      .map([&](std::shared_ptr<device_buffer> buffer) -> command {
-        return transfer_command{way, std::move(buffer), transfer.offset(), transfer.size()};
-      });
+  const auto buffer = find_range(transfer.buffer(), transfer.offset(), transfer.size(), access::changes);
+  if (!buffer) return pass_on(buffer);
+  const result<segment_range> host =
+      transfer.has_host() ? m_objects->find_range(transfer.host().segment(), transfer.host().offset(), transfer.size())
+                          : segment_range{(*buffer)->host.subspan(transfer.offset()), (*buffer)->segment};
+  if (!host) return pass_on(host);
+  return transfer_command{way, *buffer, transfer.offset(), transfer.size(), host->bytes.data(), host->segment};
 }
 
 result<std::shared_ptr<device_buffer>> translator::find_range(std::uint64_t number, std::uint64_t offset,

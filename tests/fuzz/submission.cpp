@@ -36,8 +36,14 @@ struct safety_check {
   }
 
   void operator()(const copy_command& work) const {
-    require_within(work.source, work.source_offset, work.size);
-    require_within(work.target, work.target_offset, work.size);
+    const auto require_rows = [&](const auto& buffer, std::size_t offset, const copy_command::pitches& pitch) {
+      require(work.rows * work.slices == 1 || (pitch.row >= work.size && pitch.slice != 0), "rows do not overlap");
+      require_within(buffer, offset, work.size);
+      for (const std::size_t factor : {work.rows, work.slices}) require(factor - 1 < buffer->native_size, "rows fit");
+      require_within(buffer, offset + (work.rows - 1) * pitch.row + (work.slices - 1) * pitch.slice, work.size);
+    };
+    require_rows(work.source, work.source_offset, work.source_pitches);
+    require_rows(work.target, work.target_offset, work.target_pitches);
     const auto [low, high] = std::minmax(work.source_offset, work.target_offset);
     require(work.source != work.target || high - low >= work.size, "a copy does not overlap itself");
   }
@@ -175,6 +181,8 @@ std::vector<std::string> examples() {
            R"(node { needs: 1 launch { program: 1 global_size: 8 arguments { buffer: 2 size: 8 }
               arguments { bytes: 'four' } arguments { local_size: 64 } } })",
            "node { id: 7 after: 6 replay { graph: 1 updates { command: 2 argument: 1 bytes: 'five' } } }",
+           R"(node { id: 8 copy { source: 1 source_offset: 3000 target: 2 size: 10 box { rows: 4 slices: 9
+              source_row_pitch: 20 source_slice_pitch: 100 target_row_pitch: 10 target_slice_pitch: 40 } } })",
            "release_graph: 1",
            "acknowledge_failure: 1",
            "release_buffer: 1",

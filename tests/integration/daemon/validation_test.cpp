@@ -101,6 +101,8 @@ TEST(validation, a_bad_entry_ends_its_own_session_with_the_reason_and_no_other) 
       {"depends on itself", [](v1::Node& node) { node.add_needs(node.id()); }},
       {"no recorded graph 7", [](v1::Node& node) { node.mutable_replay()->set_graph(7); }},
       {"pattern of 0 bytes", [](v1::Node& node) { node.mutable_fill()->set_buffer(buffer); }},
+      {"a copy's box is empty", [](v1::Node& node) { node.mutable_copy()->mutable_box(); }},
+      {"takes an accessor", [](v1::Node& node) { node.mutable_launch()->mutable_arguments(0)->mutable_image(); }},
   };
   for (const auto& [reason, spoil_node] : cases) {
     const auto client = prepared_session(server);

@@ -119,6 +119,9 @@ class command_run {
                                                   CL_MEM_COPY_HOST_PTR | CL_MEM_ALLOC_HOST_PTR};
       each.buffer = cl::Buffer{m_context, kinds.at(below(kinds.size())), first.size(), first.data()};
     }
+    const size_t size = m_buffers[0].model.size();
+    m_staging.buffer = cl::Buffer{m_context, CL_MEM_ALLOC_HOST_PTR, size};
+    m_mapped = static_cast<cl_uchar*>(m_queues[0].enqueueMapBuffer(m_staging.buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size));
     m_pixels.model = noise(image_width * image_height * pixel);
     m_image = cl::Image2D{m_context, CL_MEM_COPY_HOST_PTR, {CL_RGBA, CL_UNSIGNED_INT8}, image_width, image_height,
                           0,         m_pixels.model.data()};
@@ -199,6 +202,28 @@ class command_run {
     const size_t size = any_size();
     const size_t offset = offset_for(size);
     read_run(any(), offset, size);
+  }
+
+  /// Through the mapping of a buffer that is for the host.
+  void relay() {
+    const auto [to, from] = two();
+    const size_t size = any_size();
+    const size_t source = offset_for(size);
+    const size_t target = offset_for(size);
+    cl_uchar* place = m_mapped + offset_for(size);
+    const cl::Buffer& read = from.buffer;
+    const cl::Buffer& written = to.buffer;
+    enqueue(&m_staging, &from, [&](auto& queue, wait_list awaited, cl::Event* done) {
+      queue.enqueueReadBuffer(read, CL_FALSE, source, size, place, awaited, done);
+    });
+    // With the read's event whatever its queue, since only a wait list would pass its failure on.
+    const cl::Event staged = m_staging.writer.front().done;
+    enqueue(&to, &m_staging, [&](auto& queue, wait_list awaited, cl::Event* done) {
+      std::vector<cl::Event> all = *awaited;
+      all.push_back(staged);
+      queue.enqueueWriteBuffer(written, CL_FALSE, target, size, place, &all, done);
+    });
+    std::memcpy(&to.model[target], &from.model[source], size);
   }
 
   void copy() {
@@ -361,7 +386,7 @@ class command_run {
     });
   }
 
-  static constexpr std::array steps{&command_run::write,      &command_run::read,      &command_run::copy,
+  static constexpr std::array steps{&command_run::write,      &command_run::read,      &command_run::copy, &command_run::relay,
                                     &command_run::fill,       &command_run::write_box, &command_run::read_box,
                                     &command_run::copy_boxes, &command_run::blend,     &command_run::blend,
                                     &command_run::map,        &command_run::move_tile, &command_run::move_tile,
@@ -378,6 +403,8 @@ class command_run {
   /// The last is out of order.
   std::vector<cl::CommandQueue> m_queues;
   std::array<object, 3> m_buffers;
+  object m_staging;
+  cl_uchar* m_mapped = nullptr;
   cl::Image2D m_image;
   object m_pixels;
   std::vector<cl::UserEvent> m_gates;
