@@ -12,6 +12,7 @@
 #include "common/packet_socket.hpp"
 #include "common/program_path.hpp"
 #include "common/protocol.hpp"
+#include "common/text.hpp"
 
 namespace clmux::ctl {
 namespace {
@@ -106,8 +107,11 @@ result<bool> lacks_daemon(bool may_stand_in) {
   if (reached) return false;
   const char* chosen = std::getenv("CLMUX_DIR");
   const bool is_absent = reached.error().system_code == ENOENT || reached.error().system_code == ECONNREFUSED;
-  if (is_absent && may_stand_in && (chosen == nullptr || *chosen == '\0')) return true;
-  return common::pass_on(reached);
+  if (!is_absent || !may_stand_in) return common::pass_on(reached);
+  if (chosen == nullptr || *chosen == '\0') return true;
+  return common::fail(common::error_code::daemon_unavailable,
+                      "no clmux daemon is listening in {}: start clmuxd there, or unset CLMUX_DIR for a private one",
+                      common::printable(chosen));
 }
 
 result<int> run_command(const run_plan& plan) {

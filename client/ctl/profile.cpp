@@ -122,7 +122,8 @@ class profiler final : public span_sink {
       return m_output.write(document(fields));
     }
     std::string text = m_kernels.empty() && missing.text().empty()
-                           ? "No kernel was recorded: the command ran none, or used another daemon.\n"
+                           ? "No kernel was recorded: the command ran none, used another daemon, or is an OpenCL "
+                             "program and needs --opencl.\n"
                            : tabulate(m_kernels, "KERNEL");
     if (!m_others.empty()) text += '\n' + tabulate(m_others, "OTHER COMMANDS");
     std::uint64_t estimated = 0;

@@ -120,7 +120,8 @@ class allocator {
       if (offset + size == range.offset) range = {offset, remove_gap(segment, offset) + range.size};
     }
     if (range.size == segment->bytes().size()) {
-      if (m_kept_empty + range.size > most_kept_empty) return static_cast<void>(m_segments.erase(segment->bytes().data()));
+      if (m_kept_empty + range.size > most_kept_empty)
+        return static_cast<void>(m_segments.erase(segment->bytes().data()));
       m_kept_empty += range.size;
     }
     add_gap(segment, range.offset, range.size);
@@ -167,7 +168,8 @@ std::optional<shared_bytes> find_shared(const std::shared_ptr<link>& through, st
   shared_bytes found{allocator::get().at_or_below(bytes.data())};
   if (!found.segment) return std::nullopt;
   const std::span<std::byte> all = found.segment->bytes();
-  const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
+  const std::size_t offset =
+      reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
   if (offset > all.size() || bytes.size() > all.size() - offset) return std::nullopt;
   const result<common::segment_id> id = found.segment->id_on(through);
   if (!id) return std::nullopt;

@@ -43,10 +43,33 @@ std::vector<std::string> split_options(std::string_view options) {
   return words;
 }
 
+/// Past blanks, a bracket, comments and the ends of continued lines.
+std::size_t skip_to_name(std::string_view text, std::size_t at) {
+  while (at < text.size()) {
+    const std::string_view rest = text.substr(at);
+    if (rest.starts_with("/*") || rest.starts_with("\\\n") || rest.starts_with("\\\r\n")) {
+      const std::string_view ending = rest.starts_with('/') ? "*/" : "\n";
+      at += std::min(rest.find(ending, rest.starts_with('/') ? 2 : 1), rest.size()) + ending.size();
+    } else if (rest[0] == ' ' || rest[0] == '\t' || rest[0] == '(') {
+      ++at;
+    } else {
+      break;
+    }
+  }
+  return at;
+}
+
 /// Finds more files than the compiler will read, as it cannot know which `#if` holds.
 class collector {
  public:
   explicit collector(v1::BuildRequest& request) : m_request{&request} {}
+
+  /// After the headers, and before any other. Drivers look there first.
+  void add_working_directory() {
+    std::error_code unreachable;
+    m_working_directory = fs::current_path(unreachable) / "";
+    if (!unreachable) m_directories.push_back(m_working_directory);
+  }
 
   void add_directory(const fs::path& directory) {
     std::error_code unreachable;
@@ -65,8 +88,6 @@ class collector {
   }
 
   common::result<> collect(std::string_view options) {
-    const std::size_t given = m_directories.size();
-    add_directory(".");
     scan(*m_request->mutable_code(), {});
     for (const auto& [path, text] : m_embedded) add_file(path, text);
     read_found();
@@ -74,8 +95,7 @@ class collector {
     if (m_has_computed_include) {
       try_every_word(options, {});
       try_every_word(m_request->code(), {});
-      for (std::size_t index = 0; index < m_directories.size(); ++index)
-        add_headers_below(m_directories[index], index < given);
+      for (const fs::path& directory : m_directories) add_headers_below(directory, directory != m_working_directory);
       for (int index = 0; read_found(), index < m_request->files_size(); ++index) {
         try_every_word(m_request->files(index).text(), fs::path{m_request->files(index).path()}.parent_path());
       }
@@ -91,14 +111,14 @@ class collector {
  private:
   /// Makes absolute includes relative to the root, since the worker sees only its copy of the files.
   void scan(std::string& text, const fs::path& beside) {
+    // Any use of the word will do, since `__has_include` and a directive with comments in it name files too.
     constexpr std::string_view keyword = "include";
-    for (std::size_t at = text.find('#'); at != std::string::npos; at = text.find('#', at + 1)) {
-      const std::size_t word = text.find_first_not_of(" \t", at + 1);
-      if (word == std::string::npos || text.compare(word, keyword.size(), keyword) != 0) continue;
-      const std::size_t open = text.find_first_not_of(" \t", word + keyword.size());
-      if (open == std::string::npos) return;
+    for (std::size_t at = text.find(keyword); at != std::string::npos; at = text.find(keyword, at + 1)) {
+      const std::size_t open = skip_to_name(text, at + keyword.size());
+      if (open >= text.size()) return;
       if (text[open] != '"' && text[open] != '<') {
-        m_has_computed_include = true;
+        const std::size_t before = std::string_view{text}.substr(0, at).find_last_not_of(" \t");
+        m_has_computed_include |= before != std::string::npos && text[before] == '#';
         continue;
       }
       at = text.find_first_of("\">\n", open + 1);
@@ -171,6 +191,7 @@ class collector {
 
   v1::BuildRequest* m_request;
   std::vector<fs::path> m_directories;
+  fs::path m_working_directory;
   std::map<fs::path, std::string_view> m_embedded;
   std::set<fs::path> m_seen;
   std::deque<fs::path> m_unread;
@@ -192,6 +213,7 @@ common::result<v1::BuildRequest> make_source_request(std::string_view source, st
   }
   collector files{request};
   files.add_headers(headers);
+  files.add_working_directory();
   const std::vector<std::string> words = split_options(options);
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (!word->starts_with("-I")) {

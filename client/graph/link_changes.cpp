@@ -87,7 +87,8 @@ void command_graph::end_link(link& ended_link, const common::error& cause) {
 
 bool command_graph::is_saved_download(const node& subject) {
   const auto& work = std::get<device_work>(subject.work);
-  return work.command.has_download() && !work.segment && work.through->has_saved(common::buffer_id{work.command.download().buffer()});
+  return work.command.has_download() && !work.segment &&
+         work.through->has_saved(common::buffer_id{work.command.download().buffer()});
 }
 
 void command_graph::download_saved(const node& subject) {

@@ -14,9 +14,9 @@ std::string describe(const node_request& request) {
 common::error consequence_of(const common::error& cause, const std::string& subject) {
   const bool lost = cause.code == common::error_code::device_lost;
   return {lost ? cause.code : common::error_code::dependency_failed,
-          fmt::format(
-              "{}, because {}. The data that this affects is unreadable until no_init, a fill or a copy overwrites it",
-              subject, cause.message)};
+          fmt::format("{}, because {}. The data that this affects is unreadable until a fill, a copy, a write or "
+                      "no_init replaces it",
+                      subject, cause.message)};
 }
 
 }  // namespace clmux::detail

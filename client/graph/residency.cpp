@@ -125,6 +125,9 @@ void residency::claim(byte_range range, use_kind kind, place where, const node_r
       if (old.where == where && kind == use_kind::modify) arriving.emplace_back(piece, old);
     }
   });
+  // Its downloads are on no record, so those who count on the segment must follow the node that awaits them.
+  if (!m_keeps_downloads && where == place::segment && kind == use_kind::modify)
+    return m_pieces->assign(range, {{holder{where, writer}}, writer});
   m_pieces->assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
   for (const auto& [piece, kept] : arriving) add_holder(*m_pieces, piece, kept);
 }

@@ -141,6 +141,7 @@ result<session::made_buffer> storage::request_buffer(const std::shared_ptr<link>
   }
   v1::CreateBufferRequest request;
   request.set_size(size());
+  request.set_holds_image(m_description.holds_image);
   *request.mutable_placement() = where;
   if (first_use != nullptr) *request.mutable_first_use() = *first_use;
   return m_block->locate(through, request).and_then([&] { return through->remote->create_buffer(std::move(request)); });

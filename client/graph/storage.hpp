@@ -46,6 +46,8 @@ class storage {
     const void* contents = nullptr;
     /// Unless null, these are its bytes. Each device has them from when it is bound there.
     std::shared_ptr<const published_bytes> published;
+    /// `v1::CreateBufferRequest::holds_image`.
+    bool holds_image = false;
   };
 
   struct binding {

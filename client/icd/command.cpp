@@ -53,6 +53,7 @@ void command::submit(cl_bool blocking) {
     for (detail::node_request& part : m_parts) adding.graph().add(std::move(part));
   }
   if (blocking != CL_FALSE) {
+    const callbacks_expected waiting;
     process().wait_for_end(*last);
     const bool has_failures = m_queue->take_failures();
     for (const detail::dependency& awaited : m_awaited)

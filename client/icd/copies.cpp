@@ -65,7 +65,8 @@ bool add_direct_transfer(command& into, const area& from, const area& to, std::s
   const area& inside = uploads ? to : from;
   const area& outside = uploads ? from : to;
   if (outside.data || !is_discrete(into) || !is_placed(into, inside)) return false;
-  const std::optional<detail::shared_bytes> shared = detail::find_shared(into.link(), {outside.host + outside.offset, size});
+  const std::optional<detail::shared_bytes> shared =
+      detail::find_shared(into.link(), {outside.host + outside.offset, size});
   if (!shared) return false;
   detail::device_work work{.through = into.link(), .segment = shared->segment};
   v1::Transfer& transfer = *(uploads ? work.command.mutable_upload() : work.command.mutable_download());
@@ -91,12 +92,10 @@ node_request host_node(bool is_brief, bool stages_late, const char* kind, std::f
 }
 
 node_request host_copy(command& user, const area& from, const area& to, const extent& size, bool is_brief) {
-  node_request node = host_node(is_brief, to.data || user.is_profiled(), "a copy", [=] { copy_rows(from, to, size); });
-  for (const auto& [end, kind] : {std::pair{&from, use_kind::read}, {&to, use_kind::overwrite}}) {
-    if (!end->data) continue;
-    host_data_of(user.owner(), *end->data);
-    is_discrete(user) ? add_row_uses(node, *end, size, kind) : node.uses.push_back(bounding_use(*end, size, kind));
-  }
+  const char* kind = !from.data ? "a write" : !to.data ? "a read" : "a copy";
+  node_request node = host_node(is_brief, to.data || user.is_profiled(), kind, [=] { copy_rows(from, to, size); });
+  if (from.data) add_host_uses(user, node, from, size, use_kind::read);
+  if (to.data) add_host_uses(user, node, to, size, use_kind::overwrite);
   return node;
 }
 
@@ -179,8 +178,10 @@ void add_upload(command& into, const std::shared_ptr<detail::storage>& data, det
   if (is_discrete(into) && is_placed(into, {data})) into.then(arrival(into, data, range));
 }
 
-void add_row_uses(node_request& node, const area& used, const extent& size, use_kind kind) {
-  if (!used.has_gaps(size)) return node.uses.push_back({used.data, used.bounds(size), kind});
+void add_host_uses(const command& user, node_request& node, const area& used, const extent& size, use_kind kind) {
+  host_data_of(user.owner(), *used.data);
+  // A download of the gaps could land on what another command has written there.
+  if (!is_discrete(user) || !used.has_gaps(size)) return node.uses.push_back(bounding_use(used, size, kind));
   for (std::size_t index = 0; index < size.rows * size.slices; ++index)
     node.uses.push_back({used.data, {used.row(size, index), size.width}, kind});
 }

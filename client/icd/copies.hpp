@@ -16,8 +16,9 @@ void add_fill(command& into, const area& to, const extent& size, const std::stri
 /// Brings the bytes to the device, unless it has them or has yet to choose a place for them.
 void add_upload(command& into, const std::shared_ptr<detail::storage>& data, detail::byte_range range);
 
-/// Tells the graph of each row.
-void add_row_uses(detail::node_request& node, const area& used, const extent& size, detail::use_kind kind);
+/// For a host node, which then finds the bytes in their segment.
+void add_host_uses(const command& user, detail::node_request& node, const area& used, const extent& size,
+                   detail::use_kind kind);
 
 /// Both throw if there is no room for it.
 std::byte* host_data_of(const context& owner, detail::storage& data);

@@ -28,6 +28,7 @@ void wait_for_events(cl_uint count, const cl_event* handles) {
     awaited.emplace_back(&event::from(handle));
     require(&awaited.back()->owner() == &awaited.front()->owner(), CL_INVALID_CONTEXT);
   }
+  const callbacks_expected waiting;
   bool has_failed = false;
   bool others_have_failed = false;
   for (const ref<event>& each : awaited) {

@@ -19,7 +19,7 @@ struct work_range {
 void set_range(v1::Launch& launch, const work_range& range, const v1::KernelSignature& signature,
                const v1::Device& facts) {
   require(range.dimensions >= 1 && range.dimensions <= 3, CL_INVALID_WORK_DIMENSION);
-  require(range.global != nullptr, CL_INVALID_GLOBAL_WORK_SIZE);
+  if (range.global == nullptr) return launch.add_global_size(0);
   for (int axis = 0; axis < static_cast<int>(range.dimensions); ++axis) {
     launch.add_global_size(range.global[axis]);
     if (range.offset != nullptr) {

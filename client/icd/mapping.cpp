@@ -50,12 +50,12 @@ area map(command& mapping, memory& mapped, cl_bool blocking, cl_map_flags flags,
     if (!discards) add_copy(mapping, inside, seen, size);
   } else {
     seen.host = host_data_of(mapping.owner(), *inside.data);
-    const use_kind kind = !writes                              ? use_kind::read
-                          : discards && !inside.has_gaps(size) ? use_kind::overwrite
-                                                               : use_kind::modify;
-    mapping.then({.uses = {{inside.data, inside.bounds(size), kind}},
-                  .stages_late = writes || mapping.is_profiled(),
-                  .kind = "a mapping"});
+    detail::node_request node{.stages_late = writes || mapping.is_profiled(), .kind = "a mapping"};
+    add_host_uses(mapping, node, inside, size,
+                  !writes    ? use_kind::read
+                  : discards ? use_kind::overwrite
+                             : use_kind::modify);
+    mapping.then(std::move(node));
   }
 
   const mapped_region region{seen.host + seen.offset, origin, size, writes};
@@ -103,7 +103,7 @@ void write_back(command& unmapping, const memory& mapped, const mapped_region& r
   if (mapped.facts.host_pointer != nullptr)
     return add_copy(unmapping, mapped.host_start().at(region.origin), inside, region.size);
   detail::node_request claim{.stages_late = true, .kind = "an unmapping"};
-  add_row_uses(claim, inside, region.size, use_kind::overwrite);
+  add_host_uses(unmapping, claim, inside, region.size, use_kind::overwrite);
   unmapping.then(std::move(claim));
   // Memory for the host may never meet a kernel.
   if ((mapped.facts.flags & CL_MEM_ALLOC_HOST_PTR) == 0 && !inside.has_gaps(region.size))

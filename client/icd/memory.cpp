@@ -60,10 +60,9 @@ void migrate(cl_command_queue target, cl_uint count, const cl_mem* handles, cl_m
     const memory& moved = memory::any_in(moving.owner(), handle);
     if (flags == 0) add_upload(moving, moved.data(), moved.facts.range);
     if (flags != CL_MIGRATE_MEM_OBJECT_HOST) continue;
-    host_data_of(moving.owner(), *moved.data());
-    moving.then({.uses = {{moved.data(), moved.facts.range, detail::use_kind::modify}},
-                 .stages_late = true,
-                 .kind = "a migration"});
+    detail::node_request node{.stages_late = true, .kind = "a migration"};
+    add_host_uses(moving, node, moved.start(), {moved.facts.range.size}, detail::use_kind::modify);
+    moving.then(std::move(node));
   }
   moving.submit();
 }
@@ -84,7 +83,8 @@ ref<memory> memory::allocate(context& home, description wanted, const void* cont
       .size = wanted.range.size,
       .alignment = std::min<std::size_t>(std::bit_ceil(home.target.facts.base_alignment()), detail::page_size),
       .order = detail::storage::ordering::by_user,
-      .contents = contents});
+      .contents = contents,
+      .holds_image = wanted.image.has_value()});
   home.value_or_refuse(bytes->place_on(*through, place), CL_INVALID_VALUE);
   // Memory for the host is often only mapped, and then takes none of a discrete device's.
   const bool is_for_host = (wanted.flags & CL_MEM_USE_HOST_PTR) != 0 ||

@@ -41,7 +41,7 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
     std::optional<image_layout> image;
   };
 
-  /// Throws unless the flags and the pointer suit a new object. Returns the flags, with the default access filled in.
+  /// Throws unless the flags and the pointer suit a new object. Returns the flags, or CL_MEM_READ_WRITE for none.
   static cl_mem_flags check_flags(cl_mem_flags flags, const void* host_pointer);
   /// With storage of its own. `contents` may be null; under CL_MEM_USE_HOST_PTR it is read at the first use.
   static ref<memory> allocate(context& home, description wanted, const void* contents, const detail::placement& place);

@@ -1,13 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <utility>
-#include <vector>
 
 #include <boost/smart_ptr/intrusive_ptr.hpp>
 
-#include "client/icd/opencl.hpp"
+#include "client/icd/destructor_callbacks.hpp"
 #include "client/session/fork_guard.hpp"
 
 namespace clmux::icd {
@@ -57,6 +55,7 @@ class object : public handle_header {
 
   static cl_int release(Handle given) {
     if (!is_one(given)) return Invalid;
+    const callbacks_expected releasing;
     intrusive_ptr_release(&from(given));
     return CL_SUCCESS;
   }
@@ -75,30 +74,5 @@ template <typename Object>
 typename Object::handle_type hand_over(ref<Object> made) {
   return made.detach()->handle();
 }
-
-/// Calls the program's functions as it is destroyed, the latest first. Any thread may add one.
-template <typename Handle>
-class destructor_callbacks {
- public:
-  using function = void(CL_CALLBACK*)(Handle, void*);
-
-  explicit destructor_callbacks(Handle subject) : m_subject{subject} {}
-  destructor_callbacks(const destructor_callbacks&) = delete;
-  destructor_callbacks& operator=(const destructor_callbacks&) = delete;
-  ~destructor_callbacks() {
-    for (auto call = m_calls.rbegin(); call != m_calls.rend(); ++call) call->first(m_subject, call->second);
-  }
-
-  void add(function notify, void* user_data) {
-    require(notify != nullptr, CL_INVALID_VALUE);
-    const std::lock_guard lock{m_mutex};
-    m_calls.emplace_back(notify, user_data);
-  }
-
- private:
-  Handle m_subject;
-  std::mutex m_mutex;
-  std::vector<std::pair<function, void*>> m_calls;
-};
 
 }  // namespace clmux::icd

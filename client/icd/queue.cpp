@@ -54,6 +54,7 @@ void flush_queue(cl_command_queue handle) { queue::from(handle); }
 
 void finish_queue(cl_command_queue handle) {
   queue& awaited = queue::from(handle);
+  const callbacks_expected waiting;
   process().wait_for_group(*awaited.commands);
   require(!awaited.take_failures(), CL_OUT_OF_RESOURCES);
 }

@@ -101,8 +101,8 @@ cl_mem argument_setter::twin_of(cl_uint index, const buffer_argument& pixels, co
   if (!twin.is_current) {
     m_status = copy_twin(pixels, twin, true, nullptr);
     if (m_status != CL_SUCCESS) return nullptr;
-    // In place, the client writes to the buffer unseen.
-    twin.is_current = !m_device->facts.in_place();
+    // In place the client writes to the buffer unseen, and so may a command that runs out of turn.
+    twin.is_current = !m_device->facts.in_place() && pixels.buffer->holds_image;
   }
   m_twins.push_back(twin.image);
   if (m_launch->signature().parameters(static_cast<int>(index)).access_qualifier() != CL_KERNEL_ARG_ACCESS_READ_ONLY)

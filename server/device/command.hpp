@@ -37,8 +37,10 @@ struct device_buffer {
   common::session_id* cleared_for = nullptr;
   /// The node that is clearing it, if any. The dispatch thread's.
   common::node_id clearing{};
-  /// The latest launch that has it as an image. The dispatch thread's.
-  common::node_id last_image_user{};
+  /// Its commands run in turn, since a launch may copy all of it to and from an image's twin.
+  bool holds_image = false;
+  /// If so, the latest of them. The dispatch thread's.
+  common::node_id last_user{};
   /// Published: no command may write to it, or move it to or from the host.
   bool read_only = false;
   /// For traces: what has been uploaded since its last kernel, and the last that could write. The dispatch thread's.

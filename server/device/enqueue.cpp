@@ -55,11 +55,11 @@ struct enqueuer {
   cl_int operator()(const transfer_command& transfer) const {
     const device_buffer& buffer = *transfer.buffer;
     if (transfer.way == transfer_command::direction::upload) {
-      return clEnqueueWriteBuffer(queue, for_writing(buffer), CL_FALSE, transfer.offset, transfer.size, transfer.host, 0,
-                                  nullptr, event);
+      return clEnqueueWriteBuffer(queue, for_writing(buffer), CL_FALSE, transfer.offset, transfer.size, transfer.host,
+                                  0, nullptr, event);
     }
-    return clEnqueueReadBuffer(queue, buffer.memory->buffer(), CL_FALSE, transfer.offset, transfer.size, transfer.host, 0,
-                               nullptr, event);
+    return clEnqueueReadBuffer(queue, buffer.memory->buffer(), CL_FALSE, transfer.offset, transfer.size, transfer.host,
+                               0, nullptr, event);
   }
 };
 

@@ -205,7 +205,9 @@ result<compiled> from_inputs(const open_device& device, const v1::BuildRequest& 
   }
   cl_device_id target = device.device();
   cl_int status = CL_SUCCESS;
-  const cl::Program linked{clLinkProgram(device.context(), 1, &target, request.options().c_str(),
+  // PoCL describes a kernel's arguments only if the link asks too.
+  const std::string options = request.options() + (is_pocl(device.facts) ? " -cl-kernel-arg-info" : "");
+  const cl::Program linked{clLinkProgram(device.context(), 1, &target, options.c_str(),
                                          static_cast<cl_uint>(handles.size()), handles.data(), nullptr, nullptr,
                                          &status)};
   if (status != CL_SUCCESS) return fail_build(device, linked, status);

@@ -72,8 +72,12 @@ result<> intake::add_node(const v1::Node& node) {
     if (!run) return pass_on(run);
     added.run = std::move(*run);
   }
-  for_each_buffer(added.work, [this](const std::shared_ptr<device_buffer>& buffer) { follow_clearing(buffer); });
-  if (const auto* launch = std::get_if<launch_command>(&added.work)) follow_image_users(*launch, id);
+  for_each_buffer(added.work, [&](const std::shared_ptr<device_buffer>& buffer) {
+    follow_clearing(buffer);
+    if (!buffer->holds_image) return;
+    if (const node_id earlier = std::exchange(buffer->last_user, id); earlier != id)
+      m_edges.push_back({.from = earlier});
+  });
   if (auto* transfer = std::get_if<transfer_command>(&added.work)) add_leading_pieces(*transfer);
   ++m_pending;
   m_engine->add(m_session, std::move(added), m_edges);
@@ -102,15 +106,6 @@ void intake::add_leading_pieces(transfer_command& rest) {
     const node_id id{++m_last_internal};
     m_engine->add(m_session, {id, rest.split_off(size)}, m_edges);
     m_edges.assign({{.from = id, .passes_failure = true}});
-  }
-}
-
-void intake::follow_image_users(const launch_command& launch, node_id id) {
-  for (const kernel_argument& argument : launch.arguments) {
-    const auto* pixels = std::get_if<buffer_argument>(&argument);
-    if (pixels == nullptr || !pixels->image) continue;
-    if (const node_id earlier = std::exchange(pixels->buffer->last_image_user, id); earlier != id)
-      m_edges.push_back({.from = earlier});
   }
 }
 

@@ -38,8 +38,6 @@ class intake {
   /// Leaves the last piece in `rest`, and the node behind the others.
   void add_leading_pieces(transfer_command& rest);
   common::result<std::unique_ptr<replay>> prepare(const v1::Replay& request);
-  /// Launches that share an image run in turn, since each may copy it to and from its twin.
-  void follow_image_users(const launch_command& launch, common::node_id id);
   /// Puts the node behind the buffer's clearing.
   void follow_clearing(const std::shared_ptr<device_buffer>& buffer);
 

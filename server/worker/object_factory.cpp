@@ -68,14 +68,22 @@ result<> add_buffer(client_session& session, std::uint64_t number, std::uint64_t
   return objects.buffers.add(number, holding(*buffer, std::move(part)));
 }
 
-result<> check_code_size(const v1::BuildRequest& request, std::uint64_t size, const v1::Limits& limits) {
-  for (const v1::BuildRequest& input : request.inputs()) {
-    if (auto allowed = check_code_size(input, input.code().size(), limits); !allowed) return allowed;
-  }
-  if (request.format() != v1::BuildRequest::FORMAT_SOURCE)
-    return check_size("the program", size, "binary_size", limits.binary_size());
-  for (const v1::BuildRequest::File& file : request.files()) size += file.text().size();
-  return check_size("the source, with the files that it may include,", size, "source_size", limits.source_size());
+result<> check_code_size(const v1::BuildRequest& request, std::uint64_t code_size, const v1::Limits& limits) {
+  constexpr int max_link_inputs = 4096;
+  if (request.inputs_size() > max_link_inputs)
+    return fail(error_code::limit_exceeded, "a link has {} inputs: merge them into {} at most", request.inputs_size(),
+                max_link_inputs);
+  std::uint64_t source = 0;
+  std::uint64_t binary = 0;
+  const auto count = [&](const v1::BuildRequest& part, std::uint64_t size) {
+    (part.format() == v1::BuildRequest::FORMAT_SOURCE ? source : binary) += size;
+    for (const v1::BuildRequest::File& file : part.files()) source += file.text().size();
+  };
+  count(request, code_size);
+  for (const v1::BuildRequest& input : request.inputs()) count(input, input.code().size());
+  return check_size("the program", binary, "binary_size", limits.binary_size()).and_then([&] {
+    return check_size("the source, with the files that it may include,", source, "source_size", limits.source_size());
+  });
 }
 
 }  // namespace
@@ -122,10 +130,12 @@ result<> object_factory::create_buffer(client_session& session, const v1::Create
   if (!resolved) return pass_on(resolved);
   return add_buffer(session, request.buffer(), request.size(), reply, [&]() -> result<std::shared_ptr<device_buffer>> {
     auto buffer = allocate(session, std::move(*resolved));
+    if (buffer) (*buffer)->holds_image = request.holds_image();
     if (!buffer || !request.has_contents()) return buffer;
     if (m_driver->facts().in_place())
       return fail(error_code::invalid, "a device that runs in place has no copy to fill");
-    return session.objects().find_range(request.contents().segment(), request.contents().offset(), request.size())
+    return session.objects()
+        .find_range(request.contents().segment(), request.contents().offset(), request.size())
         .and_then(
             [&](const segment_range& range) { return restore(*buffer, range.bytes.data(), session.identity().id); })
         .map([&] { return *buffer; });

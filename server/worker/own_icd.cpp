@@ -17,6 +17,11 @@ common::result<> hide_own_icd(const std::filesystem::path& scratch) {
 
   auto files = common::icd_files(common::icd_vendors());
   if (std::erase_if(files, [](const auto& entry) { return common::is_own_icd(entry.second); }) == 0) return {};
+  // A job's environment may offer clmux alone.
+  if (files.empty() && std::getenv("OCL_ICD_VENDORS") != nullptr) {
+    ::unsetenv("OCL_ICD_VENDORS");
+    return hide_own_icd(scratch);
+  }
   const std::filesystem::path others = scratch / "vendors";
   std::error_code failure;
   create_directory(others, failure);

@@ -88,12 +88,14 @@ struct session_objects {
   /// What the limit `session_objects` bounds.
   [[nodiscard]] std::uint64_t count() const { return buffers.size() + programs.size() + recorded_parts.value(); }
 
-  [[nodiscard]] common::result<segment_range> find_range(std::uint64_t number, std::uint64_t offset, std::uint64_t size) const {
+  [[nodiscard]] common::result<segment_range> find_range(std::uint64_t number, std::uint64_t offset,
+                                                         std::uint64_t size) const {
     auto segment = segments.find(number);
     if (!segment) return common::pass_on(segment);
     const std::span<std::byte> bytes = (*segment)->bytes();
     if (offset > bytes.size() || size > bytes.size() - offset)
-      return common::fail(common::error_code::invalid, "{} bytes at {} are not a range of segment {}", size, offset, number);
+      return common::fail(common::error_code::invalid, "{} bytes at {} are not a range of segment {}", size, offset,
+                          number);
     return segment_range{bytes.subspan(offset, size), std::move(*segment)};
   }
 

@@ -132,5 +132,57 @@ TEST_F(opencl_image, a_mapping_has_the_pitch_of_the_programs_memory_or_none_to_s
   }
 }
 
+/// Its own queue has a long kernel before the commands that a test gives it.
+struct opencl_image_beside_a_busy_queue : opencl_image {
+  opencl_image_beside_a_busy_queue() {
+    queue.enqueueFillImage(image, cl_int4{{1}}, {0, 0, 0}, {side, side, 1});
+    queue.finish();
+  }
+
+  void occupy() {
+    launch(
+        busy,
+        build("kernel void spin(volatile global int* data, int rounds) { while (rounds-- > 0) *data += 1; }", "spin"),
+        holding({0}), 1'000'000);
+  }
+  cl_int pixel_for_a_kernel(cl_int x, cl_int y) {
+    const cl::Buffer result = holding({0});
+    run_once(reader, "get", image, cl_int2{{x, y}}, result);
+    return contents(result).at(0);
+  }
+
+  static constexpr std::size_t side = 512;
+  cl::Image2D image{context, 0, integers, side, side};
+  cl::CommandQueue busy{context, device};
+  cl::Program reader{
+      context, "kernel void get(read_only image2d_t from, int2 at, global int* to) { *to = read_imagei(from, at).x; }",
+      true};
+};
+
+TEST_F(opencl_image_beside_a_busy_queue, mapping_one_half_leaves_the_other_alone) {
+  std::size_t pitch = 0;
+  for (const cl_map_flags flags : {CL_MAP_READ, CL_MAP_READ | CL_MAP_WRITE}) {
+    queue.enqueueFillImage(image, cl_int4{{1}}, {0, 0, 0}, {side, side, 1});
+    queue.finish();
+    occupy();
+    void* left = busy.enqueueMapImage(image, CL_FALSE, flags, {0, 0, 0}, {side / 2, side, 1}, &pitch, nullptr);
+    auto* right = static_cast<cl_int*>(
+        queue.enqueueMapImage(image, CL_TRUE, CL_MAP_WRITE, {side - 1, side - 2, 0}, {1, 1, 1}, &pitch, nullptr));
+    EXPECT_EQ(std::exchange(*right, 7), 1);
+    busy.enqueueUnmapMemObject(image, left);
+    busy.finish();
+    queue.enqueueUnmapMemObject(image, right);
+    EXPECT_EQ(pixel_for_a_kernel(side - 1, side - 2), 7);
+  }
+}
+
+TEST_F(opencl_image_beside_a_busy_queue, a_fill_that_ends_after_a_kernel_has_read_elsewhere_is_seen_by_the_next) {
+  occupy();
+  busy.enqueueFillImage(image, cl_int4{{2}}, {0, side / 2, 0}, {side, side / 2, 1});
+  EXPECT_EQ(pixel_for_a_kernel(0, 0), 1);
+  busy.finish();
+  EXPECT_EQ(pixel_for_a_kernel(0, side - 1), 2);
+}
+
 }  // namespace
 }  // namespace clmux::test

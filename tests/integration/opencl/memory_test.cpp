@@ -1,4 +1,5 @@
 #include <future>
+#include <thread>
 
 #include "tests/integration/opencl/fixture.hpp"
 #include "tests/support/opencl/random_commands.hpp"
@@ -59,6 +60,34 @@ TEST_F(opencl_memory, migration_keeps_the_contents) {
     launch(queue, add, data, 1);
   }
   EXPECT_EQ(contents(data), numbers{4});
+}
+
+TEST_F(opencl_memory, a_read_during_a_migration_to_the_host_waits_for_its_bytes) {
+  const cl::Buffer data = holding(numbers(4 << 20));
+  const cl::CommandQueue other{context, device};
+  launch(queue, add, data, 5).wait();
+  other.enqueueMigrateMemObjects({data}, CL_MIGRATE_MEM_OBJECT_HOST);
+  cl_int last = 0;
+  queue.enqueueReadBuffer(data, CL_TRUE, data.getInfo<CL_MEM_SIZE>() - sizeof last, sizeof last, &last);
+  EXPECT_EQ(last, 5);
+  other.finish();
+}
+
+TEST_F(opencl_memory, a_destructor_callback_never_runs_inside_an_unrelated_call) {
+  std::promise<std::thread::id> called_on;
+  cl::UserEvent gate{context};
+  {
+    cl::Buffer data = holding({1});
+    data.setDestructorCallback(
+        [](cl_mem, void* given) {
+          static_cast<std::promise<std::thread::id>*>(given)->set_value(std::this_thread::get_id());
+        },
+        &called_on);
+    queue.enqueueWriteBuffer(data, CL_FALSE, 0, 1, "", std::array{std::vector<cl::Event>{gate}}.data());
+  }
+  // This call ends the write, and so drops the buffer.
+  gate.setStatus(CL_COMPLETE);
+  EXPECT_NE(called_on.get_future().get(), std::this_thread::get_id());
 }
 
 TEST_F(opencl_memory, destructor_callbacks_wait_for_commands_and_run_latest_first) {

@@ -81,6 +81,7 @@ TEST_F(opencl_object, a_launch_that_could_crash_the_driver_is_refused) {
   EXPECT_EQ(launch_over(3, 2), CL_INVALID_WORK_GROUP_SIZE);
   EXPECT_EQ(launch_over(1 << 20, 1 << 20), CL_INVALID_WORK_ITEM_SIZE);
   EXPECT_EQ(launch_over(0, cl::NullRange), CL_SUCCESS);
+  EXPECT_EQ(clEnqueueNDRangeKernel(queue(), kernel(), 1, nullptr, nullptr, nullptr, 0, nullptr, nullptr), CL_SUCCESS);
   EXPECT_EQ(contents(data), numbers{0});
   const cl::Kernel clone = kernel.clone();
   kernel.setArg(2, cl::Local(std::size_t{1} << 40));

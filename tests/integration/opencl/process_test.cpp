@@ -55,6 +55,9 @@ TEST(opencl_process, with_no_daemon_there_is_a_private_one_even_inside_another) 
   // The inner daemon looks where the system keeps its drivers.
   if (common::icd_vendors() == "/etc/OpenCL/vendors") {
     EXPECT_EQ(run(nested).output, "11 12\n");
+    const temporary_directory alone;
+    static_cast<void>(alone.write("clmux.icd", icd_library()));
+    EXPECT_EQ(run(inner, {{"OCL_ICD_VENDORS", alone.path()}}).output, "11 12\n");
   }
 }
 

@@ -71,6 +71,7 @@ TEST_F(opencl_program, objects_and_libraries_link_with_embedded_headers_also_fro
   EXPECT_EQ(type_of(reloaded(library)), cl_program_binary_type{CL_PROGRAM_BINARY_TYPE_LIBRARY});
   const cl::Program whole = cl::linkProgram(reloaded(user), reloaded(library));
   EXPECT_EQ(result_of(whole), (numbers{31, 32}));
+  EXPECT_EQ(error_of([&] { cl::Kernel(whole, "add").setArg(0, cl_ulong{0x1234}); }), CL_INVALID_MEM_OBJECT);
   const cl::Program again = reloaded(whole);
   again.build();
   EXPECT_EQ(result_of(again), (numbers{31, 32}));
@@ -80,6 +81,23 @@ TEST_F(opencl_program, objects_and_libraries_link_with_embedded_headers_also_fro
   EXPECT_EQ(status, CL_LINK_PROGRAM_FAILURE);
   EXPECT_EQ(unresolved.getBuildInfo<CL_PROGRAM_BUILD_STATUS>(device), CL_BUILD_ERROR);
   EXPECT_EQ(error_of([&] { cl::linkProgram(whole, library); }), CL_INVALID_OPERATION);
+}
+
+TEST_F(opencl_program, a_header_is_found_however_it_is_named_and_in_the_working_directory_first) {
+  const temporary_directory here;
+  const temporary_directory given;
+  for (const char* name : {"asked.h", "both.h"}) static_cast<void>(given.write(name, "#define BOTH 0\n"));
+  static_cast<void>(given.write("continued.h", "#define CONTINUED 100\n"));
+  static_cast<void>(here.write("both.h", "#define BOTH 1000\n"));
+  const cl::Program program{context,
+                            "#include \"both.h\"\n# /* a */ include /* b */ \\\r\n \"continued.h\"\n"
+                            "#if __has_include(<asked.h>)\nkernel void add(global int* data, int amount) { "
+                            "data[get_global_id(0)] += BOTH + CONTINUED; }\n#endif\n"};
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(here.path());
+  EXPECT_EQ(error_of([&] { program.build(("-I " + given.path().string()).c_str()); }), CL_SUCCESS);
+  std::filesystem::current_path(before);
+  EXPECT_EQ(result_of(program), (numbers{1101, 1102}));
 }
 
 TEST_F(opencl_program, a_binary_in_the_first_format_loads_and_a_damaged_one_is_refused) {

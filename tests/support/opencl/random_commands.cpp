@@ -121,7 +121,8 @@ class command_run {
     }
     const size_t size = m_buffers[0].model.size();
     m_staging.buffer = cl::Buffer{m_context, CL_MEM_ALLOC_HOST_PTR, size};
-    m_mapped = static_cast<cl_uchar*>(m_queues[0].enqueueMapBuffer(m_staging.buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size));
+    m_mapped = static_cast<cl_uchar*>(
+        m_queues[0].enqueueMapBuffer(m_staging.buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size));
     m_pixels.model = noise(image_width * image_height * pixel);
     m_image = cl::Image2D{m_context, CL_MEM_COPY_HOST_PTR, {CL_RGBA, CL_UNSIGNED_INT8}, image_width, image_height,
                           0,         m_pixels.model.data()};
@@ -386,11 +387,11 @@ class command_run {
     });
   }
 
-  static constexpr std::array steps{&command_run::write,      &command_run::read,      &command_run::copy, &command_run::relay,
-                                    &command_run::fill,       &command_run::write_box, &command_run::read_box,
-                                    &command_run::copy_boxes, &command_run::blend,     &command_run::blend,
-                                    &command_run::map,        &command_run::move_tile, &command_run::move_tile,
-                                    &command_run::write_tile, &command_run::read_image};
+  static constexpr std::array steps{&command_run::write,     &command_run::read,       &command_run::copy,
+                                    &command_run::relay,     &command_run::fill,       &command_run::write_box,
+                                    &command_run::read_box,  &command_run::copy_boxes, &command_run::blend,
+                                    &command_run::blend,     &command_run::map,        &command_run::move_tile,
+                                    &command_run::move_tile, &command_run::write_tile, &command_run::read_image};
 
   cl::Program m_program;
   cl::Context m_context;
