@@ -53,7 +53,7 @@ struct host_hold {};
 struct node_group;
 
 inline constexpr std::string_view host_task_kind = "a host task";
-inline constexpr std::string_view user_event_kind = "a user event";
+inline constexpr const char* user_event_kind = "a user event";
 
 struct node_request {
   std::variant<no_work, device_work, host_work, brief_work, host_hold> work;

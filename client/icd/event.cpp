@@ -6,7 +6,7 @@ namespace clmux::icd {
 namespace {
 
 event::nodes add_user_node() {
-  const detail::node_ref hold = process().add({.work = detail::host_hold{}, .kind = detail::user_event_kind.data()});
+  const detail::node_ref hold = process().add({.work = detail::host_hold{}, .kind = detail::user_event_kind});
   return {hold, hold, hold};
 }
 

@@ -1,5 +1,6 @@
 #include "client/icd/features.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <sstream>
 
@@ -140,7 +141,9 @@ std::string as_opencl_3(const std::string& version) { return with_number(version
 cl_version number_in(const std::string& version) {
   unsigned major = 0;
   unsigned minor = 0;
-  std::sscanf(version.c_str(), "%*[^0-9]%u.%u", &major, &minor);
+  char point = 0;
+  std::istringstream{version.substr(std::min(version.find_first_of("0123456789"), version.size()))} >> major >> point >>
+      minor;
   return CL_MAKE_VERSION(major, minor, 0);
 }
 

@@ -60,7 +60,10 @@ PROGRAMS = [
     Program("pyopencl", [PYTHON, str(HERE / "arrays.py")]),
     Program("pyopencl-again", [PYTHON, str(HERE / "arrays.py")]),
     Program("clblast-xaxpy", ["clblast_test_xaxpy"], test_counts),
-    *(Program(f"clblast-{name}", [f"clblast_test_{name}"], test_counts, is_quick=False) for name in ["xdot", "xnrm2", "xgemv"]),
+    *(
+        Program(f"clblast-{name}", [f"clblast_test_{name}"], test_counts, is_quick=False)
+        for name in ["xdot", "xnrm2", "xgemv"]
+    ),
     Program("opencv", [PYTHON, str(HERE / "pictures.py")], least_launches=5, is_quick=False),
     Program("opencv-again", [PYTHON, str(HERE / "pictures.py")], least_launches=5, is_quick=False),
 ]
@@ -96,7 +99,9 @@ class Routes:
 
 
 def compare(routes: Routes, program: Program) -> bool:
-    direct, through = (program.findings(routes.run(route, program.name, program.command)) for route in ["direct", "clmux"])
+    direct, through = (
+        program.findings(routes.run(route, program.name, program.command)) for route in ["direct", "clmux"]
+    )
     launches = routes.launches(program.name)
     agree = bool(direct) and direct == through and launches >= program.least_launches
     found = direct if isinstance(direct, dict) else f"{len(direct)} results"
@@ -120,14 +125,18 @@ def compare_piglit(routes: Routes, results: Path, is_quick: bool) -> bool:
     choice = ["-t", "^api@", "-t", "^custom@"] if is_quick else []
     for route in ["direct", "clmux"]:
         if route == "clmux" or not (results / route / "results.json.bz2").exists():
-            routes.run(route, "piglit", ["piglit", "run", "cl", "-1", "-o", "--timeout", "120", *choice, str(results / route)])
+            routes.run(
+                route, "piglit", ["piglit", "run", "cl", "-1", "-o", "--timeout", "120", *choice, str(results / route)]
+            )
     direct, through = piglit_verdicts(results / "direct"), piglit_verdicts(results / "clmux")
     passing = [name for name, verdict in direct.items() if verdict == "pass"]
     lost = [name for name in passing if through.get(name) != "pass"]
     gained = [name for name, verdict in through.items() if verdict == "pass" and direct.get(name) != "pass"]
     broken = [name for name, verdict in through.items() if verdict in ("crash", "timeout", "incomplete")]
     share = 1 - len(lost) / len(passing)
-    print(f"piglit: {len(passing) - len(lost)} of the {len(passing)} that pass directly ({share:.2%}) pass through clmux,")
+    print(
+        f"piglit: {len(passing) - len(lost)} of the {len(passing)} that pass directly ({share:.2%}) pass through clmux,"
+    )
     print(f"  and {len(gained)} others; {len(broken)} crash or hang; {routes.launches('piglit')} launches")
     for name in sorted({*lost, *broken}):
         print(f"  {through.get(name, 'not run')}: {name}")

@@ -40,7 +40,7 @@ TEST_F(opencl_image, kernels_read_and_write_every_type) {
     SCOPED_TRACE(name);
     numbers pixels(4 * size[0] * size[1] * size[2]);
     std::iota(pixels.begin(), pixels.end(), 0);
-    const std::size_t at = 4 * (2 + (size[1] > 1 ? 5 : 0) + (size[2] > 1 ? 15 : 0));
+    const std::size_t at = std::size_t{4} * (2 + (size[1] > 1 ? 5 : 0) + (size[2] > 1 ? 15 : 0));
     ASSERT_EQ(clEnqueueWriteImage(queue(), image(), CL_TRUE, triple{}.data(), size.data(), 0, 0, pixels.data(), 0,
                                   nullptr, nullptr),
               CL_SUCCESS);
