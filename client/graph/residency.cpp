@@ -118,16 +118,18 @@ void residency::claim(byte_range range, use_kind kind, place where, const node_r
   // A node that may write all of a USM allocation need not touch what is still arriving, so a later reader of those
   // bytes cannot count on following it, and must follow the transfer itself.
   std::vector<std::pair<byte_range, holder>> arriving;
+  const bool downloads_unrecorded = !m_keeps_downloads && where == place::segment && kind == use_kind::modify;
   m_pieces->for_each(range, [&](byte_range piece, const whereabouts& known) {
+    // With no download on record, those who count on the segment must follow the node that awaits it.
+    if (downloads_unrecorded && !known.holders.empty() &&
+        std::ranges::find(known.holders, where, &holder::where) == known.holders.end())
+      arriving.emplace_back(piece, holder{where, writer});
     for (const holder& old : known.holders) {
       if (!old.arrival || old.arrival->has_ended()) continue;
       into.add(old.arrival, false);
       if (old.where == where && kind == use_kind::modify) arriving.emplace_back(piece, old);
     }
   });
-  // Its downloads are on no record, so those who count on the segment must follow the node that awaits them.
-  if (!m_keeps_downloads && where == place::segment && kind == use_kind::modify)
-    return m_pieces->assign(range, {{holder{where, writer}}, writer});
   m_pieces->assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
   for (const auto& [piece, kept] : arriving) add_holder(*m_pieces, piece, kept);
 }
