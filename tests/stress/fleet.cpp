@@ -28,12 +28,12 @@ fleet::fleet(std::vector<const domain*> domains, settings chosen)
       m_births{m_settings.seed + 1},
       m_blows{m_settings.seed + 2} {}
 
-void fleet::start(const domain& home, bool mortal) {
+void fleet::start(const domain& home, bool mortal, std::optional<client_kind> kind) {
   std::vector<std::size_t> devices = m_settings.devices;
   if (mortal && m_births() % 3 != 0) devices = {devices[m_births() % devices.size()]};
   const std::size_t threads = 2 + m_births() % 2;
   const char* transport = m_births() % 2 == 0 ? "ring" : "grpc";
-  const bool is_opencl = m_births() % 3 == 0;
+  const bool is_opencl = kind ? kind == client_kind::opencl : m_births() % 3 == 0;
   totals["OpenCL clients"] += is_opencl ? 1 : 0;
   std::vector<std::string> arguments{is_opencl ? "opencl" : "graphs", std::to_string(m_births()),
                                      std::to_string(threads)};
@@ -51,9 +51,10 @@ void fleet::start(const domain& home, bool mortal) {
   if (m_fault) m_clients.back().excuses.push_back(*m_fault);
 }
 
-void fleet::launch() {
+void fleet::launch(std::optional<client_kind> lasting) {
   for (const domain* home : m_domains) {
-    for (std::size_t count = 0; count <= m_settings.mortals_per_domain; ++count) start(*home, count != 0);
+    start(*home, false, lasting);
+    for (std::size_t count = 0; count < m_settings.mortals_per_domain; ++count) start(*home, true);
   }
   run_until("the clients' start", [&] {
     return std::ranges::none_of(m_clients,

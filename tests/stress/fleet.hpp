@@ -24,6 +24,8 @@ struct excuse {
   clock::time_point until = clock::time_point::max();
 };
 
+enum class client_kind { library, opencl };
+
 /// Keeps graph and OpenCL clients running in each domain, kills and stops them, and judges all that they say. Whatever
 /// it finds wrong, it throws. Nothing happens between its calls.
 class fleet {
@@ -39,8 +41,9 @@ class fleet {
 
   fleet(std::vector<const domain*> domains, settings chosen);
 
-  /// Starts the clients, and returns when each has finished a graph.
-  void launch();
+  /// Starts the clients, and returns when each has finished a graph. `lasting` is the kind of those that are never
+  /// killed, which is otherwise left to chance.
+  void launch(std::optional<client_kind> lasting = {});
   /// Has every client check what it holds and exit.
   void retire();
 
@@ -85,7 +88,7 @@ class fleet {
     [[nodiscard]] bool is_working() const;
   };
 
-  void start(const domain& home, bool mortal);
+  void start(const domain& home, bool mortal, std::optional<client_kind> kind = {});
   void tick();
   void harass();
   void resume(client& subject);

@@ -39,9 +39,12 @@ class campaign {
 
   void run() try {
     const auto length = std::chrono::duration_cast<clock::duration>(m_options.minutes * 1min);
-    m_fleet.launch();
-    m_fleet.run_for(std::clamp<clock::duration>(length / 10, 2s, 1min));
-    m_fleet.retire();
+    // Every worker must have cached each kind's program by the baseline, or that would count as a leak.
+    for (const client_kind kind : {client_kind::library, client_kind::opencl}) {
+      m_fleet.launch(kind);
+      m_fleet.run_for(std::clamp<clock::duration>(length / 20, 1s, 30s));
+      m_fleet.retire();
+    }
     const footprint warm{m_lasting};
 
     m_fleet.launch();
