@@ -13,6 +13,10 @@ namespace clmux::test::stress {
 /// Writes one whole line, from any thread.
 void say(std::string line);
 
+/// The two lines of `run_graphs`. An error's time runs until now.
+void say_graph(std::size_t thread, std::uint64_t began, bool clean);
+void say_error(const std::string& code, std::uint64_t since, const std::string& text);
+
 /// Says `wrong`, and ends the process with the reason on its standard error.
 [[noreturn]] void give_up(const std::string& reason);
 

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "tests/integration/library/workload.hpp"
 #include "tests/stress/client.hpp"
 
 namespace clmux::test::stress {
@@ -16,6 +17,14 @@ void say(std::string line) {
   std::ranges::replace(line, '\n', ' ');
   std::fputs((line + '\n').c_str(), stdout);
   std::fflush(stdout);
+}
+
+void say_graph(std::size_t thread, std::uint64_t began, bool clean) {
+  say("graph " + std::to_string(thread) + ' ' + std::to_string(began) + (clean ? " 1" : " 0"));
+}
+
+void say_error(const std::string& code, std::uint64_t since, const std::string& text) {
+  say("error " + code + ' ' + std::to_string(since) + ' ' + std::to_string(monotonic_now()) + ' ' + text);
 }
 
 void give_up(const std::string& reason) {

@@ -22,7 +22,7 @@ class witness {
     std::set<errc> told;
     for (const error& each : errors) {
       if (!told.insert(each.code).second) continue;
-      say("error " + name_of(each.code) + ' ' + to_string(since) + ' ' + to_string(monotonic_now()) + ' ' + each.text);
+      say_error(name_of(each.code), since, each.text);
       clean = false;
     }
   }
@@ -170,7 +170,7 @@ void work(std::size_t thread, std::uint64_t seed, const std::vector<kernel>& ble
     for (keepsake& each : keepsakes) {
       if (random() % 3 == 0 || last) each.check(static_cast<word>(random()));
     }
-    say("graph " + to_string(thread) + ' ' + to_string(began) + (observer.clean ? " 1" : " 0"));
+    say_graph(thread, began, observer.clean);
     // A fault must find some clients idle.
     if (random() % 4 == 0) std::this_thread::sleep_for(random() % 200 * 1ms);
   }

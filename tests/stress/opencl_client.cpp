@@ -12,7 +12,7 @@ namespace clmux::test::stress {
 namespace {
 
 void report_error(const std::string& code, std::uint64_t since, const std::string& text) {
-  say("error " + code + ' ' + std::to_string(since) + ' ' + std::to_string(monotonic_now()) + ' ' + text);
+  say_error(code, since, text);
   std::this_thread::sleep_for(std::chrono::milliseconds{50});
 }
 
@@ -49,7 +49,7 @@ void enqueue_until(const std::atomic<bool>& finish, std::size_t thread, std::uin
       if (report.error) report_error("lost", began, *report.error);
       clean &= !report.error;
     }
-    say("graph " + std::to_string(thread) + ' ' + std::to_string(began) + (clean ? " 1" : " 0"));
+    say_graph(thread, began, clean);
     // A fault must find some clients idle.
     if (random() % 4 == 0) std::this_thread::sleep_for(std::chrono::milliseconds{random() % 200});
   }

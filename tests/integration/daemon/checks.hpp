@@ -8,15 +8,9 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/daemon.hpp"
+#include "tests/support/mentions.hpp"
 
 namespace clmux::test {
-
-inline testing::AssertionResult mentions(const std::string& text, std::initializer_list<std::string> parts) {
-  for (const std::string& part : parts) {
-    if (text.find(part) == std::string::npos) return testing::AssertionFailure() << "no `" << part << "` in: " << text;
-  }
-  return testing::AssertionSuccess();
-}
 
 inline std::ptrdiff_t count_lines(const std::string& text) { return std::count(text.begin(), text.end(), '\n'); }
 

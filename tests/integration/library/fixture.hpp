@@ -4,6 +4,7 @@
 
 #include "tests/integration/library/workload.hpp"
 #include "tests/support/daemon.hpp"
+#include "tests/support/mentions.hpp"
 
 namespace clmux::test {
 
@@ -59,7 +60,6 @@ class changed_limit {
   std::vector<std::string> m_target;
 };
 
-testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& parts);
 /// Whether `action` throws the library's exception with this code, and with all of `parts` in its text.
 testing::AssertionResult throws(errc code, const std::function<void()>& action,
                                 const std::vector<std::string>& parts = {});

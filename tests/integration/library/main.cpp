@@ -200,13 +200,6 @@ void changed_limit::set(const std::string& value) const {
   EXPECT_EQ(answer.status, 0) << answer.errors;
 }
 
-testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& parts) {
-  for (const std::string& part : parts) {
-    if (text.find(part) == std::string::npos) return testing::AssertionFailure() << "no '" << part << "' in: " << text;
-  }
-  return testing::AssertionSuccess();
-}
-
 testing::AssertionResult throws(errc code, const std::function<void()>& action, const std::vector<std::string>& parts) {
   try {
     action();

@@ -5,6 +5,7 @@
 #include "common/icd_files.hpp"
 #include "tests/integration/opencl/fixture.hpp"
 #include "tests/support/board/simulated_board.hpp"
+#include "tests/support/mentions.hpp"
 
 namespace clmux::test {
 namespace {
@@ -29,11 +30,6 @@ std::string output_of(words arguments, const daemon& server = own_daemon()) {
 }
 
 std::string device_name() { return opencl_devices().at(0).getInfo<CL_DEVICE_NAME>(); }
-
-testing::AssertionResult contains(const std::string& text, const std::string& part) {
-  if (text.find(part) != std::string::npos) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "there is no '" << part << "' in:\n" << text;
-}
 
 TEST(opencl_process, a_wrapped_command_sees_only_clmux_and_uses_the_daemon_that_is_there) {
   const environment labelled = own_daemon().client_environment({{"CLMUX_DOMAIN", "wrapped"}});
@@ -64,7 +60,7 @@ TEST(opencl_process, with_no_daemon_there_is_a_private_one_even_inside_another) 
 TEST(opencl_process, a_command_that_would_see_no_device_is_not_run) {
   const outcome ended = run(wrapped({"compute"}), own_daemon().client_environment({{"CLMUX_DEVICE", "no such"}}));
   EXPECT_EQ(ended.status, 1);
-  EXPECT_TRUE(contains(ended.errors, "no device matches CLMUX_DEVICE=no such"));
+  EXPECT_TRUE(mentions(ended.errors, {"no device matches CLMUX_DEVICE=no such"}));
 }
 
 TEST(opencl_process, with_no_daemon_the_driver_offers_nothing_says_nothing_and_loads_nothing) {
@@ -85,15 +81,15 @@ TEST(opencl_process, beside_native_drivers_it_adds_a_platform_and_no_worker_load
   const std::string native = run(role({"list_platforms"})).output;
   const std::string both =
       run(role({"list_platforms"}), server.client_environment({{"OCL_ICD_VENDORS", vendors.path()}})).output;
-  EXPECT_TRUE(contains(both, native.substr(0, native.find('\n'))));
-  EXPECT_TRUE(contains(both, "clmux: " + device_name()));
+  EXPECT_TRUE(mentions(both, {native.substr(0, native.find('\n'))}));
+  EXPECT_TRUE(mentions(both, {"clmux: " + device_name()}));
   EXPECT_EQ(std::ranges::count(both, '\n'), 3);
 
   EXPECT_EQ(output_of({"compute"}, server), "11 12\n");
   std::ifstream maps{"/proc/" + server.status().at("workers").at(0).at("pid").dump() + "/maps"};
   const std::string mapped{std::istreambuf_iterator<char>{maps}, {}};
-  EXPECT_TRUE(contains(mapped, "libOpenCL"));
-  EXPECT_FALSE(contains(mapped, "libclmux"));
+  EXPECT_TRUE(mentions(mapped, {"libOpenCL"}));
+  EXPECT_FALSE(mentions(mapped, {"libclmux"}));
 
   const daemon confined{"", {{"OCL_ICD_VENDORS", vendors.path()}}};
   EXPECT_EQ(output_of({"compute"}, confined), "11 12\n");
@@ -115,7 +111,7 @@ TEST(opencl_process, printed_text_has_come_when_the_queue_is_finished) {
 TEST(opencl_process, a_child_may_be_forked_before_the_first_context_and_gets_errors_after) {
   const outcome ended = run(role({"fork_twice"}), own_daemon().opencl_environment());
   EXPECT_EQ(ended.output, "11 12\n0\n11 12\n-5\n11 12\n");
-  EXPECT_TRUE(contains(ended.errors, "fork before that"));
+  EXPECT_TRUE(mentions(ended.errors, {"fork before that"}));
 }
 
 TEST(opencl_process, a_dead_worker_gives_errors_and_the_next_one_takes_over) {
@@ -126,7 +122,7 @@ TEST(opencl_process, a_dead_worker_gives_errors_and_the_next_one_takes_over) {
   EXPECT_EQ(client.read_line(), "-5 -5 -5");
   EXPECT_EQ(client.read_line(), "5");
   EXPECT_EQ(client.wait(), 0);
-  EXPECT_TRUE(contains(client.errors(), "SIGKILL"));
+  EXPECT_TRUE(mentions(client.errors(), {"SIGKILL"}));
 }
 
 TEST(opencl_process, limits_apply_and_say_what_to_do) {
@@ -134,7 +130,7 @@ TEST(opencl_process, limits_apply_and_say_what_to_do) {
   EXPECT_EQ(output_of({"allocate", "1000000"}, server), "0\n");
   const std::string refused = output_of({"allocate", "2000000"}, server);
   EXPECT_TRUE(refused.starts_with(std::to_string(CL_MEM_OBJECT_ALLOCATION_FAILURE))) << refused;
-  EXPECT_TRUE(contains(refused, "`session_memory`"));
+  EXPECT_TRUE(mentions(refused, {"`session_memory`"}));
 }
 
 TEST(opencl_process, status_top_and_why_show_it) {
@@ -144,9 +140,9 @@ TEST(opencl_process, status_top_and_why_show_it) {
   const auto ask = [](const std::string& command, const std::string& argument) {
     return run({product_path("clmuxctl"), command, argument}, own_daemon().client_environment()).output;
   };
-  EXPECT_TRUE(contains(ask("status", "--json"), "\"pid\": " + pid));
-  EXPECT_TRUE(contains(ask("top", "--interval=0.05"), pid));
-  EXPECT_TRUE(contains(ask("why", pid), "has awaited clSetUserEventStatus"));
+  EXPECT_TRUE(mentions(ask("status", "--json"), {"\"pid\": " + pid}));
+  EXPECT_TRUE(mentions(ask("top", "--interval=0.05"), {pid}));
+  EXPECT_TRUE(mentions(ask("why", pid), {"has awaited clSetUserEventStatus"}));
   client.write("\n");
   EXPECT_EQ(client.read_line(), "2");
 }
@@ -159,7 +155,7 @@ TEST(opencl_process, profile_and_trace_name_its_kernels) {
         run(role({"compute"}, {product_path("clmuxctl"), command, "--opencl", "--json", "-o", path, "--"}),
             own_daemon().client_environment());
     EXPECT_EQ(ended.status, 0) << ended.errors;
-    EXPECT_TRUE(contains(json::parse(std::ifstream{path}).dump(), "\"add\""));
+    EXPECT_TRUE(mentions(json::parse(std::ifstream{path}).dump(), {"\"add\""}));
   }
 }
 
@@ -177,9 +173,9 @@ TEST(opencl_process, a_buffer_goes_to_its_location_or_to_its_first_kernels) {
       locations = [{ id = 0, name = "DDR", size = "1 GiB" }, { id = 1, name = "HBM", size = "256 MiB" }])",
                         changes};
     const std::string found = output_of({"place", image}, server);
-    EXPECT_TRUE(contains(found, "cl_intel_mem_alloc_buffer_location"));
-    EXPECT_TRUE(contains(found, "\n6 0\n6 1\n6 1\n-30\n"));
-    EXPECT_TRUE(contains(found, "1 (HBM, 256 MiB)"));
+    EXPECT_TRUE(mentions(found, {"cl_intel_mem_alloc_buffer_location"}));
+    EXPECT_TRUE(mentions(found, {"\n6 0\n6 1\n6 1\n-30\n"}));
+    EXPECT_TRUE(mentions(found, {"1 (HBM, 256 MiB)"}));
   }
   const board_journal seen = board.journal();
   EXPECT_EQ(std::ranges::count(seen.allocations, 1U, &board_journal::allocation::location), 2);

@@ -9,19 +9,13 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/daemon.hpp"
+#include "tests/support/mentions.hpp"
 
 namespace clmux::test {
 namespace {
 
 namespace fs = std::filesystem;
 using texts = std::vector<std::string>;
-
-testing::AssertionResult mentions(const std::string& text, const texts& parts) {
-  for (const std::string& part : parts) {
-    if (text.find(part) == std::string::npos) return testing::AssertionFailure() << "no `" << part << "` in: " << text;
-  }
-  return testing::AssertionSuccess();
-}
 
 /// Private files, and a cache that no other test has used.
 class confined : public testing::Test {
