@@ -51,9 +51,13 @@ std::size_t pixel_size(std::uint32_t channel_order, std::uint32_t channel_type) 
   }
 }
 
+bool has_slices(const v1::Image& image) {
+  return image.type() == CL_MEM_OBJECT_IMAGE3D || image.type() == CL_MEM_OBJECT_IMAGE2D_ARRAY;
+}
+
 std::uint64_t size_of(const v1::Image& image) {
   const cl_mem_object_type type = image.type();
-  const bool has_depth = type == CL_MEM_OBJECT_IMAGE3D || type == CL_MEM_OBJECT_IMAGE2D_ARRAY;
+  const bool has_depth = has_slices(image);
   const bool has_height = has_depth || type == CL_MEM_OBJECT_IMAGE2D || type == CL_MEM_OBJECT_IMAGE1D_ARRAY;
   if (!has_height && type != CL_MEM_OBJECT_IMAGE1D && type != CL_MEM_OBJECT_IMAGE1D_BUFFER) return 0;
   if ((!has_height && image.height() != 1) || (!has_depth && image.depth() != 1)) return 0;

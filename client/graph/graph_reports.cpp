@@ -17,9 +17,8 @@ bool is_host_task(const node& subject) {
 
 v1::CommandKind kind_of(const node& subject) {
   if (is_host_task(subject)) return v1::COMMAND_KIND_HOST_TASK;
-  if (std::holds_alternative<host_hold>(subject.work))
-    return subject.kind == std::string_view{user_event_kind} ? v1::COMMAND_KIND_USER_EVENT
-                                                             : v1::COMMAND_KIND_HOST_ACCESSOR;
+  if (const auto* hold = std::get_if<host_hold>(&subject.work))
+    return hold->is_user_event ? v1::COMMAND_KIND_USER_EVENT : v1::COMMAND_KIND_HOST_ACCESSOR;
   const auto* work = std::get_if<device_work>(&subject.work);
   switch (work != nullptr ? work->command.command_case() : v1::Node::COMMAND_NOT_SET) {
     case v1::Node::kLaunch: return v1::COMMAND_KIND_KERNEL;

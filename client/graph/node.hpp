@@ -48,12 +48,13 @@ struct brief_work {
 };
 
 /// It is `running` once the program may use the bytes, and ends when the program says so.
-struct host_hold {};
+struct host_hold {
+  bool is_user_event = false;
+};
 
 struct node_group;
 
 inline constexpr std::string_view host_task_kind = "a host task";
-inline constexpr const char* user_event_kind = "a user event";
 
 struct node_request {
   std::variant<no_work, device_work, host_work, brief_work, host_hold> work;

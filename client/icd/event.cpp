@@ -6,7 +6,8 @@ namespace clmux::icd {
 namespace {
 
 event::nodes add_user_node() {
-  const detail::node_ref hold = process().add({.work = detail::host_hold{}, .kind = detail::user_event_kind});
+  const detail::node_ref hold =
+      process().add({.work = detail::host_hold{.is_user_event = true}, .kind = "a user event"});
   return {hold, hold, hold};
 }
 
@@ -77,12 +78,13 @@ answer profiling_info(cl_event handle, cl_profiling_info name) {
   return answer::of<cl_ulong>(time);
 }
 
-}  // namespace
-
+/// The error of a command that has failed for this cause.
 cl_int status_for(const common::error& cause) {
   if (cause.code == common::error_code::cancelled) return CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
   return cause.driver_status < 0 ? cause.driver_status : CL_OUT_OF_RESOURCES;
 }
+
+}  // namespace
 
 event::event(queue& from, cl_command_type command_type, nodes made)
     : source{&from}, type{command_type}, parts{std::move(made)}, queued_ns{from.profiles() ? common::now_ns() : 0} {}

@@ -4,9 +4,6 @@
 
 namespace clmux::icd {
 
-/// The error of a command that has failed for this cause.
-cl_int status_for(const common::error& cause);
-
 class event : public object<event, cl_event, CL_INVALID_EVENT> {
  public:
   /// The nodes of one command.

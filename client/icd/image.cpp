@@ -201,15 +201,14 @@ image_region region_in(const memory& image, const size_t* origin, const size_t* 
 area with_pitches(const area& start, const v1::Image& shape, const extent& size, size_t row_pitch, size_t slice_pitch,
                   cl_int otherwise) {
   if (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY && slice_pitch != 0) row_pitch = slice_pitch;
-  const bool has_slices = shape.type() == CL_MEM_OBJECT_IMAGE3D || shape.type() == CL_MEM_OBJECT_IMAGE2D_ARRAY;
-  area pixels = start.pitched(size, row_pitch, has_slices ? slice_pitch : 0);
+  area pixels = start.pitched(size, row_pitch, common::has_slices(shape) ? slice_pitch : 0);
   require(pixels.row_pitch >= size.width && pixels.slice_pitch / size.rows >= pixels.row_pitch, otherwise);
   return pixels;
 }
 
 size_t reported_slice_pitch(const v1::Image& shape, const area& pixels) {
   if (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY) return pixels.row_pitch;
-  return shape.type() == CL_MEM_OBJECT_IMAGE3D || shape.type() == CL_MEM_OBJECT_IMAGE2D_ARRAY ? pixels.slice_pitch : 0;
+  return common::has_slices(shape) ? pixels.slice_pitch : 0;
 }
 
 void add_image_entries(cl_icd_dispatch& table) {
