@@ -11,6 +11,7 @@
 
 #include "tests/support/board/simulated_board.hpp"
 #include "tests/support/daemon.hpp"
+#include "tests/support/throws.hpp"
 
 namespace clmux::test {
 
@@ -24,10 +25,6 @@ inline constexpr duration deadline = 40s;
 std::string board_image(int variant = 0);
 /// Empty if the build had no compiler for it.
 std::string spirv_module();
-
-testing::AssertionResult is_error(const exception& error, errc code, const texts& parts = {});
-/// Whether `action` throws this code, with all of `parts` in its text.
-testing::AssertionResult throws(errc code, const std::function<void()>& action, const texts& parts = {});
 
 /// Launches `code(data, amount)` over the whole buffer.
 event add(queue& q, const kernel& code, buffer<int>& data, int amount, const property_list& properties = {});

@@ -40,24 +40,6 @@ std::string spirv_module() {
   return {std::istreambuf_iterator<char>{file}, {}};
 }
 
-testing::AssertionResult is_error(const exception& error, errc code, const texts& parts) {
-  const std::string text = error.what();
-  if (error.code() != code) return testing::AssertionFailure() << "the code is " << error.code() << ": " << text;
-  for (const std::string& part : parts) {
-    if (text.find(part) == std::string::npos) return testing::AssertionFailure() << part << " is not in: " << text;
-  }
-  return testing::AssertionSuccess();
-}
-
-testing::AssertionResult throws(errc code, const std::function<void()>& action, const texts& parts) {
-  try {
-    action();
-  } catch (const exception& error) {
-    return is_error(error, code, parts);
-  }
-  return testing::AssertionFailure() << "nothing was thrown";
-}
-
 event add(queue& q, const kernel& code, buffer<int>& data, int amount, const property_list& properties) {
   return q.submit([&](handler& h) {
     h.set_args(accessor{data, h, read_write, properties}, amount);

@@ -5,6 +5,7 @@
 #include "tests/integration/library/workload.hpp"
 #include "tests/support/daemon.hpp"
 #include "tests/support/mentions.hpp"
+#include "tests/support/throws.hpp"
 
 namespace clmux::test {
 
@@ -59,10 +60,6 @@ class changed_limit {
   std::string m_key;
   std::vector<std::string> m_target;
 };
-
-/// Whether `action` throws the library's exception with this code, and with all of `parts` in its text.
-testing::AssertionResult throws(errc code, const std::function<void()>& action,
-                                const std::vector<std::string>& parts = {});
 
 /// Adds a note to this thread's failures, and to the report of a hang, while it lives.
 class under_watch {

@@ -200,16 +200,6 @@ void changed_limit::set(const std::string& value) const {
   EXPECT_EQ(answer.status, 0) << answer.errors;
 }
 
-testing::AssertionResult throws(errc code, const std::function<void()>& action, const std::vector<std::string>& parts) {
-  try {
-    action();
-  } catch (const exception& failure) {
-    if (failure.code() == code) return mentions(failure.what(), parts);
-    return testing::AssertionFailure() << "it threw code " << failure.code().value() << ": " << failure.what();
-  }
-  return testing::AssertionFailure() << "it did not throw";
-}
-
 under_watch::under_watch(const std::string& note) : m_trace{__FILE__, __LINE__, note}, m_note{note} {
   const std::lock_guard lock{notes_mutex};
   notes.insert(m_note);
