@@ -67,6 +67,7 @@ void runtime::send(const std::weak_ptr<link>& through, v1::Entry& entry) {
 void runtime::catch_up(const std::shared_ptr<link>& through) {
   // The ends of nodes release their storage, which must come first.
   { const transaction reaping; }
+  await_releases();
   wait_for_end(*add({.work = device_work{through}}));
 }
 
@@ -171,8 +172,22 @@ void runtime::settle() {
 }
 
 void runtime::release(std::unique_lock<std::mutex>& lock) {
-  const std::vector<std::unique_ptr<node>> ended = std::exchange(m_graph.ended, {});
+  if (m_graph.ended.empty()) return lock.unlock();
+  std::vector<std::unique_ptr<node>> ended = std::exchange(m_graph.ended, {});
+  ++m_releasing;
   lock.unlock();
+  ended.clear();
+  if (--m_releasing == 0) common::wake_all(m_released);
+}
+
+void runtime::await_releases() {
+  // Not for ever, since an OpenCL destructor callback among them may want a lock that this thread holds.
+  const auto limit = common::clock::now() + std::chrono::seconds{1};
+  for (;;) {
+    const std::uint32_t seen = m_released.changes.load();
+    if (m_releasing == 0 || common::clock::now() >= limit) return;
+    common::await_change(m_released, seen, {}, limit);
+  }
 }
 
 std::shared_ptr<link> runtime::link_to_watch(node_id awaited) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -44,7 +45,7 @@ class runtime {
   void end_hold(const node_state& hold);
   /// Sends an entry that is not a node, unless the link has ended.
   void send(const std::weak_ptr<link>& through, v1::Entry& entry);
-  /// Returns once the worker has acted on every entry so far.
+  /// Returns once the worker has acted on every entry so far, and on the releases of what ended nodes held.
   void catch_up(const std::shared_ptr<link>& through);
   /// Those of the nodes that are known to have ended.
   std::vector<command_error> take_errors(node_group& from);
@@ -74,6 +75,8 @@ class runtime {
   void settle();
   /// Unlocks, and destroys the nodes that have ended.
   void release(std::unique_lock<std::mutex>& lock);
+  /// Waits for the threads that are doing so. Without the mutex.
+  void await_releases();
   [[nodiscard]] std::shared_ptr<link> link_to_watch(common::node_id awaited) const;
   void run(host_job& job);
 
@@ -93,6 +96,9 @@ class runtime {
   std::uint64_t m_places = 0;
   /// The command that ended the last wait. It is freed during the next, where that delays nobody.
   v1::Node m_scrap;
+  /// The calls of `release` that are destroying nodes. It rises only under the mutex.
+  std::atomic<std::size_t> m_releasing = 0;
+  common::wake_word m_released{};
   /// For waits that no worker can end.
   common::wake_word m_local_wake{};
   std::size_t m_local_watchers = 0;
