@@ -1,5 +1,5 @@
 add_subdirectory(session)
-add_subdirectory(graph)
+add_subdirectory(core)
 add_subdirectory(icd)
 add_subdirectory(api)
 add_subdirectory(ctl)

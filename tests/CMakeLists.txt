@@ -6,7 +6,6 @@ add_subdirectory(support)
 add_subdirectory(support/board)
 add_subdirectory(support/graphs)
 add_subdirectory(support/opencl)
-add_subdirectory(unit)
 add_subdirectory(integration)
 add_subdirectory(stress)
 add_subdirectory(fuzz)
@@ -14,3 +13,17 @@ add_subdirectory(bench)
 add_subdirectory(install)
 add_subdirectory(service)
 add_subdirectory(docs)
+
+# The unit tests need no daemon and no device. Their folders mirror the product's.
+add_executable(unit_test
+  client/core/memory/ranges_test.cpp
+  common/os/host_room_test.cpp
+  common/protocol/scheduler_test.cpp
+  common/protocol/wire_test.cpp
+  server/worker/scheduler/engine_test.cpp
+  server/worker/scheduler/forecast_test.cpp)
+# Optimising these sources would cost more than it saves.
+target_compile_options(unit_test PRIVATE -O0)
+target_link_libraries(unit_test PRIVATE clmux_engine clmux_ranges clmux_test_support GTest::gtest_main)
+add_test(NAME unit_test COMMAND unit_test)
+set_tests_properties(unit_test PROPERTIES TIMEOUT 300)

@@ -6,9 +6,9 @@
 #include "client/api/event_impl.hpp"
 #include "client/api/executable_impl.hpp"
 #include "client/api/kernel_impl.hpp"
-#include "common/launch_check.hpp"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/constants.hpp"
+#include "common/protocol/launch_check.hpp"
 
 namespace clmux {
 namespace detail {

@@ -4,9 +4,9 @@
 #include "client/api/device_impl.hpp"
 #include "client/api/errors.hpp"
 #include "client/session/handshake.hpp"
-#include "common/device_facts.hpp"
-#include "common/device_filter.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/device_filter.hpp"
+#include "common/protocol/device_info.hpp"
 
 namespace clmux {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux {
 namespace {

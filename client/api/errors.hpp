@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/graph/runtime.hpp"
+#include "client/core/graph/runtime.hpp"
 #include "clmux/exception.hpp"
 
 namespace clmux::detail {

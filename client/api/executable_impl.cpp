@@ -1,6 +1,6 @@
 #include "client/api/executable_impl.hpp"
 
-#include "client/graph/range_map.hpp"
+#include "client/core/memory/range_map.hpp"
 
 namespace clmux::detail {
 namespace {

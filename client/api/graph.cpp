@@ -1,7 +1,7 @@
 #include "clmux/graph.hpp"
 
 #include "client/api/executable_impl.hpp"
-#include "common/launch_check.hpp"
+#include "common/protocol/launch_check.hpp"
 
 namespace clmux {
 namespace {

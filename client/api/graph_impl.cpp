@@ -1,6 +1,6 @@
 #include "client/api/graph_impl.hpp"
 
-#include "common/protocol.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
 

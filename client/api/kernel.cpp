@@ -5,8 +5,8 @@
 #include "client/api/device_impl.hpp"
 #include "client/api/errors.hpp"
 #include "client/api/kernel_impl.hpp"
-#include "client/graph/includes.hpp"
-#include "common/text.hpp"
+#include "client/core/commands/includes.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux {
 namespace {

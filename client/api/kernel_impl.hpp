@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "client/graph/program.hpp"
+#include "client/core/commands/program.hpp"
 #include "clmux/kernel.hpp"
 
 namespace clmux::detail {

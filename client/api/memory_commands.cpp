@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "client/api/command_group.hpp"
-#include "common/protocol.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux {
 namespace detail {

@@ -2,9 +2,9 @@
 
 #include "client/api/buffer_impl.hpp"
 #include "client/api/device_impl.hpp"
-#include "common/allocation_check.hpp"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/allocation_check.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "client/api/buffer_impl.hpp"
 #include "client/api/usm_registry.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux {
 namespace detail {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "client/api/device_impl.hpp"
-#include "client/graph/storage.hpp"
+#include "client/core/memory/storage.hpp"
 #include "clmux/usm.hpp"
 
 namespace clmux::detail {

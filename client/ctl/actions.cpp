@@ -11,8 +11,8 @@
 #include "client/ctl/reports.hpp"
 #include "client/ctl/why.hpp"
 #include "client/session/handshake.hpp"
-#include "common/program_path.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/os/program_path.hpp"
 
 namespace clmux::ctl {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "client/session/handshake.hpp"
 #include "clmux/v1/control.grpc.pb.h"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
-#include "common/wire_error.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/constants.hpp"
+#include "common/protocol/wire_error.hpp"
 
 namespace clmux::ctl {
 

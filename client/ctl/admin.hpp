@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "clmux/v1/control.pb.h"
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 namespace clmux::ctl {
 

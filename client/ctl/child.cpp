@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux::ctl {
 namespace {

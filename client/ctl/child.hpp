@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 // Starting processes and waiting for them. Whatever forks needs the process to have one thread.
 namespace clmux::ctl {

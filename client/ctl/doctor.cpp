@@ -14,10 +14,10 @@
 #include "client/ctl/admin.hpp"
 #include "client/ctl/private_daemon.hpp"
 #include "client/session/handshake.hpp"
-#include "common/icd_files.hpp"
-#include "common/program_path.hpp"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/os/icd_files.hpp"
+#include "common/os/program_path.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::ctl {
 namespace {

@@ -10,7 +10,7 @@
 #include "client/ctl/profile.hpp"
 #include "client/ctl/top.hpp"
 #include "client/ctl/trace_file.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux::ctl {
 namespace {

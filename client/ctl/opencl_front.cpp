@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "client/session/handshake.hpp"
-#include "common/device_filter.hpp"
-#include "common/program_path.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/os/program_path.hpp"
+#include "common/protocol/device_filter.hpp"
 
 namespace clmux::ctl {
 

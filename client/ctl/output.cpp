@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux::ctl {
 namespace {

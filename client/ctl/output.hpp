@@ -7,7 +7,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 // What all of clmuxctl's output is made of. Tables are for people and may change; the names in the JSON are permanent.
 namespace clmux::ctl {

@@ -8,11 +8,11 @@
 
 #include "client/ctl/opencl_front.hpp"
 #include "client/session/handshake.hpp"
-#include "common/clock.hpp"
-#include "common/packet_socket.hpp"
-#include "common/program_path.hpp"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
+#include "common/base/clock.hpp"
+#include "common/base/text.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/os/program_path.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::ctl {
 namespace {

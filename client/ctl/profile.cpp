@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/command_kind.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux::ctl {
 namespace {

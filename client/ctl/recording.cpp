@@ -9,8 +9,8 @@
 #include "client/ctl/admin.hpp"
 #include "client/ctl/opencl_front.hpp"
 #include "client/ctl/private_daemon.hpp"
-#include "common/clock.hpp"
-#include "common/protocol.hpp"
+#include "common/base/clock.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::ctl {
 namespace {

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/output.hpp"
-#include "common/device_facts.hpp"
-#include "common/device_filter.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/device_filter.hpp"
+#include "common/protocol/device_info.hpp"
 
 namespace clmux::ctl {
 namespace {

@@ -10,8 +10,8 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
-#include "common/tally.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/tally.hpp"
 
 namespace clmux::ctl {
 namespace {

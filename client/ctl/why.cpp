@@ -6,8 +6,8 @@
 
 #include "client/ctl/command_kind.hpp"
 #include "client/ctl/output.hpp"
-#include "common/ids.hpp"
-#include "common/text.hpp"
+#include "common/base/ids.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux::ctl {
 namespace {

@@ -1,8 +1,8 @@
 # Part of libclmux: see loader_stub.cpp.
 add_library(clmux_icd OBJECT
-  area.cpp buffer.cpp buffer_commands.cpp build.cpp command.cpp context.cpp copies.cpp destructor_callbacks.cpp device.cpp
-  dispatch.cpp event.cpp features.cpp image.cpp image_commands.cpp kernel.cpp launch.cpp mapping.cpp memory.cpp
-  pixel.cpp platform.cpp program.cpp queue.cpp sampler.cpp saved_program.cpp)
+  commands/area.cpp objects/buffer.cpp commands/buffer_commands.cpp objects/build.cpp commands/command.cpp objects/context.cpp commands/copies.cpp objects/destructor_callbacks.cpp objects/device.cpp
+  dispatch.cpp objects/event.cpp objects/features.cpp objects/image.cpp commands/image_commands.cpp objects/kernel.cpp commands/launch.cpp commands/mapping.cpp objects/memory.cpp
+  objects/pixel.cpp objects/platform.cpp objects/program.cpp objects/queue.cpp objects/sampler.cpp objects/saved_program.cpp)
 target_link_libraries(clmux_icd PUBLIC clmux_graph)
 set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
 

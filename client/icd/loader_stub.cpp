@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "client/icd/opencl.hpp"
-#include "common/daemon_directories.hpp"
+#include "common/protocol/daemon_directories.hpp"
 
 namespace {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/channel_layout.hpp"
+#include "common/protocol/channel_layout.hpp"
 
 namespace clmux::detail {
 

@@ -7,9 +7,9 @@
 
 #include "client/session/handshake.hpp"
 #include "client/session/ring_carrier.hpp"
-#include "common/packet_socket.hpp"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
 namespace {

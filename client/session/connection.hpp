@@ -13,7 +13,7 @@
 #include "client/session/worker_client.hpp"
 #include "clmux/v1/handshake.pb.h"
 #include "clmux/v1/submission.pb.h"
-#include "common/ids.hpp"
+#include "common/base/ids.hpp"
 
 namespace clmux::detail {
 

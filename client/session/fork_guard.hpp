@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace clmux::detail {
 

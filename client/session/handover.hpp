@@ -7,8 +7,8 @@
 
 #include "client/session/fork_guard.hpp"
 #include "clmux/v1/handover.pb.h"
-#include "common/ids.hpp"
-#include "common/segment.hpp"
+#include "common/base/ids.hpp"
+#include "common/os/segment.hpp"
 
 namespace clmux::detail {
 

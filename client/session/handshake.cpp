@@ -6,12 +6,12 @@
 
 #include <algorithm>
 
-#include "common/clock.hpp"
-#include "common/daemon_directories.hpp"
-#include "common/packet_socket.hpp"
-#include "common/protocol.hpp"
-#include "common/text.hpp"
-#include "common/wire_error.hpp"
+#include "common/base/clock.hpp"
+#include "common/base/text.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/protocol/constants.hpp"
+#include "common/protocol/daemon_directories.hpp"
+#include "common/protocol/wire_error.hpp"
 
 namespace clmux::detail {
 namespace {

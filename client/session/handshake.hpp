@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "clmux/v1/handshake.pb.h"
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace clmux::detail {
 

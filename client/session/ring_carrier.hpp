@@ -5,8 +5,8 @@
 
 #include "client/session/carrier.hpp"
 #include "client/session/fork_guard.hpp"
-#include "common/channel.hpp"
-#include "common/segment.hpp"
+#include "common/os/segment.hpp"
+#include "common/protocol/channel.hpp"
 
 namespace clmux::detail {
 

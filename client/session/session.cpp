@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "client/session/handshake.hpp"
-#include "common/clock.hpp"
-#include "common/text.hpp"
+#include "common/base/clock.hpp"
+#include "common/base/text.hpp"
 
 namespace clmux::detail {
 namespace {

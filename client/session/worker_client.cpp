@@ -7,9 +7,9 @@
 
 #include "client/session/fork_guard.hpp"
 #include "clmux/v1/worker.grpc.pb.h"
-#include "common/mailbox.hpp"
-#include "common/protocol.hpp"
-#include "common/wire_error.hpp"
+#include "common/base/mailbox.hpp"
+#include "common/protocol/constants.hpp"
+#include "common/protocol/wire_error.hpp"
 
 namespace clmux::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include "client/session/carrier.hpp"
 #include "clmux/v1/objects.pb.h"
 #include "clmux/v1/submission.pb.h"
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace clmux::detail {
 

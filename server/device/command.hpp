@@ -13,7 +13,7 @@
 
 #include "clmux/v1/objects.pb.h"
 #include "clmux/v1/submission.pb.h"
-#include "common/ids.hpp"
+#include "common/base/ids.hpp"
 
 namespace clmux::server {
 

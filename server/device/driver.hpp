@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "clmux/internal/supervision.pb.h"
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 #include "server/device/lane.hpp"
 
 namespace clmux::server {

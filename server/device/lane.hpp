@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "server/activity.hpp"
 #include "server/device/command.hpp"
+#include "server/shared/activity.hpp"
 
 namespace clmux::server {
 

@@ -1,31 +1,31 @@
 add_library(clmux_supervisor STATIC
-  access.cpp
-  accounts.cpp
-  administration.cpp
-  back_off.cpp
-  client.cpp
-  configuration.cpp
-  descriptor_budget.cpp
-  device_plan.cpp
-  domain.cpp
+  accept/access.cpp
+  admin/accounts.cpp
+  admin/administration.cpp
+  workers/back_off.cpp
+  accept/client.cpp
+  config/configuration.cpp
+  accept/descriptor_budget.cpp
+  config/device_plan.cpp
+  workers/domain.cpp
   event_loop.cpp
-  fate.cpp
-  ledgers.cpp
-  limit_keys.cpp
-  limit_policy.cpp
-  lobby.cpp
+  workers/exit_report.cpp
+  workers/ledgers.cpp
+  config/limit_keys.cpp
+  config/limit_policy.cpp
+  accept/acceptor.cpp
   log.cpp
-  metrics.cpp
-  observation.cpp
-  quantity.cpp
-  reception.cpp
-  recordings.cpp
-  rpc_server.cpp
-  socket_directory.cpp
+  admin/metrics.cpp
+  admin/observation.cpp
+  config/quantity.cpp
+  accept/hello_handler.cpp
+  admin/trace_store.cpp
+  admin/rpc_server.cpp
+  accept/socket_directory.cpp
   supervisor.cpp
-  worker.cpp
-  worker_pool.cpp
-  worker_process.cpp)
+  workers/worker.cpp
+  workers/worker_pool.cpp
+  workers/worker_process.cpp)
 target_link_libraries(clmux_supervisor PUBLIC
   clmux_common clmux_control_rpc clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 struct sd_event;
 struct sd_event_source;

@@ -6,8 +6,8 @@
 #include <spdlog/sinks/systemd_sink.h>
 #include <spdlog/spdlog.h>
 
-#include "common/text.hpp"
-#include "server/journal_stream.hpp"
+#include "common/base/text.hpp"
+#include "server/shared/journal_stream.hpp"
 
 namespace clmux::supervisor {
 

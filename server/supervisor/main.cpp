@@ -6,9 +6,9 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "server/supervisor/accept/socket_directory.hpp"
 #include "server/supervisor/log.hpp"
-#include "server/supervisor/socket_directory.hpp"
 #include "server/supervisor/supervisor.hpp"
 
 namespace {

@@ -7,12 +7,12 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/device_filter.hpp"
-#include "common/text.hpp"
-#include "server/supervisor/administration.hpp"
-#include "server/supervisor/lobby.hpp"
-#include "server/supervisor/metrics.hpp"
-#include "server/supervisor/reception.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/device_filter.hpp"
+#include "server/supervisor/accept/acceptor.hpp"
+#include "server/supervisor/accept/hello_handler.hpp"
+#include "server/supervisor/admin/administration.hpp"
+#include "server/supervisor/admin/metrics.hpp"
 
 namespace clmux::supervisor {
 namespace {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "common/descriptor.hpp"
-#include "server/supervisor/configuration.hpp"
+#include "common/os/descriptor.hpp"
+#include "server/supervisor/config/configuration.hpp"
 
 namespace clmux::supervisor {
 

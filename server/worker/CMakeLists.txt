@@ -1,28 +1,28 @@
 # What decides when and where commands run needs no device, and is tested without one.
 add_library(clmux_engine STATIC
-  admission.cpp engine.cpp engine_findings.cpp engine_replays.cpp engine_turns.cpp intake.cpp pins.cpp replay.cpp shares.cpp
-  translator.cpp)
+  scheduler/admission.cpp scheduler/engine.cpp scheduler/engine_reports.cpp scheduler/engine_replays.cpp scheduler/engine_turns.cpp session/entry_handler.cpp objects/pins.cpp scheduler/replay.cpp scheduler/shares.cpp
+  session/translator.cpp)
 target_link_libraries(clmux_engine PUBLIC clmux_common)
 
 add_library(clmux_confinement STATIC
-  confinement.cpp driver_cache.cpp driver_paths.cpp landlock.cpp system_call_filter.cpp)
+  sandbox/confinement.cpp sandbox/driver_cache.cpp sandbox/driver_paths.cpp sandbox/landlock.cpp sandbox/system_call_filter.cpp)
 target_link_libraries(clmux_confinement PUBLIC clmux_common clmux_supervision PRIVATE PkgConfig::seccomp spdlog::spdlog)
 
 add_executable(clmux-worker
-  buffer_mover.cpp
-  client_session.cpp
+  recovery/buffer_mover.cpp
+  session/client_session.cpp
   dispatcher.cpp
   main.cpp
-  object_factory.cpp
-  orders.cpp
-  own_icd.cpp
-  program_cache.cpp
-  publications.cpp
-  retirement.cpp
-  session_reports.cpp
-  tracer.cpp
-  user_memory.cpp
-  warden.cpp
+  objects/object_factory.cpp
+  supervisor_channel.cpp
+  sandbox/own_icd.cpp
+  objects/program_cache.cpp
+  objects/publications.cpp
+  recovery/retirement.cpp
+  session/session_reports.cpp
+  session/tracer.cpp
+  objects/user_memory.cpp
+  recovery/watchdog.cpp
   worker.cpp
   worker_service.cpp)
 target_link_libraries(clmux-worker PRIVATE clmux_confinement clmux_engine clmux_device clmux_worker_rpc spdlog::spdlog)

@@ -10,9 +10,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/device_facts.hpp"
-#include "common/driver_status.hpp"
-#include "common/text.hpp"
+#include "common/base/driver_status.hpp"
+#include "common/base/text.hpp"
+#include "common/protocol/device_info.hpp"
 
 namespace clmux::server {
 namespace {

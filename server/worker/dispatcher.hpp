@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "server/device/driver.hpp"
-#include "server/worker/buffer_mover.hpp"
-#include "server/worker/client_session.hpp"
-#include "server/worker/pins.hpp"
+#include "server/worker/objects/pins.hpp"
+#include "server/worker/recovery/buffer_mover.hpp"
+#include "server/worker/session/client_session.hpp"
 
 namespace clmux::server {
 

@@ -12,14 +12,14 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include "common/packet_socket.hpp"
-#include "common/wire_error.hpp"
-#include "server/device/output_capture.hpp"
-#include "server/device/trial.hpp"
-#include "server/journal_stream.hpp"
-#include "server/worker/confinement.hpp"
-#include "server/worker/orders.hpp"
-#include "server/worker/own_icd.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/protocol/wire_error.hpp"
+#include "server/device/opencl/output_capture.hpp"
+#include "server/device/opencl/trial.hpp"
+#include "server/shared/journal_stream.hpp"
+#include "server/worker/sandbox/confinement.hpp"
+#include "server/worker/sandbox/own_icd.hpp"
+#include "server/worker/supervisor_channel.hpp"
 
 namespace clmux::server {
 namespace {

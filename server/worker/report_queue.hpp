@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "clmux/internal/supervision.pb.h"
-#include "common/mailbox.hpp"
-#include "server/worker/lasting_total.hpp"
+#include "common/base/mailbox.hpp"
+#include "server/worker/objects/lasting_total.hpp"
 
 namespace clmux::server {
 

@@ -7,9 +7,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/packet_socket.hpp"
-#include "common/wire_error.hpp"
-#include "server/worker/retirement.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/protocol/wire_error.hpp"
+#include "server/worker/recovery/retirement.hpp"
 
 namespace clmux::server {
 namespace {

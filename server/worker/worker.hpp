@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "clmux/v1/handshake.pb.h"
-#include "server/worker/object_factory.hpp"
+#include "server/worker/objects/object_factory.hpp"
 
 namespace clmux::server {
 

@@ -7,8 +7,8 @@
 #include <grpcpp/server_posix.h>
 
 #include "clmux/v1/worker.grpc.pb.h"
-#include "common/protocol.hpp"
-#include "common/wire_error.hpp"
+#include "common/protocol/constants.hpp"
+#include "common/protocol/wire_error.hpp"
 #include "server/worker/worker.hpp"
 
 namespace clmux::server {

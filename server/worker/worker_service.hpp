@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace clmux::server {
 

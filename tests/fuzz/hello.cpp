@@ -9,11 +9,11 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/packet_socket.hpp"
-#include "common/segment.hpp"
-#include "server/supervisor/administration.hpp"
-#include "server/supervisor/lobby.hpp"
-#include "server/supervisor/reception.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/os/segment.hpp"
+#include "server/supervisor/accept/acceptor.hpp"
+#include "server/supervisor/accept/hello_handler.hpp"
+#include "server/supervisor/admin/administration.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/process.hpp"
 

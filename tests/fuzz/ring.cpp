@@ -5,9 +5,9 @@
 #include <deque>
 #include <memory>
 
-#include "common/channel.hpp"
-#include "common/ids.hpp"
-#include "common/protocol.hpp"
+#include "common/base/ids.hpp"
+#include "common/protocol/channel.hpp"
+#include "common/protocol/constants.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace clmux::test::fuzz {

@@ -7,8 +7,8 @@
 
 #include <google/protobuf/text_format.h>
 
-#include "common/protocol.hpp"
-#include "server/worker/intake.hpp"
+#include "common/protocol/constants.hpp"
+#include "server/worker/session/entry_handler.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace clmux::test::fuzz {

@@ -15,8 +15,8 @@
 
 #include "client/session/handshake.hpp"
 #include "clmux/v1/control.grpc.pb.h"
-#include "common/packet_socket.hpp"
-#include "common/protocol.hpp"
+#include "common/os/packet_socket.hpp"
+#include "common/protocol/constants.hpp"
 #include "tests/integration/daemon/checks.hpp"
 
 namespace clmux::test {

@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "server/ledger.hpp"
+#include "server/shared/ledger.hpp"
 #include "tests/integration/daemon/puppet.hpp"
 
 namespace clmux::test {

@@ -3,8 +3,8 @@
 // A real clmuxd whose workers the test plays, so that it can see each order and choose the moment of each report.
 
 #include "clmux/internal/supervision.pb.h"
-#include "common/segment.hpp"
-#include "server/activity.hpp"
+#include "common/os/segment.hpp"
+#include "server/shared/activity.hpp"
 #include "tests/integration/daemon/connections.hpp"
 
 namespace clmux::test {

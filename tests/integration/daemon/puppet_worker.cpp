@@ -7,7 +7,7 @@
 #include <array>
 
 #include "clmux/v1/error.pb.h"
-#include "common/packet_socket.hpp"
+#include "common/os/packet_socket.hpp"
 
 int main(int, char** argv) {
   using namespace clmux;

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "client/session/connection.hpp"
-#include "common/channel.hpp"
-#include "common/segment.hpp"
+#include "common/os/segment.hpp"
+#include "common/protocol/channel.hpp"
 #include "tests/integration/daemon/connections.hpp"
 
 namespace clmux::test {

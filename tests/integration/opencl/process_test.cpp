@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/icd_files.hpp"
+#include "common/os/icd_files.hpp"
 #include "tests/integration/opencl/fixture.hpp"
 #include "tests/support/board/simulated_board.hpp"
 #include "tests/support/mentions.hpp"

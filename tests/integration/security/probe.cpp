@@ -21,7 +21,7 @@
 #include <iostream>
 #include <map>
 
-#include "server/worker/confinement.hpp"
+#include "server/worker/sandbox/confinement.hpp"
 
 namespace {
 

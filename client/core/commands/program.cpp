@@ -1,0 +1,85 @@
+#include "client/core/commands/program.hpp"
+
+#include <cstdio>
+
+#include "client/core/graph/runtime.hpp"
+#include "common/os/segment.hpp"
+
+namespace clmux::detail {
+namespace {
+
+using common::pass_on;
+using common::result;
+
+/// Longer code, such as an FPGA image, travels in a segment.
+constexpr std::size_t max_inline_code = std::size_t{1} << 20;
+
+}  // namespace
+
+result<std::shared_ptr<program>> program::build(const std::shared_ptr<link>& through, v1::BuildRequest request) {
+  auto made = make_parent_owned<program>();
+  if (request.code().size() > max_inline_code) {
+    auto file = common::segment_holding(request.code());
+    if (!file) return pass_on(file);
+    made->m_code = std::make_shared<parent_only_file>(std::move(*file));
+    request.set_code_size(request.code().size());
+    std::string{}.swap(*request.mutable_code());
+  }
+  made->m_request = std::make_shared<v1::BuildRequest>(std::move(request));
+  return made->build_on(through).map([&](const v1::BuildReply& reply) {
+    made->m_kernels.assign(reply.kernels().begin(), reply.kernels().end());
+    made->m_log = reply.log();
+    made->m_names = kernel_names(reply);
+    return made;
+  });
+}
+
+program::~program() { release(); }
+
+void program::release() {
+  v1::Entry entry;
+  entry.set_release_program(common::raw(m_id));
+  if (std::exchange(m_id, {}) != common::program_id{}) runtime::get().send(m_built_on, entry);
+  entry.set_release_segment(common::raw(m_code_id));
+  if (std::exchange(m_code_id, {}) != common::segment_id{}) runtime::get().send(m_built_on, entry);
+}
+
+result<common::program_id> program::id_on(const std::shared_ptr<link>& through) {
+  const std::lock_guard lock{m_mutex};
+  if (m_built_on == through && m_id != common::program_id{}) return m_id;
+  // Another thread may have moved on to a newer link already.
+  if (through->has_ended) return tl::unexpected{*through->ended_by};
+  const result<> built =
+      build_on(through).and_then([&](const v1::BuildReply& reply) { return check_same_kernels(reply, m_names); });
+  if (built) return m_id;
+  release();
+  return pass_on(built);
+}
+
+result<v1::BuildReply> program::build_on(const std::shared_ptr<link>& through) {
+  release();
+  m_built_on = through;
+  if (m_code) {
+    const auto segment = through->remote->add_segment(m_code);
+    if (!segment) return pass_on(segment);
+    m_code_id = *segment;
+    auto request = std::make_shared<v1::BuildRequest>(*m_request);
+    request->set_code_segment(common::raw(m_code_id));
+    m_request = std::move(request);
+  }
+  return through->remote->build(m_request).map([&](session::made_program made) {
+    m_id = made.id;
+    return std::move(made.built);
+  });
+}
+
+void print_output(link& through) {
+  // One at a time, since each takes all the text that there is.
+  static auto& mutex = *new std::mutex;
+  const std::lock_guard lock{mutex};
+  const std::string text = through.remote->take_output();
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace clmux::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/core/graph/link.hpp"
+
+namespace clmux::detail {
+
+/// Code that is built for one device. It keeps its request, to build again for a worker that replaces a lost one.
+/// Any thread, without the runtime's mutex.
+class program {
+ public:
+  static common::result<std::shared_ptr<program>> build(const std::shared_ptr<link>& through, v1::BuildRequest request);
+
+  program() = default;
+  program(const program&) = delete;
+  program& operator=(const program&) = delete;
+  ~program();
+
+  [[nodiscard]] const std::vector<v1::KernelSignature>& kernels() const { return m_kernels; }
+  [[nodiscard]] const std::string& log() const { return m_log; }
+  common::result<common::program_id> id_on(const std::shared_ptr<link>& through);
+
+ private:
+  common::result<v1::BuildReply> build_on(const std::shared_ptr<link>& through);
+
+  void release();
+
+  std::vector<v1::KernelSignature> m_kernels;
+  std::string m_log;
+  std::mutex m_mutex;
+  std::vector<std::string> m_names;
+  std::shared_ptr<const v1::BuildRequest> m_request;
+  /// The code, if it is too long for the request.
+  std::shared_ptr<const parent_only_file> m_code;
+  std::shared_ptr<link> m_built_on;
+  common::program_id m_id{};
+  common::segment_id m_code_id{};
+};
+
+/// Passes on what the session's kernels have printed.
+void print_output(link& through);
+
+}  // namespace clmux::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/core/commands/program.hpp"
+#include "client/core/memory/storage.hpp"
+
+namespace clmux::detail {
+
+/// A launch, a copy, a fill or nothing, apart from any session.
+struct portable_command {
+  /// It names each buffer by its position in `buffers`, from 1.
+  v1::Node command;
+  std::shared_ptr<program> code;
+  std::vector<std::shared_ptr<storage>> buffers;
+};
+
+/// Replaces the number of each buffer in the command with `renumber(number)`.
+template <typename Renumber>
+void renumber_buffers(v1::Node& command, Renumber renumber) {
+  if (command.has_fill()) command.mutable_fill()->set_buffer(renumber(command.fill().buffer()));
+  if (command.has_copy()) {
+    command.mutable_copy()->set_source(renumber(command.copy().source()));
+    command.mutable_copy()->set_target(renumber(command.copy().target()));
+  }
+  if (!command.has_launch()) return;
+  for (v1::Argument& argument : *command.mutable_launch()->mutable_arguments()) {
+    if (argument.has_buffer()) argument.set_buffer(renumber(argument.buffer()));
+  }
+}
+
+/// Commands that a worker keeps, to replay them on one message. It can give them to a worker that replaces a lost one.
+/// Any thread, without the runtime's mutex.
+class recording {
+ public:
+  /// With their ids and edges, as `v1::RecordGraphRequest` wants them.
+  explicit recording(std::vector<portable_command> commands) : m_commands{std::move(commands)} {}
+  recording(const recording&) = delete;
+  recording& operator=(const recording&) = delete;
+  ~recording();
+
+  /// Binds all that the commands use.
+  common::result<common::graph_id> id_on(const std::shared_ptr<link>& through);
+
+ private:
+  void release();
+
+  const std::vector<portable_command> m_commands;
+  std::mutex m_mutex;
+  std::shared_ptr<link> m_kept_by;
+  common::graph_id m_id{};
+};
+
+}  // namespace clmux::detail

@@ -1,0 +1,22 @@
+#include "client/core/graph/node.hpp"
+
+#include "common/base/text.hpp"
+
+namespace clmux::detail {
+
+std::string describe(const node_request& request) {
+  if (!request.name.empty()) return fmt::format("command '{}'", common::printable(request.name));
+  const auto* work = std::get_if<device_work>(&request.work);
+  if (work == nullptr || !work->code) return request.kind;
+  return fmt::format("kernel '{}'", common::printable(work->code->kernels()[work->command.launch().kernel()].name()));
+}
+
+common::error consequence_of(const common::error& cause, const std::string& subject) {
+  const bool lost = cause.code == common::error_code::device_lost;
+  return {lost ? cause.code : common::error_code::dependency_failed,
+          fmt::format("{}, because {}. The data that this affects is unreadable until a fill, a copy, a write or "
+                      "no_init replaces it",
+                      subject, cause.message)};
+}
+
+}  // namespace clmux::detail

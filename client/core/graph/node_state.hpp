@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <boost/container/small_vector.hpp>
+
+#include "common/protocol/scheduler.hpp"
+
+namespace clmux::detail {
+
+enum class node_status : std::uint8_t { waiting, running, ended };
+
+/// What outlives a node. It keeps no other node alive, and destroying it runs no code of the user's.
+/// The graph writes it; once `status` says `ended`, any thread may read the rest, and once it says
+/// `running`, `start_ns`.
+struct node_state {
+  common::node_id id{};
+  std::atomic<node_status> status = node_status::waiting;
+  common::failure failure;
+  std::uint64_t start_ns = 0;
+  std::uint64_t end_ns = 0;
+  bool estimated = false;
+
+  [[nodiscard]] bool has_ended() const { return status.load() == node_status::ended; }
+  [[nodiscard]] bool has_failed() const { return has_ended() && failure; }
+};
+
+using node_ref = std::shared_ptr<const node_state>;
+
+/// Ended nodes are swept out only when the list is full, and it then gets room for as many again, so that the cost for
+/// each is constant.
+inline void add_unfinished(std::vector<node_ref>& nodes, const node_ref& added) {
+  if (nodes.size() == nodes.capacity()) {
+    std::erase_if(nodes, [](const node_ref& earlier) { return earlier->has_ended(); });
+    nodes.reserve(2 * nodes.size() + 2);
+  }
+  nodes.push_back(added);
+}
+
+struct dependency {
+  node_ref on;
+  /// If not, it only orders.
+  bool passes_failure = false;
+};
+
+struct dependency_list : boost::container::small_vector<dependency, 4> {
+  /// Leaves out a node that is null, or that can no longer hold anything back or make it fail.
+  void add(const node_ref& on, bool passes_failure) {
+    if (on && (!on->has_ended() || (passes_failure && on->failure))) push_back({on, passes_failure});
+  }
+};
+
+struct byte_range {
+  std::size_t offset = 0;
+  std::size_t size = 0;
+
+  [[nodiscard]] std::size_t end() const { return offset + size; }
+  bool operator==(const byte_range&) const = default;
+};
+
+/// What a node does with a range of bytes.
+enum class use_kind : std::uint8_t {
+  read,
+  /// Writes, and needs the old contents.
+  modify,
+  overwrite,
+  /// These take their place in the order as a reader or a writer would, and touch nothing.
+  order_as_reader,
+  order_as_writer,
+};
+
+constexpr bool needs_contents(use_kind kind) { return kind == use_kind::read || kind == use_kind::modify; }
+constexpr bool changes_contents(use_kind kind) { return kind == use_kind::modify || kind == use_kind::overwrite; }
+
+}  // namespace clmux::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "client/core/graph/node_state.hpp"
+
+namespace clmux::detail {
+
+/// Somewhere that a buffer's bytes can be: its segment, or the memory of one session's discrete device.
+enum class place : std::uint64_t { segment = 0 };
+
+/// What `residency` needs of the graph.
+class transfer_planner {
+ public:
+  virtual ~transfer_planner() = default;
+
+  /// False once the session has ended.
+  [[nodiscard]] virtual bool is_reachable(place device) const = 0;
+  /// `writers` are the nodes last known to write the range there.
+  virtual node_ref download(place device, byte_range range, const dependency_list& writers,
+                            const dependency_list& arrivals) = 0;
+  virtual node_ref upload(place device, byte_range range, const dependency_list& after) = 0;
+};
+
+/// Which places hold each byte of a buffer, or will once known nodes have ended. It is told of a node when that becomes
+/// sendable, since commands need not run in the order of submission.
+class residency {
+ public:
+  /// Without `keeps_downloads` the segment is not trusted after one, for memory whose writers may still be running.
+  residency(std::size_t size, bool segment_has_contents, bool keeps_downloads);
+  ~residency();
+
+  /// Plans the transfers of what is stale at `where`, and adds those that a reader there must follow. Fetch for all of
+  /// a node's uses before claiming for any. False if some of the contents were only on a device that is gone.
+  [[nodiscard]] bool fetch(byte_range range, place where, transfer_planner& planner, dependency_list& into);
+  /// Makes `where` the only holder, and adds the transfers that the writer must not overtake.
+  void claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into);
+
+  /// Whether any of the first `size` bytes is at that device, and not safely in the segment.
+  [[nodiscard]] bool depends_on(place device, std::size_t size);
+
+  /// Adds the nodes that last claimed the range, or were blamed for it.
+  void last_writers(byte_range range, dependency_list& into);
+  /// For a writer that has failed, whoever has claimed the range since, except where one has yet to overwrite it.
+  void blame(byte_range range, const node_ref& writer);
+
+ private:
+  struct pieces;
+  std::unique_ptr<pieces> m_pieces;
+  bool m_keeps_downloads;
+};
+
+}  // namespace clmux::detail

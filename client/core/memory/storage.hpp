@@ -1,0 +1,118 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "client/core/memory/access_history.hpp"
+#include "client/core/memory/host_memory.hpp"
+
+namespace clmux::detail {
+
+/// Where the user wants an allocation.
+struct placement {
+  std::optional<std::uint64_t> location;
+  std::optional<std::uint32_t> channel;
+};
+
+/// Bytes that never change, which processes share under a name.
+struct published_bytes {
+  std::string name;
+  std::shared_ptr<const parent_only_file> file;
+  common::mapping memory;
+  /// Whether the name must be free, at the first binding.
+  bool is_new = false;
+};
+
+/// The bytes of a root buffer or a USM allocation. Its nodes share it, so it is released after the last has ended.
+/// It takes nothing from the host or a device until it is used. It must not be destroyed under the runtime's mutex.
+class storage {
+ public:
+  enum class ordering : bool {
+    /// Nodes that use it are ordered by how they do.
+    by_use,
+    /// Only the user's edges order them, and nodes that overlap may run at once.
+    by_user,
+  };
+
+  struct description {
+    std::size_t size = 0;
+    std::size_t alignment = 1;
+    ordering order = ordering::by_use;
+    placement wanted;
+    /// Copied at the first use, unless null.
+    const void* contents = nullptr;
+    /// Unless null, these are its bytes. Each device has them from when it is bound there.
+    std::shared_ptr<const published_bytes> published;
+    /// `v1::CreateBufferRequest::holds_image`.
+    bool holds_image = false;
+  };
+
+  struct binding {
+    std::shared_ptr<link> through;
+    common::buffer_id id{};
+    std::optional<std::uint32_t> location;
+  };
+
+  explicit storage(const description& wanted);
+  storage(const storage&) = delete;
+  storage& operator=(const storage&) = delete;
+  ~storage();
+
+  [[nodiscard]] std::size_t size() const { return m_description.size; }
+  [[nodiscard]] bool is_published() const { return m_description.published != nullptr; }
+  [[nodiscard]] ordering order() const { return m_description.order; }
+
+  // Any thread, without the runtime's mutex.
+
+  /// Its range of a segment; null if it is empty.
+  common::result<std::byte*> host_data();
+  /// Whether it has ever been used.
+  [[nodiscard]] bool has_host_data() const { return m_host_data.load() != nullptr; }
+  /// Null unless it has. Also under the runtime's mutex.
+  [[nodiscard]] std::byte* known_host_data() const { return m_host_data.load(); }
+  /// Refuses, before any memory is taken, what that device could never hold.
+  [[nodiscard]] common::result<> check_size(const v1::Device& device) const;
+  /// Fixes the place if it is still open. Fails if the device has locations and this one is bad, or is not its own.
+  common::result<> place_on(const link& through, const placement& wanted);
+  /// Where it is, or has been asked to be.
+  [[nodiscard]] std::optional<std::uint64_t> location();
+  /// Whether `bind` would have to guess among the device's memories.
+  [[nodiscard]] bool awaits_place(const link& through);
+  /// As `place_on`, and makes the worker's buffer if there is none yet. For one that is not empty.
+  common::result<common::buffer_id> bind(const std::shared_ptr<link>& through, const placement& wanted,
+                                         const v1::ParameterRef* first_use = nullptr);
+
+  // Under the runtime's mutex.
+
+  access_history& history() { return m_history; }
+  residency& whereabouts() { return m_residency; }
+  /// Null unless that device's session is alive, or has left a copy of the buffer.
+  [[nodiscard]] const binding* binding_at(place device) const;
+
+ private:
+  [[nodiscard]] const binding* binding_on(const link& through) const;
+  [[nodiscard]] common::result<placement> merged(const link& through, const placement& wanted) const;
+  common::result<binding> create_buffer(const std::shared_ptr<link>& through, const placement& where,
+                                        const v1::ParameterRef* first_use);
+
+  common::result<session::made_buffer> request_buffer(const std::shared_ptr<link>& through, const v1::Placement& where,
+                                                      const v1::ParameterRef* first_use);
+
+  description m_description;
+  std::mutex m_block_mutex;
+  std::unique_ptr<host_block> m_block;
+  std::atomic<std::byte*> m_host_data = nullptr;
+
+  /// Guards `m_description.wanted`, and is held while a buffer is made. Changing `m_bindings` takes both it and the
+  /// runtime's mutex.
+  std::mutex m_bind_mutex;
+  std::vector<binding> m_bindings;
+
+  access_history m_history;
+  residency m_residency;
+};
+
+}  // namespace clmux::detail

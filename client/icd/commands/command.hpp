@@ -1,0 +1,47 @@
+#pragma once
+
+#include "client/icd/objects/event.hpp"
+
+namespace clmux::icd {
+
+/// The last three parameters of a clEnqueue call.
+struct event_terms {
+  cl_uint count;
+  const cl_event* awaited;
+  cl_event* done;
+};
+
+/// The nodes that one clEnqueue call becomes. The graph sees none of them until `submit`. Their edges come from the
+/// wait list and the queue alone.
+class command {
+ public:
+  /// Checks the queue and the wait list.
+  command(cl_command_queue target, cl_command_type type, const event_terms& events);
+
+  [[nodiscard]] context& owner() const { return *m_queue->owner; }
+  [[nodiscard]] const std::shared_ptr<detail::link>& link();
+  /// Whether the program can ask for its times.
+  [[nodiscard]] bool is_profiled() const { return m_done != nullptr && m_queue->profiles(); }
+
+  /// Adds a node that needs the one added last.
+  detail::node_ref then(detail::node_request&& part);
+  /// Adds one with only the edges that it has. The first node must come before all others, and the last after.
+  detail::node_ref add(detail::node_request&& part);
+  /// The nodes that are added from now on do not count towards its time.
+  void stop_timing() { m_timed = m_parts.back().state; }
+
+  /// With no node, it is a marker.
+  void submit(cl_bool blocking = CL_FALSE);
+
+ private:
+  ref<queue> m_queue;
+  cl_command_type m_type;
+  cl_event* m_done;
+  bool m_has_wait_list;
+  detail::dependency_list m_awaited;
+  std::shared_ptr<detail::link> m_link;
+  boost::container::small_vector<detail::node_request, 1> m_parts;
+  detail::node_ref m_timed;
+};
+
+}  // namespace clmux::icd

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+
+#include "client/core/graph/runtime.hpp"
+#include "client/icd/objects/platform.hpp"
+
+namespace clmux::icd {
+
+/// The graph. Throws in a child that is cut off.
+detail::runtime& process();
+
+/// All of a process's contexts on one device share its session.
+class context : public object<context, cl_context, CL_INVALID_CONTEXT> {
+ public:
+  using listener = void(CL_CALLBACK*)(const char*, const void*, std::size_t, void*);
+
+  context(device& chosen, std::vector<cl_context_properties> given, listener notify, void* user_data)
+      : target{chosen}, properties{std::move(given)}, m_notify{notify}, m_user_data{user_data} {}
+
+  /// The session, which is a new one if the last has lost its worker.
+  std::shared_ptr<detail::link> attached(cl_int otherwise = CL_OUT_OF_RESOURCES);
+  /// Throws unless each is this context's.
+  void require_own(std::span<const cl_device_id> devices) const;
+
+  /// Says what a status cannot: to the program's callback, or else on the standard error.
+  void report(const common::error& failure) const;
+
+  template <typename Value>
+  Value value_or_refuse(common::result<Value>&& outcome, cl_int status = CL_OUT_OF_RESOURCES) const {
+    if (!outcome) {
+      report(outcome.error());
+      throw refusal{status};
+    }
+    if constexpr (!std::is_void_v<Value>) return std::move(*outcome);
+  }
+
+  device& target;
+  const std::vector<cl_context_properties> properties;
+  destructor_callbacks<cl_context> on_destruction{handle()};
+
+ private:
+  listener m_notify;
+  void* m_user_data;
+};
+
+}  // namespace clmux::icd

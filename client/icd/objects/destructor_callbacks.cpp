@@ -1,0 +1,21 @@
+#include "client/icd/objects/destructor_callbacks.hpp"
+
+#include "client/core/graph/runtime.hpp"
+
+namespace clmux::icd {
+
+void callbacks_expected::call(std::function<void()> callback) {
+  // Guarded by the runtime's mutex.
+  static auto& latest = *new detail::node_ref;
+  {
+    const detail::runtime::transaction adding;
+    if (!m_is_expected || (latest && !latest->has_ended())) {
+      detail::node_request request{.work = detail::host_work{std::move(callback)}, .kind = "a destructor callback"};
+      request.dependencies.add(std::exchange(latest, request.state), false);
+      return adding.graph().add(std::move(request));
+    }
+  }
+  callback();
+}
+
+}  // namespace clmux::icd

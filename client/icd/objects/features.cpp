@@ -1,0 +1,161 @@
+#include "client/icd/objects/features.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <sstream>
+
+#include "common/protocol/device_info.hpp"
+
+namespace clmux::icd {
+namespace {
+
+using name_list = std::vector<cl_name_version>;
+
+/// Extensions that affect only what a kernel or its build options may say. A name that ends with `_` stands for all
+/// that start with it.
+constexpr std::string_view source_extensions[] = {"cl_amd_fp64",
+                                                  "cl_amd_media_ops",
+                                                  "cl_amd_media_ops2",
+                                                  "cl_amd_popcnt",
+                                                  "cl_amd_printf",
+                                                  "cl_amd_vec3",
+                                                  "cl_arm_core_id",
+                                                  "cl_arm_integer_dot_product_",
+                                                  "cl_ext_atomic_counters_",
+                                                  "cl_intel_bfloat16_conversions",
+                                                  "cl_intel_vec_len_hint",
+                                                  "cl_khr_3d_image_writes",
+                                                  "cl_khr_async_work_group_copy_fence",
+                                                  "cl_khr_byte_addressable_store",
+                                                  "cl_khr_depth_images",
+                                                  "cl_khr_expect_assume",
+                                                  "cl_khr_extended_async_copies",
+                                                  "cl_khr_extended_bit_ops",
+                                                  "cl_khr_fp16",
+                                                  "cl_khr_fp64",
+                                                  "cl_khr_global_int32_",
+                                                  "cl_khr_int64_",
+                                                  "cl_khr_local_int32_",
+                                                  "cl_khr_select_fprounding_mode",
+                                                  "cl_khr_spirv_",
+                                                  "cl_khr_srgb_image_writes",
+                                                  "cl_khr_work_group_uniform_arithmetic",
+                                                  "cl_nv_compiler_options",
+                                                  "cl_nv_pragma_unroll",
+                                                  "cles_khr_"};
+
+/// What OpenCL C 3.0 may offer that would need more of the host's API, or state that is kept between launches.
+constexpr std::string_view missing_features[] = {"__opencl_c_device_enqueue", "__opencl_c_pipes",
+                                                 "__opencl_c_program_scope_global_variables", "__opencl_c_subgroups"};
+
+bool is_passed_on(std::string_view extension) {
+  const auto covers = [&](std::string_view name) {
+    return name.ends_with('_') ? extension.starts_with(name) : extension == name;
+  };
+  return std::ranges::any_of(source_extensions, covers) ||
+         std::ranges::any_of(common::query_extensions, covers, &common::query_extension::name);
+}
+
+std::string_view name_of(const cl_name_version& entry) {
+  return {entry.name, ::strnlen(entry.name, sizeof entry.name)};
+}
+
+cl_name_version named(std::string_view name, cl_version version) {
+  cl_name_version entry{version};
+  name.copy(entry.name, sizeof entry.name - 1);
+  return entry;
+}
+
+name_list list_answer(const v1::Device& facts, cl_device_info query) {
+  const auto found = facts.answers().find(query);
+  if (found == facts.answers().end()) return {};
+  name_list list(found->second.size() / sizeof(cl_name_version));
+  found->second.copy(reinterpret_cast<char*>(list.data()), list.size() * sizeof(cl_name_version));
+  return list;
+}
+
+std::string with_number(std::string version, std::string_view number) {
+  const std::size_t at = version.find_first_of("0123456789");
+  return at == std::string::npos ? "OpenCL " + std::string{number} : version.replace(at, number.size(), number);
+}
+
+}  // namespace
+
+name_list usable_extensions(const v1::Device& facts) {
+  std::vector<std::string_view> names;
+  std::ranges::copy_if(facts.extensions(), std::back_inserter(names), is_passed_on);
+  if (common::has_extension(facts, "cl_khr_icd")) names.emplace_back("cl_khr_icd");
+  if (facts.accepts_spirv()) names.emplace_back("cl_khr_il_program");
+  if (facts.has_locations()) {
+    names.insert(names.end(), {"cl_intel_create_buffer_with_properties", "cl_intel_mem_alloc_buffer_location"});
+    if (common::has_extension(facts, "cl_intel_mem_channel_property"))
+      names.emplace_back("cl_intel_mem_channel_property");
+  }
+
+  const name_list versions = list_answer(facts, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+  name_list usable;
+  for (const std::string_view name : names) {
+    const auto known = std::ranges::find(versions, name, name_of);
+    usable.push_back(named(name, known != versions.end() ? known->version : CL_MAKE_VERSION(1, 0, 0)));
+  }
+  return usable;
+}
+
+name_list usable_language_features(const v1::Device& facts) {
+  name_list features = list_answer(facts, CL_DEVICE_OPENCL_C_FEATURES);
+  std::erase_if(features,
+                [](const cl_name_version& each) { return std::ranges::count(missing_features, name_of(each)) != 0; });
+  return features;
+}
+
+name_list usable_language_versions(const v1::Device& facts) {
+  name_list versions = list_answer(facts, CL_DEVICE_OPENCL_C_ALL_VERSIONS);
+  std::erase_if(versions, [](const cl_name_version& each) { return CL_VERSION_MAJOR(each.version) == 2; });
+  if (!versions.empty() || !facts.has_compiler()) return versions;
+  for (const cl_version older : {CL_MAKE_VERSION(1, 0, 0), CL_MAKE_VERSION(1, 1, 0), CL_MAKE_VERSION(1, 2, 0)}) {
+    if (older <= number_in(usable_language_version(facts))) versions.push_back(named("OpenCL C", older));
+  }
+  return versions;
+}
+
+name_list intermediate_languages(const v1::Device& facts) {
+  name_list languages;
+  std::istringstream words{text_answer(facts, CL_DEVICE_IL_VERSION)};
+  for (std::string word; words >> word;) {
+    if (word.starts_with("SPIR-V_")) languages.push_back(named("SPIR-V", number_in(word)));
+  }
+  return languages;
+}
+
+std::string usable_version(const v1::Device& facts) {
+  return CL_VERSION_MAJOR(number_in(facts.version())) == 1 ? facts.version() : as_opencl_3(facts.version());
+}
+
+std::string usable_language_version(const v1::Device& facts) {
+  const std::string version = text_answer(facts, CL_DEVICE_OPENCL_C_VERSION);
+  return CL_VERSION_MAJOR(number_in(version)) == 2 ? with_number(version, "1.2") : version;
+}
+
+std::string as_opencl_3(const std::string& version) { return with_number(version, "3.0"); }
+
+cl_version number_in(const std::string& version) {
+  unsigned major = 0;
+  unsigned minor = 0;
+  char point = 0;
+  std::istringstream{version.substr(std::min(version.find_first_of("0123456789"), version.size()))} >> major >> point >>
+      minor;
+  return CL_MAKE_VERSION(major, minor, 0);
+}
+
+std::string text_answer(const v1::Device& facts, cl_device_info query) {
+  const auto found = facts.answers().find(query);
+  return found != facts.answers().end() ? found->second.substr(0, found->second.find('\0')) : "";
+}
+
+std::string names_in(const name_list& list) {
+  std::string names;
+  for (const cl_name_version& each : list) (names += names.empty() ? "" : " ") += name_of(each);
+  return names;
+}
+
+}  // namespace clmux::icd

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "client/icd/objects/context.hpp"
+
+namespace clmux::icd {
+
+/// It only gives edges to its commands: the worker chooses the native queues.
+class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
+ public:
+  enum class role : std::uint8_t {
+    ordinary,
+    /// These two follow all earlier commands if their wait lists are empty.
+    marker,
+    barrier,
+  };
+
+  queue(context& home, cl_command_queue_properties chosen, std::vector<cl_queue_properties> given)
+      : owner{&home}, flags{chosen}, properties{std::move(given)} {}
+
+  [[nodiscard]] bool profiles() const { return (flags & CL_QUEUE_PROFILING_ENABLE) != 0; }
+  /// Adds what a new command must follow, and records its last node. Under the runtime's mutex.
+  void place(role kind, bool has_wait_list, const detail::node_ref& last, detail::dependency_list& into);
+  /// Reports the commands that have failed since the last call, and returns whether there were any. Every wait asks,
+  /// since programs take the end of one command to mean that the earlier ones have worked.
+  bool take_failures();
+
+  const ref<context> owner;
+  const cl_command_queue_properties flags;
+  const std::vector<cl_queue_properties> properties;
+  const std::shared_ptr<detail::node_group> commands = std::make_shared<detail::node_group>();
+
+ private:
+  // Guarded by the runtime's mutex.
+
+  /// What every new command follows. In order, that is the latest command.
+  detail::node_ref m_barrier;
+  /// Out of order: the commands that no marker yet follows.
+  std::vector<detail::node_ref> m_unmarked;
+};
+
+}  // namespace clmux::icd

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/un.h>
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/os/descriptor.hpp"
+
+namespace google::protobuf {
+class MessageLite;
+}
+
+namespace clmux::common {
+
+// One protobuf message, and the descriptors that ride on it, in each packet of a SOCK_SEQPACKET socket.
+
+enum class blocking : bool { no, yes };
+
+/// Fails if the path is too long for a socket.
+result<sockaddr_un> socket_address(const std::string& path);
+
+/// With `blocking::no`, a full socket gives an error whose `system_code` is EAGAIN. Never raises SIGPIPE.
+result<> send_packet(const descriptor& socket, const google::protobuf::MessageLite& message, blocking mode,
+                     std::span<const int> attachments = {});
+
+/// Fills `message` and returns its descriptors, which are close-on-exec. An error's `system_code` is EAGAIN if nothing
+/// has come, ECONNRESET if the peer has closed, and EMFILE if there was no room for the descriptors of a message
+/// that has nevertheless been filled. One thread at a time may receive from a socket.
+result<std::vector<descriptor>> receive_packet(const descriptor& socket, google::protobuf::MessageLite& message,
+                                               blocking mode);
+
+}  // namespace clmux::common

@@ -1,0 +1,114 @@
+#include "common/os/segment.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/text.hpp"
+#include "common/os/host_room.hpp"
+
+namespace clmux::common {
+namespace {
+
+constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+/// What Boost.Interprocess needs of a thing to map.
+struct mappable {
+  int number;
+  [[nodiscard]] boost::interprocess::mapping_handle_t get_mapping_handle() const { return {number, false}; }
+};
+
+/// Past either of these the kernel would not return an error: it would send SIGXFSZ, or wake the OOM killer.
+result<> check_host_limits(std::size_t size) {
+  rlimit file_size{};
+  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && size > file_size.rlim_cur) {
+    return fail(error_code::memory_allocation,
+                "cannot share {} of memory, as this process's files are limited to {}: raise `ulimit -f`",
+                size_text(size), size_text(file_size.rlim_cur));
+  }
+  // Finding out costs more than a small segment does.
+  constexpr std::size_t large = std::size_t{16} << 20;
+  if (const std::optional<host_room> room = size >= large ? available_host_memory() : std::nullopt;
+      room && size > room->size) {
+    return fail(error_code::memory_allocation,
+                "cannot allocate {}, as {} has only {} free: use smaller buffers, or fewer", size_text(size),
+                room->holder, size_text(room->size));
+  }
+  return {};
+}
+
+/// In steps, since a signal undoes the whole of the call that it interrupts, and a profiler's timer always would.
+bool reserve(const descriptor& segment, std::size_t size) {
+  constexpr std::size_t step = std::size_t{1} << 20;
+  for (std::size_t at = 0; at < size; at += step) {
+    const auto length = static_cast<off_t>(std::min(step, size - at));
+    if (TEMP_FAILURE_RETRY(::fallocate(segment.get(), 0, static_cast<off_t>(at), length)) != 0) return false;
+  }
+  return true;
+}
+
+tl::unexpected<error> cannot_allocate(std::size_t size) {
+  const std::string cause = std::generic_category().message(errno);
+  return fail(error_code::memory_allocation, "cannot allocate {} of shared memory: {}", size_text(size), cause);
+}
+
+/// Its pages are reserved, and then `fill` has its turn before the seals are set.
+template <typename Fill>
+result<descriptor> create_sealed(std::size_t size, int seals, Fill fill) {
+  if (auto allowed = check_host_limits(size); !allowed) return pass_on(allowed);
+  descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  if (!segment || !reserve(segment, size) || !fill(segment) || ::fcntl(segment.get(), F_ADD_SEALS, seals) != 0)
+    return cannot_allocate(size);
+  return segment;
+}
+
+result<descriptor> create_holding(std::string_view bytes, int seals) {
+  return create_sealed(bytes.size(), seals, [&](const descriptor& segment) {
+    for (ssize_t written = 0; !bytes.empty(); bytes.remove_prefix(static_cast<std::size_t>(written))) {
+      written = TEMP_FAILURE_RETRY(::write(segment.get(), bytes.data(), bytes.size()));
+      if (written <= 0) return false;
+    }
+    return true;
+  });
+}
+
+bool has_seals(const descriptor& segment, int wanted) {
+  const int seals = ::fcntl(segment.get(), F_GET_SEALS);
+  return seals >= 0 && (seals & wanted) == wanted;
+}
+
+}  // namespace
+
+result<descriptor> create_segment(std::size_t size) {
+  return create_sealed(size, size_seals, [](const descriptor& /*segment*/) { return true; });
+}
+
+result<descriptor> segment_holding(std::string_view bytes) { return create_holding(bytes, size_seals); }
+
+result<descriptor> frozen_segment_holding(std::string_view bytes) {
+  return create_holding(bytes, size_seals | F_SEAL_WRITE);
+}
+
+result<mapping> mapping::open(const descriptor& segment) {
+  if (has_seals(segment, size_seals)) return map(segment, boost::interprocess::read_write);
+  return fail(error_code::invalid, "a segment must be a memfd sealed with SHRINK, GROW and SEAL");
+}
+
+result<mapping> mapping::open_frozen(const descriptor& segment) {
+  // Before Linux 6.7 such a file cannot be mapped shared. A private mapping that is never written has the same pages.
+  if (has_seals(segment, size_seals | F_SEAL_WRITE)) return map(segment, boost::interprocess::read_private);
+  return fail(error_code::invalid, "what is published must be a memfd sealed with SHRINK, GROW, WRITE and SEAL");
+}
+
+result<mapping> mapping::map(const descriptor& segment, boost::interprocess::mode_t mode) {
+  try {
+    boost::interprocess::mapped_region region{mappable{segment.get()}, mode};
+    ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
+    return mapping{std::move(region)};
+  } catch (const boost::interprocess::interprocess_exception& failure) {
+    return fail(error_code::memory_allocation, "cannot map a segment: {}", failure.what());
+  }
+}
+
+}  // namespace clmux::common

@@ -1,0 +1,164 @@
+#include "server/device/opencl/arguments.hpp"
+
+namespace clmux::server {
+namespace {
+
+std::ptrdiff_t memory_arguments(const launch_command& launch) {
+  return std::ranges::count_if(launch.arguments, [](const kernel_argument& argument) {
+    const auto* pointer = std::get_if<buffer_argument>(&argument);
+    return pointer != nullptr && pointer->buffer;
+  });
+}
+
+}  // namespace
+
+cl_int argument_setter::set_all() {
+  for (cl_uint index = 0; index < m_launch->arguments.size(); ++index) {
+    const cl_int status = std::visit([&](const auto& value) { return set(index, value); }, m_launch->arguments[index]);
+    if (status != CL_SUCCESS) return status;
+  }
+  return CL_SUCCESS;
+}
+
+cl_int argument_setter::copy_back(cl_event* event) {
+  for (const written_twin& written : m_written) {
+    const cl_int status =
+        copy_twin(*written.pixels, written.twin, false, &written == &m_written.back() ? event : nullptr);
+    if (status != CL_SUCCESS) return status;
+  }
+  return CL_SUCCESS;
+}
+
+cl_int argument_setter::set(cl_uint index, const std::string& value) {
+  return clSetKernelArg(kernel(), index, value.size(), value.data());
+}
+
+cl_int argument_setter::set(cl_uint index, const local_argument& local) {
+  return clSetKernelArg(kernel(), index, std::max<std::size_t>(local.size, 1), nullptr);
+}
+
+cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
+  cl_sampler& known = m_launch->program->native->samplers[sampler]();
+  if (known == nullptr) {
+    known = clCreateSampler(m_device->context(), sampler.normalized ? CL_TRUE : CL_FALSE, sampler.addressing,
+                            sampler.filter, &m_status);
+  }
+  return known != nullptr ? clSetKernelArg(kernel(), index, sizeof(cl_sampler), &known) : m_status;
+}
+
+cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
+  if (pointer.offset % m_device->facts.base_alignment() != 0)
+    return clSetKernelArgSVMPointer(kernel(), index, &pointer.buffer->host[pointer.offset]);
+  cl_mem memory = nullptr;
+  if (pointer.buffer) {
+    memory = pointer.image ? image_of(index, pointer) : part_of(pointer);
+    if (memory == nullptr) return m_status;
+  }
+  return clSetKernelArg(kernel(), index, sizeof(cl_mem), &memory);
+}
+
+cl_mem argument_setter::part_of(const buffer_argument& pointer) {
+  native_memory& memory = *pointer.buffer->memory;
+  memory.twin.is_current = false;
+  if (pointer.offset == 0) return memory.buffer();
+  return views_of(memory).find_or_create({pointer.offset, pointer.size, {}}, [&] {
+    const cl_buffer_region region{pointer.offset, pointer.size};
+    return clCreateSubBuffer(memory.buffer(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &m_status);
+  });
+}
+
+cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
+  v1::Image shape = *pixels.image;
+  // PoCL crashes on a launch whose one memory object is an image in a buffer. Its kernels read a plain row alike.
+  if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER && is_pocl(m_device->facts) && memory_arguments(*m_launch) == 1)
+    shape.set_type(CL_MEM_OBJECT_IMAGE1D);
+  view_set::key wanted{pixels.offset, pixels.size, shape.SerializeAsString()};
+  native_memory& memory = *pixels.buffer->memory;
+  if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER) {
+    cl_mem part = part_of(pixels);
+    if (part == nullptr) return nullptr;
+    return views_of(memory).find_or_create(std::move(wanted), [&] { return create_image(shape, part, nullptr); });
+  }
+  // Other drivers for CPUs may keep an image that is made from host memory in a layout of their own.
+  if (!m_device->facts.in_place() || !is_pocl(m_device->facts)) return twin_of(index, pixels, shape, std::move(wanted));
+  return views_of(memory).find_or_create(
+      std::move(wanted), [&] { return create_image(shape, nullptr, &pixels.buffer->host[pixels.offset]); });
+}
+
+cl_mem argument_setter::twin_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape,
+                                view_set::key wanted) {
+  native_memory& memory = *pixels.buffer->memory;
+  image_twin& twin = memory.twin;
+  if (twin.image() == nullptr || twin.of != wanted) {
+    twin = {std::move(wanted)};
+    if (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY && is_nvidia(m_device->facts)) {
+      v1::Image plane = shape;
+      plane.set_type(CL_MEM_OBJECT_IMAGE2D);
+      if ((twin.relay() = create_image(plane, nullptr, nullptr)) == nullptr) return nullptr;
+    }
+    if ((twin.image() = create_image(shape, nullptr, nullptr)) == nullptr) return nullptr;
+  }
+  if (!twin.is_current) {
+    m_status = copy_twin(pixels, twin, true, nullptr);
+    if (m_status != CL_SUCCESS) return nullptr;
+    // In place the client writes to the buffer unseen, and so may a command that runs out of turn.
+    twin.is_current = !m_device->facts.in_place() && pixels.buffer->holds_image;
+  }
+  m_twins.push_back(twin.image);
+  if (m_launch->signature().parameters(static_cast<int>(index)).access_qualifier() != CL_KERNEL_ARG_ACCESS_READ_ONLY)
+    m_written.push_back({&pixels, twin});
+  return twin.image();
+}
+
+cl_int argument_setter::copy_twin(const buffer_argument& pixels, const image_twin& twin, bool inwards,
+                                  cl_event* event) {
+  using triple = std::array<std::size_t, 3>;
+  cl_mem buffer = pixels.buffer->memory->buffer();
+  const triple region{pixels.image->width(), pixels.image->height(), pixels.image->depth()};
+  const auto copy_rows = [&](const cl::Memory& from, const cl::Memory& to) {
+    cl_int status = CL_SUCCESS;
+    for (triple row{}; row[1] < region[1] && status == CL_SUCCESS; ++row[1]) {
+      status = clEnqueueCopyImage(m_queue, from(), to(), row.data(), row.data(), triple{region[0], 1, 1}.data(), 0,
+                                  nullptr, nullptr);
+    }
+    return status;
+  };
+  const bool is_relayed = twin.relay() != nullptr;
+  cl_mem image = is_relayed ? twin.relay() : twin.image();
+  if (inwards) {
+    const cl_int status = clEnqueueCopyBufferToImage(m_queue, buffer, image, pixels.offset, triple{}.data(),
+                                                     region.data(), 0, nullptr, nullptr);
+    return status == CL_SUCCESS && is_relayed ? copy_rows(twin.relay, twin.image) : status;
+  }
+  if (const cl_int status = is_relayed ? copy_rows(twin.image, twin.relay) : CL_SUCCESS; status != CL_SUCCESS)
+    return status;
+  return clEnqueueCopyImageToBuffer(m_queue, image, buffer, triple{}.data(), region.data(), pixels.offset, 0, nullptr,
+                                    event);
+}
+
+cl_mem argument_setter::create_image(const v1::Image& shape, cl_mem buffer, void* host) {
+  const cl_image_format format{shape.channel_order(), shape.channel_type()};
+  cl_image_desc description{.image_type = shape.type(), .image_width = shape.width()};
+  description.buffer = buffer;
+  (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY ? description.image_array_size : description.image_height) =
+      shape.height();
+  (shape.type() == CL_MEM_OBJECT_IMAGE2D_ARRAY ? description.image_array_size : description.image_depth) =
+      shape.depth();
+  // Some formats can only be read, or only be written.
+  cl_mem image = nullptr;
+  for (const cl_mem_flags access : {CL_MEM_READ_WRITE, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY}) {
+    image = clCreateImage(m_device->context(), access | (host != nullptr ? CL_MEM_USE_HOST_PTR : 0), &format,
+                          &description, host, &m_status);
+    if (m_status != CL_IMAGE_FORMAT_NOT_SUPPORTED) break;
+  }
+  return image;
+}
+
+view_set& argument_setter::views_of(native_memory& memory) {
+  constexpr std::size_t most_kept = 256;
+  if (!memory.views || (memory.views->size() > most_kept && memory.views.use_count() == 1))
+    memory.views = std::make_shared<view_set>();
+  return *m_made->views.emplace_back(memory.views);
+}
+
+}  // namespace clmux::server

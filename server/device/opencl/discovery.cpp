@@ -1,0 +1,189 @@
+#include "server/device/opencl/discovery.hpp"
+
+#include <cstring>
+#include <sstream>
+
+#include "common/base/text.hpp"
+#include "server/device/driver.hpp"
+#include "server/device/opencl/placement.hpp"
+
+namespace clmux::server {
+namespace {
+
+struct found_device {
+  cl::Platform platform;
+  std::uint32_t platform_index;
+  cl::Device device;
+};
+
+std::vector<found_device> find_devices() {
+  std::vector<found_device> found;
+  std::vector<cl::Platform> platforms;
+  cl::Platform::get(&platforms);
+  for (std::uint32_t index = 0; index < platforms.size(); ++index) {
+    std::vector<cl::Device> devices;
+    platforms[index].getDevices(CL_DEVICE_TYPE_ALL, &devices);
+    for (const cl::Device& device : devices) found.push_back({platforms[index], index, device});
+  }
+  return found;
+}
+
+void add_words(const std::string& text, google::protobuf::RepeatedPtrField<std::string>& words) {
+  std::istringstream stream{text};
+  for (std::string word; stream >> word;) *words.Add() = word;
+}
+
+/// Empty if the driver does not know the query, or its answer is not one number.
+std::optional<std::uint64_t> ask_number(const cl::Device& device, cl_device_info query) {
+  std::uint64_t wide = 0;
+  std::size_t size = 0;
+  if (clGetDeviceInfo(device(), query, sizeof wide, &wide, &size) != CL_SUCCESS) return std::nullopt;
+  if (size == sizeof wide) return wide;
+  if (size != sizeof(std::uint32_t)) return std::nullopt;
+  std::uint32_t narrow = 0;
+  std::memcpy(&narrow, &wide, sizeof narrow);
+  return narrow;
+}
+
+/// The first and the last of some consecutive queries.
+using query_run = std::pair<cl_device_info, cl_device_info>;
+
+void add_numbers(const cl::Device& device, v1::Device& facts) {
+  for (const auto& [first, last] : std::initializer_list<query_run>{
+           {CL_DEVICE_VENDOR_ID, CL_DEVICE_MAX_WORK_GROUP_SIZE},
+           {CL_DEVICE_PREFERRED_VECTOR_WIDTH_CHAR, CL_DEVICE_QUEUE_ON_HOST_PROPERTIES},
+           {CL_DEVICE_DOUBLE_FP_CONFIG, CL_DEVICE_NATIVE_VECTOR_WIDTH_HALF},
+           {CL_DEVICE_LINKER_AVAILABLE, CL_DEVICE_LINKER_AVAILABLE},
+           {CL_DEVICE_IMAGE_MAX_BUFFER_SIZE, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE},
+           {CL_DEVICE_PREFERRED_INTEROP_USER_SYNC, CL_DEVICE_PRINTF_BUFFER_SIZE},
+           {CL_DEVICE_MAX_READ_WRITE_IMAGE_ARGS, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE},
+           {CL_DEVICE_SVM_CAPABILITIES, CL_DEVICE_SVM_CAPABILITIES},
+           {CL_DEVICE_PREFERRED_PLATFORM_ATOMIC_ALIGNMENT, CL_DEVICE_PREFERRED_LOCAL_ATOMIC_ALIGNMENT},
+           {CL_DEVICE_MAX_NUM_SUB_GROUPS, CL_DEVICE_MAX_NUM_SUB_GROUPS},
+           {CL_DEVICE_ATOMIC_MEMORY_CAPABILITIES, CL_DEVICE_ATOMIC_FENCE_CAPABILITIES},
+           {CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, CL_DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT},
+       }) {
+    for (cl_device_info query = first; query <= last; ++query) {
+      if (const auto answer = ask_number(device, query)) (*facts.mutable_numbers())[query] = *answer;
+    }
+  }
+}
+
+void add_answers(const cl::Device& device, v1::Device& facts) {
+  std::vector<query_run> runs;
+  for (const cl_device_info query :
+       {CL_DEVICE_PROFILE, CL_DEVICE_OPENCL_C_VERSION, CL_DEVICE_IL_VERSION, CL_DEVICE_EXTENSIONS_WITH_VERSION,
+        CL_DEVICE_OPENCL_C_ALL_VERSIONS, CL_DEVICE_OPENCL_C_FEATURES})
+    runs.emplace_back(query, query);
+  for (const common::query_extension& extension : common::query_extensions) {
+    if (has_extension(facts, extension.name)) runs.emplace_back(extension.first, extension.last);
+  }
+  for (const auto& [first, last] : runs) {
+    for (cl_device_info query = first; query <= last; ++query) {
+      std::size_t size = 0;
+      if (clGetDeviceInfo(device(), query, 0, nullptr, &size) != CL_SUCCESS) continue;
+      std::string answer(size, '\0');
+      if (clGetDeviceInfo(device(), query, size, answer.data(), nullptr) == CL_SUCCESS)
+        (*facts.mutable_answers())[query] = std::move(answer);
+    }
+  }
+}
+
+void add_image_formats(const cl::Context& context, v1::Device& facts) {
+  if (common::number_of(facts, CL_DEVICE_IMAGE_SUPPORT) == CL_FALSE) return;
+  for (cl_mem_object_type type = CL_MEM_OBJECT_IMAGE2D; type <= CL_MEM_OBJECT_IMAGE1D_BUFFER; ++type) {
+    for (const cl_mem_flags access :
+         {CL_MEM_READ_WRITE, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, CL_MEM_KERNEL_READ_AND_WRITE}) {
+      std::vector<cl::ImageFormat> formats;
+      context.getSupportedImageFormats(access, type, &formats);
+      v1::ImageFormats& listed = *facts.add_image_formats();
+      listed.set_type(type);
+      listed.set_access(access);
+      for (const cl::ImageFormat& format : formats) {
+        listed.add_formats(format.image_channel_order);
+        listed.add_formats(format.image_channel_data_type);
+      }
+    }
+  }
+}
+
+v1::DeviceType type_of(const cl::Device& device) {
+  const cl_device_type type = device.getInfo<CL_DEVICE_TYPE>();
+  if ((type & CL_DEVICE_TYPE_GPU) != 0) return v1::DEVICE_TYPE_GPU;
+  if ((type & CL_DEVICE_TYPE_ACCELERATOR) != 0) return v1::DEVICE_TYPE_ACCELERATOR;
+  return (type & CL_DEVICE_TYPE_CPU) != 0 ? v1::DEVICE_TYPE_CPU : v1::DEVICE_TYPE_UNSPECIFIED;
+}
+
+v1::Device describe(const found_device& found) {
+  v1::Device facts;
+  v1::Platform& platform = *facts.mutable_platform();
+  platform.set_index(found.platform_index);
+  platform.set_name(found.platform.getInfo<CL_PLATFORM_NAME>());
+  platform.set_vendor(found.platform.getInfo<CL_PLATFORM_VENDOR>());
+  platform.set_version(found.platform.getInfo<CL_PLATFORM_VERSION>());
+  platform.set_profile(found.platform.getInfo<CL_PLATFORM_PROFILE>());
+  add_words(found.platform.getInfo<CL_PLATFORM_EXTENSIONS>(), *platform.mutable_extensions());
+
+  const cl::Device& device = found.device;
+  facts.set_type(type_of(device));
+  facts.set_name(device.getInfo<CL_DEVICE_NAME>());
+  facts.set_vendor(device.getInfo<CL_DEVICE_VENDOR>());
+  facts.set_version(device.getInfo<CL_DEVICE_VERSION>());
+  facts.set_driver_version(device.getInfo<CL_DRIVER_VERSION>());
+  add_words(device.getInfo<CL_DEVICE_EXTENSIONS>(), *facts.mutable_extensions());
+  add_numbers(device, facts);
+  add_answers(device, facts);
+  for (const std::size_t size : device.getInfo<CL_DEVICE_MAX_WORK_ITEM_SIZES>()) facts.add_max_work_item_sizes(size);
+  facts.set_local_memory_size(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
+  facts.set_max_allocation_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>());
+  facts.set_base_alignment(std::max(1U, device.getInfo<CL_DEVICE_MEM_BASE_ADDR_ALIGN>() / 8));
+  facts.set_has_compiler(device.getInfo<CL_DEVICE_COMPILER_AVAILABLE>() != CL_FALSE);
+  facts.set_accepts_spirv(device.getInfo<CL_DEVICE_IL_VERSION>().find("SPIR-V") != std::string::npos);
+  facts.set_has_locations(find_placement(found.platform, facts) != nullptr);
+
+  // Other devices that report unified memory may still cache it, or copy what is not aligned to their liking.
+  facts.set_in_place(facts.type() == v1::DEVICE_TYPE_CPU &&
+                     ask_number(device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_TRUE);
+  // PoCL takes any host address as SVM, though it does not say so.
+  const std::uint64_t svm = ask_number(device, CL_DEVICE_SVM_CAPABILITIES).value_or(0);
+  facts.set_any_offset_in_place((svm & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM) != 0 || (is_pocl(facts) && svm != 0));
+  return facts;
+}
+
+}  // namespace
+
+v1::DeviceList discover_devices() {
+  v1::DeviceList list;
+  std::uint32_t index = 0;
+  for (const found_device& found : find_devices()) {
+    v1::Device& facts = *list.add_devices() = describe(found);
+    facts.set_index(index++);
+  }
+  return list;
+}
+
+common::result<open_device> open_listed_device(const v1::Device& facts) {
+  const std::vector<found_device> devices = find_devices();
+  const std::string name = common::printable(facts.name());
+  if (facts.index() >= devices.size() || devices[facts.index()].device.getInfo<CL_DEVICE_NAME>() != facts.name()) {
+    return common::fail(common::error_code::device_lost,
+                        "device {} is no longer '{}': restart clmuxd, so that it lists the devices again",
+                        facts.index(), name);
+  }
+  const found_device& found = devices[facts.index()];
+  const std::array<cl_context_properties, 3> properties{CL_CONTEXT_PLATFORM,
+                                                        reinterpret_cast<cl_context_properties>(found.platform()), 0};
+  cl_int status = CL_SUCCESS;
+  cl::Context context{found.device, properties.data(), nullptr, nullptr, &status};
+  if (status != CL_SUCCESS) {
+    return common::fail(common::error_code::runtime,
+                        "the driver could not open '{}': {}. If it admits only one process, end the one that has it, "
+                        "and use `shared` isolation",
+                        name, common::driver_status_text(status));
+  }
+  open_device opened{found.platform, found.device, std::move(context), facts};
+  add_image_formats(opened.context, opened.facts);
+  return opened;
+}
+
+}  // namespace clmux::server

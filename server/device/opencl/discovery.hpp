@@ -1,0 +1,10 @@
+#pragma once
+
+#include "server/device/opencl/opencl.hpp"
+
+namespace clmux::server {
+
+/// Creates a context on the device that was listed as `facts`.
+common::result<open_device> open_listed_device(const v1::Device& facts);
+
+}  // namespace clmux::server

@@ -1,0 +1,111 @@
+#include "server/device/driver.hpp"
+
+#include <sched.h>
+
+#include <cstdlib>
+
+#include "common/base/text.hpp"
+#include "common/protocol/allocation_check.hpp"
+#include "server/device/opencl/discovery.hpp"
+#include "server/device/opencl/lanes.hpp"
+#include "server/device/opencl/memory_pool.hpp"
+#include "server/device/opencl/program_builder.hpp"
+
+namespace clmux::server {
+namespace {
+
+internal::CompletionPolicy choose_completion(const internal::Start& settings) {
+  if (settings.completion() != internal::COMPLETION_POLICY_AUTO) return settings.completion();
+  // Polling would take a core from a CPU's kernels.
+  if (settings.device().type() == v1::DEVICE_TYPE_CPU) return internal::COMPLETION_POLICY_CALLBACK;
+  return is_nvidia(settings.device()) ? internal::COMPLETION_POLICY_FLAG : internal::COMPLETION_POLICY_POLL;
+}
+
+lane_policy choose_policy(const v1::Device& device, internal::CompletionPolicy completion) {
+  cpu_set_t allowed{};
+  const auto cores =
+      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
+  // The dispatch thread, the feeder and the driver's own threads come first.
+  constexpr std::size_t own_cores = 3;
+  const bool spins = device.type() != v1::DEVICE_TYPE_CPU && cores > own_cores;
+  return {.calls_back = completion == internal::COMPLETION_POLICY_CALLBACK,
+          .is_board = device.type() == v1::DEVICE_TYPE_ACCELERATOR,
+          .builds_stall = is_nvidia(device),
+          .spare_cores = spins ? cores - own_cores : 0,
+          .spin = std::chrono::milliseconds{spins ? 2 : 0}};
+}
+
+class opencl_driver final : public driver {
+ public:
+  opencl_driver(open_device device, const internal::Start& settings)
+      : m_device{std::move(device)},
+        m_lane_count{settings.lanes()},
+        m_completion{choose_completion(settings)},
+        m_pool{m_device} {}
+
+  [[nodiscard]] const v1::Device& facts() const override { return m_device.facts; }
+
+  [[nodiscard]] lane_policy policy() const override { return choose_policy(facts(), m_completion); }
+
+  common::result<std::vector<std::unique_ptr<lane>>> open_lanes(const std::function<void()>& on_end) override {
+    return make_lanes(m_device, {m_lane_count, m_completion, policy().spin}, on_end);
+  }
+
+  common::result<device_buffer> create_buffer(buffer_request request) override {
+    if (auto allowed = common::check_allocation(facts(), request.host.size()); !allowed)
+      return common::pass_on(allowed);
+    auto memory = facts().in_place() ? wrap(request.host) : m_pool.take(request);
+    if (!memory) return common::pass_on(memory);
+    native_memory& native = **memory;
+    return device_buffer{.host = request.host,
+                         .segment = std::move(request.segment),
+                         .memory = std::move(*memory),
+                         .native_size = native.size,
+                         .location = native.location,
+                         .cleared_for = facts().in_place() ? nullptr : &native.cleared_for};
+  }
+
+  /// Creating such a buffer pins its memory. The device gives it none until a command uses it, and none does.
+  std::shared_ptr<void> pin(std::span<std::byte> host) override { return wrap(host).value_or(nullptr); }
+
+  void trim_memory() override { m_pool.trim(); }
+  void describe_memory(v1::WorkerUsage& usage) const override { m_pool.describe(usage); }
+
+  common::result<built_program> build(const v1::BuildRequest& request, std::string_view code) override {
+    return build_program(m_device, request, code);
+  }
+
+ private:
+  /// A CPU's driver uses the memory itself, so host and kernels see each other's writes with no mapping.
+  common::result<std::shared_ptr<native_memory>> wrap(std::span<std::byte> host) const {
+    cl_int status = CL_SUCCESS;
+    cl::Buffer buffer{m_device.context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, host.size(), host.data(), &status};
+    if (status != CL_SUCCESS)
+      return fail_driver("use " + common::size_text(host.size()) + " of host memory", status,
+                         common::error_code::memory_allocation);
+    return std::make_shared<native_memory>(native_memory{.buffer = std::move(buffer), .size = host.size()});
+  }
+
+  open_device m_device;
+  std::size_t m_lane_count;
+  internal::CompletionPolicy m_completion;
+  memory_pool m_pool;
+};
+
+}  // namespace
+
+void prepare_driver_environment() {
+  constexpr int keep_existing = 0;
+  // NVIDIA runs only eight queues side by side unless told.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", keep_existing);
+  // Otherwise PoCL compiles a kernel again for each new work-group size, on a thread that all sessions need.
+  ::setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", keep_existing);
+}
+
+common::result<std::unique_ptr<driver>> driver::open(const internal::Start& settings) {
+  return open_listed_device(settings.device()).map([&](open_device device) -> std::unique_ptr<driver> {
+    return std::make_unique<opencl_driver>(std::move(device), settings);
+  });
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,26 @@
+#include "server/device/opencl/feeder.hpp"
+
+#include <pthread.h>
+
+namespace clmux::server {
+
+void feeder::start(std::vector<batch_lane*> lanes, std::chrono::microseconds spin) {
+  m_thread = std::thread{[this, lanes = std::move(lanes), spin] {
+    ::pthread_setname_np(::pthread_self(), "feeder");
+    for (;;) {
+      const std::uint32_t seen = m_work.changes.load();
+      if (m_stopping) return;
+      bool fed = false;
+      for (batch_lane* each : lanes) fed |= each->feed();
+      if (!fed) common::await_change(m_work, seen, spin, std::nullopt);
+    }
+  }};
+}
+
+void feeder::stop() {
+  m_stopping = true;
+  wake();
+  if (m_thread.joinable()) m_thread.join();
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,165 @@
+#include "server/device/opencl/lanes.hpp"
+
+#include <atomic>
+#include <numeric>
+
+#include "server/device/opencl/batch_lane.hpp"
+#include "server/device/opencl/feeder.hpp"
+
+namespace clmux::server {
+namespace {
+
+/// Asks for the status of a batch's last event, which is also what makes Intel's FPGA runtime advance.
+class event_lane final : public batch_lane {
+ public:
+  /// With `on_end`, the driver says when it is worth asking.
+  event_lane(const open_device& device, cl::CommandQueue queue, const std::function<void()>* on_end)
+      : batch_lane{device, std::move(queue), true, true}, m_on_end{on_end} {}
+
+  void flush() override {
+    while (feed()) continue;
+    note(clFlush(queue()));
+  }
+
+ private:
+  void end_batch(std::uint64_t first, std::uint64_t end) override {
+    if (m_on_end == nullptr) return;
+    cl_event last = last_event(first, end);
+    if (last == nullptr) return (*m_on_end)();
+    const auto call = [](cl_event, cl_int, void* on_end) { (*static_cast<std::function<void()>*>(on_end))(); };
+    note(clSetEventCallback(last, CL_COMPLETE, call, const_cast<std::function<void()>*>(m_on_end)));
+  }
+
+  [[nodiscard]] bool has_ended(std::uint64_t first, std::uint64_t end) override {
+    cl_event last = last_event(first, end);
+    if (last == nullptr) return true;
+    cl_int state = CL_QUEUED;
+    // A lost context can report CL_COMPLETE along with its error.
+    const cl_int status = clGetEventInfo(last, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, nullptr);
+    note(status);
+    return status == CL_SUCCESS && state <= CL_COMPLETE;
+  }
+
+  /// Null if the driver took none of the batch.
+  cl_event last_event(std::uint64_t first, std::uint64_t end) {
+    while (end != first && at(end - 1).made.last() == nullptr) --end;
+    return end != first ? at(end - 1).made.last() : nullptr;
+  }
+
+  const std::function<void()>* m_on_end;
+};
+
+/// Pinned host memory with a word for each lane, and on the device the numbers that may be copied into those words.
+struct flag_board {
+  /// A flag counts commands modulo this.
+  static constexpr cl_uint numbers = 256;
+  static_assert(numbers > lane_depth);
+
+  struct alignas(common::cache_line) flag {
+    cl_uint value;
+  };
+
+  cl::Buffer table;
+  cl::Buffer pinned;
+  flag* flags = nullptr;
+};
+
+common::result<std::shared_ptr<flag_board>> make_flag_board(const open_device& device, const cl::CommandQueue& queue,
+                                                            std::size_t lanes) {
+  std::array<cl_uint, flag_board::numbers> numbers{};
+  std::iota(numbers.begin(), numbers.end(), 0U);
+  const std::size_t size = lanes * sizeof(flag_board::flag);
+  auto board = std::make_shared<flag_board>();
+  board->table = cl::Buffer{device.context, CL_MEM_READ_WRITE, sizeof numbers};
+  board->pinned = cl::Buffer{device.context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, size};
+  cl_int status = queue.enqueueWriteBuffer(board->table, CL_TRUE, 0, sizeof numbers, numbers.data());
+  if (status == CL_SUCCESS) {
+    void* mapped =
+        queue.enqueueMapBuffer(board->pinned, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, nullptr, nullptr, &status);
+    board->flags = static_cast<flag_board::flag*>(mapped);
+  }
+  if (status != CL_SUCCESS) return fail_driver("pin memory for completion flags", status);
+  std::fill_n(board->flags, lanes, flag_board::flag{});
+  return board;
+}
+
+/// Follows each batch with a copy of its end's number into pinned memory. NVIDIA's driver completes the events of all
+/// queues in launch order, so through events one long kernel would hold back every session.
+class flag_lane final : public batch_lane {
+ public:
+  flag_lane(const open_device& device, cl::CommandQueue queue, bool profiles, std::shared_ptr<flag_board> board,
+            std::size_t index, std::shared_ptr<feeder> thread)
+      : batch_lane{device, std::move(queue), profiles, false},
+        m_board{std::move(board)},
+        m_flag{&m_board->flags[index].value},
+        m_feeder{std::move(thread)},
+        m_launches_at_once{is_nvidia(device.facts)} {}
+  flag_lane(const flag_lane&) = delete;
+  flag_lane& operator=(const flag_lane&) = delete;
+  ~flag_lane() override { m_feeder->stop(); }
+
+  void enqueue(const lane_order& order) override {
+    if (order.alone) return feed_at_once(order);
+    batch_lane::enqueue(order);
+    m_feeder->wake();
+  }
+
+  void flush() override {}
+
+ private:
+  void end_batch(std::uint64_t first, std::uint64_t end) override {
+    note(clEnqueueReadBuffer(queue(), m_board->table(), CL_FALSE, end % flag_board::numbers * sizeof(cl_uint),
+                             sizeof(cl_uint), m_flag, 0, nullptr, nullptr));
+    bool needs_flush = !m_launches_at_once;
+    for (; first != end; ++first) needs_flush |= std::holds_alternative<transfer_command>(*at(first).order.work);
+    if (needs_flush) note(clFlush(queue()));
+  }
+
+  /// The flag holds the end of the batch before this one, or of a later one.
+  [[nodiscard]] bool has_ended(std::uint64_t first, std::uint64_t /*end*/) override {
+    return std::atomic_ref{*m_flag}.load(std::memory_order_acquire) != first % flag_board::numbers;
+  }
+
+  std::shared_ptr<flag_board> m_board;
+  cl_uint* m_flag;
+  std::shared_ptr<feeder> m_feeder;
+  /// Then a flush only costs time. Should the driver ever wait for one, `check_context` makes it.
+  bool m_launches_at_once;
+};
+
+}  // namespace
+
+common::result<std::vector<std::unique_ptr<lane>>> make_lanes(const open_device& device, const lane_settings& chosen,
+                                                              const std::function<void()>& on_end) {
+  const std::size_t count = chosen.count;
+  const bool flags = chosen.completion == internal::COMPLETION_POLICY_FLAG;
+  std::vector<std::unique_ptr<lane>> lanes;
+  std::shared_ptr<flag_board> board;
+  const auto thread = std::make_shared<feeder>();
+  std::vector<batch_lane*> fed;
+  for (std::size_t index = 0; index < count; ++index) {
+    // Profiling costs NVIDIA's queues two fifths of their launch rate, so there only the last quarter have it.
+    const bool profiles = !flags || (count > 2 && index >= count - (count + 3) / 4);
+    cl_int status = CL_SUCCESS;
+    cl::CommandQueue queue{
+        clCreateCommandQueue(device.context(), device.device(), profiles ? CL_QUEUE_PROFILING_ENABLE : 0, &status)};
+    if (status != CL_SUCCESS) return fail_driver(fmt::format("create {} queues (set fewer `lanes`)", count), status);
+    if (!flags) {
+      const bool calls_back = chosen.completion == internal::COMPLETION_POLICY_CALLBACK;
+      lanes.push_back(std::make_unique<event_lane>(device, std::move(queue), calls_back ? &on_end : nullptr));
+      continue;
+    }
+    if (!board) {
+      auto made = make_flag_board(device, queue, count);
+      if (!made) return common::pass_on(made);
+      board = std::move(*made);
+    }
+    auto made = std::make_unique<flag_lane>(device, std::move(queue), profiles, board, index, thread);
+    fed.push_back(made.get());
+    lanes.push_back(std::move(made));
+  }
+  if (flags) thread->start(std::move(fed), chosen.spin);
+  return lanes;
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,151 @@
+#include "server/device/opencl/memory_pool.hpp"
+
+#include <bit>
+
+#include "common/base/text.hpp"
+#include "common/protocol/locations.hpp"
+
+namespace clmux::server {
+namespace {
+
+using common::error_code;
+using common::size_text;
+
+/// Eight sizes for each doubling: similar buffers share blocks, and at most an eighth is wasted.
+std::size_t size_class(std::size_t size) {
+  const std::size_t step = std::max<std::size_t>(512, std::bit_floor(size) / 8);
+  return (size + step - 1) / step * step;
+}
+
+}  // namespace
+
+memory_pool::memory_pool(const open_device& device)
+    : m_device{&device}, m_placement{find_placement(device.platform, device.facts)} {}
+
+common::result<std::shared_ptr<native_memory>> memory_pool::take(const buffer_request& request) {
+  return find_or_create(request).map([this](block memory) {
+    return std::shared_ptr<native_memory>{memory.release(), [this](native_memory* done) { give_back(block{done}); }};
+  });
+}
+
+common::result<memory_pool::block> memory_pool::find_or_create(const buffer_request& request) {
+  auto fresh = std::make_unique<native_memory>();
+  if (m_placement) {
+    // A board's memories are small and their sizes are promised, so nothing is rounded up.
+    fresh->size = request.host.size();
+    if (request.placement.has_location()) fresh->location = request.placement.location();
+    if (request.placement.has_channel()) fresh->channel = request.placement.channel();
+    if (fresh->location) {
+      if (auto known = common::check_location(m_device->facts, *fresh->location); !known) return common::pass_on(known);
+    }
+    // Creation allocates nothing yet, and only a buffer that exists can learn its place from a kernel.
+    auto created = m_placement->create(m_device->context, fresh->size, fresh->location, fresh->channel);
+    if (!created) return common::pass_on(created);
+    fresh->buffer = std::move(*created);
+    if (!fresh->location && request.use) {
+      const built_program& program = *request.use->program;
+      cl::Kernel scratch{program.native->program, program.kernels[request.use->kernel].name().c_str()};
+      fresh->location = m_placement->follow_kernel(fresh->buffer, scratch, request.use->parameter);
+    }
+    fresh->location = fresh->location.value_or(0);
+  } else {
+    fresh->size = std::min<std::size_t>(size_class(request.host.size()), m_device->facts.max_allocation_size());
+  }
+
+  if (block pooled = reuse({fresh->size, fresh->location, fresh->channel})) return pooled;
+  if (auto charged = charge(*fresh); !charged) return common::pass_on(charged);
+  if (m_placement) return fresh;
+
+  cl_int status = CL_SUCCESS;
+  fresh->buffer = cl::Buffer{m_device->context, CL_MEM_READ_WRITE, fresh->size, nullptr, &status};
+  if (status == CL_SUCCESS) return fresh;
+  const std::lock_guard lock{m_mutex};
+  m_accounts[fresh->location].used -= fresh->size;
+  return fail_driver("allocate " + size_text(fresh->size), status, error_code::memory_allocation);
+}
+
+memory_pool::block memory_pool::reuse(const shelf& wanted) {
+  const std::lock_guard lock{m_mutex};
+  const auto found = m_free.find(wanted);
+  if (found == m_free.end()) return nullptr;
+  block memory = std::move(m_free.extract(found).mapped());
+  account& held = m_accounts[memory->location];
+  held.pooled -= memory->size;
+  held.used += memory->size;
+  return memory;
+}
+
+/// Drivers allocate at first use, where a board's runtime aborts and others fail the command, so the pool keeps count.
+common::result<> memory_pool::charge(const native_memory& fresh) {
+  const std::optional<std::uint64_t> capacity = capacity_of(fresh.location);
+  bool crowded = false;
+  {
+    const std::lock_guard lock{m_mutex};
+    account& held = m_accounts[fresh.location];
+    if (capacity && held.used + fresh.size > *capacity) {
+      const v1::Device& facts = m_device->facts;
+      const std::string where = fresh.location ? common::location_text(facts, *fresh.location) : "the device";
+      const std::string cure = fresh.location ? ", or choose among " + common::locations_text(facts) : "";
+      return common::fail(error_code::memory_allocation,
+                          "cannot allocate {}: {} has {} free of {}. Release other buffers{}", size_text(fresh.size),
+                          where, size_text(*capacity - held.used), size_text(*capacity), cure);
+    }
+    held.used += fresh.size;
+    // Half, since other workers and the driver itself use the same memory. An unknown size allows no slack at all.
+    crowded = held.pooled != 0 && held.used + held.pooled > capacity.value_or(0) / 2;
+  }
+  if (crowded) trim();
+  return {};
+}
+
+std::optional<std::uint64_t> memory_pool::capacity_of(std::optional<location_id> location) const {
+  if (location) {
+    const v1::Location* configured = common::find_location(m_device->facts, *location);
+    return configured != nullptr ? std::optional{configured->size()} : std::nullopt;
+  }
+  const std::uint64_t size = common::number_of(m_device->facts, CL_DEVICE_GLOBAL_MEM_SIZE);
+  return size != 0 ? std::optional{size} : std::nullopt;
+}
+
+void memory_pool::give_back(block memory) {
+  const std::lock_guard lock{m_mutex};
+  account& held = m_accounts[memory->location];
+  held.used -= memory->size;
+  held.pooled += memory->size;
+  const shelf place{memory->size, memory->location, memory->channel};
+  m_free.emplace(place, std::move(memory));
+}
+
+void memory_pool::trim() {
+  const std::lock_guard trimming{m_trim_mutex};
+  std::multimap<shelf, block> released;
+  {
+    const std::lock_guard lock{m_mutex};
+    released.swap(m_free);
+  }
+  for (auto& [place, memory] : released) {
+    memory.reset();
+    const auto& [size, location, channel] = place;
+    const std::lock_guard lock{m_mutex};
+    m_accounts[location].pooled -= size;
+  }
+}
+
+void memory_pool::describe(v1::WorkerUsage& usage) const {
+  std::map<location_id, v1::LocationUsage> locations;
+  for (const v1::Location& configured : m_device->facts.locations()) {
+    locations[configured.id()].set_name(configured.name());
+    locations[configured.id()].set_size(configured.size());
+  }
+  const std::lock_guard lock{m_mutex};
+  for (const auto& [location, held] : m_accounts) {
+    usage.set_pooled_bytes(usage.pooled_bytes() + held.pooled);
+    if (location && held.used != 0) locations[*location].set_used_bytes(held.used);
+  }
+  for (auto& [id, location] : locations) {
+    location.set_id(id);
+    *usage.add_locations() = location;
+  }
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "common/base/result.hpp"
+
+namespace clmux::server {
+
+/// Drivers write kernels' printf text to the process's standard output. This turns that into a file in memory.
+common::result<> capture_standard_output();
+
+/// What has been written since the last call, up to 32 MiB; the rest is dropped. The dispatch thread's.
+std::string take_standard_output();
+
+}  // namespace clmux::server

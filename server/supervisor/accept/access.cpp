@@ -1,0 +1,77 @@
+#include "server/supervisor/accept/access.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include "common/base/text.hpp"
+
+namespace clmux::supervisor {
+namespace {
+
+using common::error_code;
+using common::fail;
+using common::result;
+
+constexpr const char* unidentified = "the clmux daemon cannot identify its client";
+
+result<std::vector<gid_t>> supplementary_groups(const common::descriptor& connection) {
+  std::vector<gid_t> groups;
+  socklen_t size = 0;
+  while (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) {
+    if (errno != ERANGE) return common::fail_system(unidentified, error_code::permission_denied);
+    groups.resize(size / sizeof(gid_t));
+  }
+  return groups;
+}
+
+}  // namespace
+
+result<peer> access_rules::admit(const common::descriptor& connection) const {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
+    return common::fail_system(unidentified, error_code::permission_denied);
+  }
+  peer caller{credentials.pid, credentials.uid,
+              credentials.uid == 0 || (owner_administers && credentials.uid == ::geteuid())};
+  bool allowed = !is_restricted || users.contains(caller.uid);
+  if (admin_group || !groups.empty()) {
+    auto held = supplementary_groups(connection);
+    if (!held) return common::pass_on(held);
+    held->push_back(credentials.gid);
+    for (const gid_t group : *held) {
+      if (group == admin_group) caller.administrator = true;
+      if (groups.contains(group)) allowed = true;
+    }
+  }
+  if (allowed || caller.administrator) return caller;
+  return fail(error_code::permission_denied,
+              "user {} may not use this clmux daemon: ask to be added to `users` or `groups` in its `[access]`",
+              caller.uid);
+}
+
+result<> check_device_node(const std::string& node, const common::descriptor& offered) {
+  struct stat wanted {};
+  if (::stat(node.c_str(), &wanted) != 0 || !S_ISCHR(wanted.st_mode)) {
+    return fail(error_code::permission_denied,
+                "this device's `node`, {}, is not a character device: have the daemon's configuration corrected",
+                common::printable(node));
+  }
+  // Anyone who can name a file can open it with O_PATH.
+  const int mode = ::fcntl(offered.get(), F_GETFL);
+  struct stat given {};
+  if (mode >= 0 && (mode & (O_ACCMODE | O_PATH)) == O_RDWR && ::fstat(offered.get(), &given) == 0 &&
+      S_ISCHR(given.st_mode) && given.st_rdev == wanted.st_rdev) {
+    return {};
+  }
+  return fail(error_code::permission_denied,
+              "this device is only for programs that can open its `node`, {}, for reading and writing: ask for access "
+              "to that file, or run in a job that has been given the device",
+              common::printable(node));
+}
+
+}  // namespace clmux::supervisor

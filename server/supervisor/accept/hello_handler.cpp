@@ -1,0 +1,168 @@
+#include "server/supervisor/accept/hello_handler.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "server/supervisor/accept/descriptor_budget.hpp"
+
+namespace clmux::supervisor {
+namespace {
+
+using common::descriptor;
+using common::error_code;
+using common::fail;
+using common::result;
+
+constexpr std::chrono::seconds inquiry_time{2};
+
+}  // namespace
+
+void reception::receive(caller guest, const v1::Hello& hello) {
+  if (const auto directed = direct(guest, hello); !directed) guest.refuse(directed.error());
+}
+
+result<> reception::direct(caller& guest, const v1::Hello& hello) {
+  if (hello.version() == 0) {
+    return fail(error_code::invalid, "the Hello has no protocol version: set one; this daemon's newest is {}",
+                common::protocol_version);
+  }
+  guest.version = std::min(hello.version(), common::protocol_version);
+  if (!hello.has_attach()) guest.attachments.clear();
+  if (hello.has_administer()) return administer(guest);
+  if (hello.has_inquire()) {
+    inquire(std::move(guest), hello.inquire().worker());
+    return {};
+  }
+  if (m_pool.is_stopping()) {
+    m_pool.turn_away(guest);
+    return {};
+  }
+  if (hello.has_attach()) return attach(guest, hello.attach());
+  if (!hello.has_list_devices()) {
+    return fail(error_code::feature_not_supported,
+                "the Hello has no purpose that this clmux daemon knows: set one, or upgrade the daemon");
+  }
+  v1::Welcome welcome;
+  *welcome.mutable_devices() = m_devices;
+  guest.answer(std::move(welcome));
+  return {};
+}
+
+result<> reception::attach(caller& guest, v1::Hello::Attach request) {
+  if (m_devices.devices().empty()) {
+    return fail(error_code::runtime,
+                "the clmux daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
+  }
+  if (request.device() >= static_cast<std::uint32_t>(m_devices.devices_size())) {
+    return fail(error_code::invalid, "there is no device {}: choose one that `clmuxctl devices` lists",
+                request.device());
+  }
+  if (request.label().size() > common::max_label_size) {
+    return fail(error_code::invalid, "the label is longer than {} bytes: shorten CLMUX_DOMAIN", common::max_label_size);
+  }
+  if (guest.attachments.size() != (request.ring() ? 1U : 0U) + (request.node() ? 1U : 0U)) {
+    return fail(error_code::invalid,
+                "the Hello must carry one descriptor for each of `ring` and `node` that it sets, and no other");
+  }
+  descriptor offered;
+  if (request.node()) {
+    offered = std::move(guest.attachments.back());
+    guest.attachments.pop_back();
+    request.clear_node();
+  }
+  if (const std::string& node = m_devices.devices(static_cast<int>(request.device())).node(); !node.empty()) {
+    if (auto allowed = check_device_node(node, offered); !allowed) return allowed;
+  }
+  offered.reset();
+  // What a newer client added means nothing here, and could be too large to pass on.
+  request.DiscardUnknownFields();
+  m_pool.attach(std::move(guest), std::move(request));
+  return {};
+}
+
+result<> reception::administer(caller& guest) {
+  const auto held =
+      static_cast<std::size_t>(std::count_if(m_admissions.begin(), m_admissions.end(), [&](const admission& each) {
+        return each.holder.who.uid == guest.who.uid;
+      }));
+  if (held >= administrative_connections_per_user()) {
+    return fail(error_code::limit_exceeded,
+                "user {} has {} administrative connections to the clmux daemon, which allows no more: close some",
+                guest.who.uid, held);
+  }
+  // The reserve has room for one connection of each user.
+  const claim kind = held == 0 ? claim::administration : claim::newcomer;
+  if (!may_keep(guest.connection, kind) || !may_open(3, kind)) return tl::unexpected{descriptor_shortage()};
+  auto link = common::make_rpc_connection();
+  if (!link) return fail(error_code::limit_exceeded, "the clmux daemon {}: try again", link.error().message);
+  descriptor rpc_end{::fcntl(link->server_end.get(), F_DUPFD_CLOEXEC, 0)};
+  if (!rpc_end) return tl::unexpected{descriptor_shortage()};
+
+  const std::string token = link->token;
+  const auto entry = m_admissions.emplace(m_admissions.end());
+  // It has nothing more to send, so any input is its farewell.
+  auto farewell = m_loop.on_input(guest.connection, [this, token, entry] {
+    m_rpc.revoke(token);
+    m_pool.stop_recording(entry->holder.who);
+    ::shutdown(entry->rpc_end.get(), SHUT_RDWR);
+    m_admissions.erase(entry);
+  });
+  if (!farewell) {
+    m_admissions.erase(entry);
+    return fail(error_code::limit_exceeded, "the clmux daemon {}: try again", farewell.error().message);
+  }
+  guest.who.admission = ++m_last_admission;
+  m_rpc.admit(token, guest.who);
+  m_rpc.serve_admitted(std::move(link->server_end));
+  v1::Welcome welcome;
+  welcome.mutable_admitted()->set_token(token);
+  guest.answer(std::move(welcome), std::array{link->client_end.get()});
+  *entry = {std::move(guest), std::move(rpc_end), std::move(*farewell)};
+  return {};
+}
+
+void reception::inquire(caller guest, std::uint64_t pid) {
+  const auto held =
+      static_cast<std::size_t>(std::count_if(m_inquiries.begin(), m_inquiries.end(),
+                                             [&](const inquiry& each) { return each.asker.who.uid == guest.who.uid; }));
+  if (find_worker(pid, guest.who) == nullptr || held >= idle_connections_per_user() ||
+      !may_keep(guest.connection, claim::returning_client)) {
+    return tell_fate(guest, pid);
+  }
+  const auto entry = m_inquiries.insert(m_inquiries.end(), {std::move(guest), pid});
+  entry->deadline = m_loop.after(inquiry_time, [this, entry] {
+    tell_fate(entry->asker, entry->worker);
+    m_inquiries.erase(entry);
+  });
+}
+
+void reception::answer_inquiries() {
+  for (auto entry = m_inquiries.begin(); entry != m_inquiries.end();) {
+    const bool reaped = find_worker(entry->worker, entry->asker.who) == nullptr;
+    if (reaped) tell_fate(entry->asker, entry->worker);
+    entry = reaped ? m_inquiries.erase(entry) : std::next(entry);
+  }
+}
+
+const worker* reception::find_worker(std::uint64_t pid, const peer& asker) const {
+  for (const auto& each : m_pool.workers()) {
+    if (std::cmp_equal(each.process.pid(), pid) && (asker.administrator || each.process.has_served(asker.uid))) {
+      return &each.process;
+    }
+  }
+  return nullptr;
+}
+
+void reception::tell_fate(const caller& asker, std::uint64_t pid) const {
+  v1::Welcome welcome;
+  if (const worker* present = find_worker(pid, asker.who)) {
+    welcome.set_fate(present->is_staying() ? "is still running" : "has stopped serving, but has not yet exited");
+  } else {
+    welcome.set_fate(m_pool.history().tell(pid, asker.who));
+  }
+  asker.answer(std::move(welcome));
+}
+
+}  // namespace clmux::supervisor

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <tuple>
+
+#include "clmux/v1/status.pb.h"
+#include "server/supervisor/accept/access.hpp"
+#include "server/supervisor/event_loop.hpp"
+
+namespace clmux::supervisor {
+
+/// What each user has done under each label on each device. It belongs to the loop's thread.
+class accounts {
+ public:
+  /// Past this many accounts with labels, a user's longest unused one joins that with none.
+  static constexpr std::size_t max_labelled = 1000;
+
+  explicit accounts(event_loop& loop) : m_loop{loop} {}
+
+  /// Reads the directory's file, if there is one, and keeps it up to date from now on. One that cannot be understood
+  /// is set aside.
+  common::result<> keep_in(const std::string& directory);
+  /// For the end, since it waits for the disk. Changes are otherwise saved within half a minute.
+  void save();
+
+  void charge(const v1::SessionStatus& session, const v1::Tally& more);
+
+  [[nodiscard]] v1::AccountList seen_by(const peer& viewer) const;
+  [[nodiscard]] v1::Tally total_of(std::uint32_t device) const;
+
+ private:
+  using key = std::tuple<std::uint32_t, std::string, std::uint32_t>;
+
+  void add(const v1::Account& more);
+  void save_soon();
+  void trim(std::uint32_t uid);
+
+  event_loop& m_loop;
+  /// By user, label and device.
+  std::map<key, v1::Account> m_accounts;
+  std::map<std::uint32_t, v1::Tally> m_by_device;
+  /// Empty if they are not kept.
+  std::string m_path;
+  /// Runs while the file is out of date.
+  watch m_saving;
+  /// On a thread of its own, since a slow disk must not starve the watchdog.
+  std::future<void> m_writing;
+};
+
+}  // namespace clmux::supervisor

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "server/supervisor/config/limit_policy.hpp"
+
+namespace clmux::supervisor {
+
+inline common::error ended_for_good() {
+  return {common::error_code::device_lost, "this process's session was ended with `clmuxctl end`"};
+}
+
+/// The living clients that have lost a worker and do not yet have the next, so that they can still be ended.
+class absentees {
+ public:
+  struct absentee {
+    /// Complete.
+    limit_holder who;
+    /// It is refused for as long as it lives.
+    bool is_ended = false;
+  };
+
+  void add(const std::vector<limit_holder>& displaced) {
+    std::erase_if(m_all, [](const absentee& each) { return each.who.process->has_exited(); });
+    for (const limit_holder& each : displaced) {
+      // Any other could never be recognised, or seen to exit.
+      if (each.process->started) m_all.push_back({each});
+    }
+  }
+
+  [[nodiscard]] bool is_ended(const limit_holder& who) const {
+    return std::any_of(m_all.begin(), m_all.end(),
+                       [&](const absentee& each) { return each.is_ended && each.who == who; });
+  }
+
+  void note_return(const limit_holder& who) {
+    std::erase_if(m_all, [&](const absentee& each) { return each.who == who; });
+  }
+
+  /// Those that have not exited or been ended, and that `is_chosen` picks.
+  template <typename Choice>
+  std::vector<absentee*> find(Choice is_chosen) {
+    std::vector<absentee*> found;
+    for (absentee& each : m_all) {
+      if (!each.is_ended && is_chosen(each.who) && !each.who.process->has_exited()) found.push_back(&each);
+    }
+    return found;
+  }
+
+ private:
+  std::vector<absentee> m_all;
+};
+
+}  // namespace clmux::supervisor

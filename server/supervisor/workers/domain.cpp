@@ -1,0 +1,265 @@
+#include "server/supervisor/workers/domain.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/base/text.hpp"
+
+namespace clmux::supervisor {
+namespace {
+
+using common::clock;
+using common::error_code;
+using manner = worker::departure::manner;
+
+constexpr std::chrono::seconds start_time{90};
+constexpr unsigned max_missed_workers = 3;
+
+/// Root's `clmuxctl doctor` leaves nothing that another user must be kept from, so it does not claim a device.
+bool is_harmless(const client& served) { return served.who.uid == 0 && served.name == "clmux-probe"; }
+
+}  // namespace
+
+void domain_commons::turn_away(const caller& guest) const {
+  if (!has_successor)
+    guest.refuse({error_code::daemon_unavailable, "the clmux daemon is stopping: try again once it is back"});
+}
+
+std::string device_state::text() const {
+  return fmt::format("device {} ({})", plan.start.device().index(), common::printable(plan.start.device().name()));
+}
+
+const char* device_state::obstacle_to_sharing() const {
+  if (plan.multi_user) return *plan.multi_user ? nullptr : "it is configured so";
+  if (plan.start.device().type() != v1::DEVICE_TYPE_CPU) return nullptr;
+  if (plan.domains == isolation::shared) return "its kernels are native code in one shared worker";
+  if (plan.start.confine().off()) return "its kernels are native code and confinement is off";
+  return lacks_landlock ? "its kernels are native code and its workers lack Landlock" : nullptr;
+}
+
+common::result<> device_state::check_open(bool for_returning) const {
+  if (drained == drain::no || (drained == drain::newcomers && for_returning)) return {};
+  return common::fail(error_code::daemon_unavailable,
+                      "{} is drained: choose another with CLMUX_DEVICE, or wait until an administrator resumes it",
+                      text());
+}
+
+common::result<> device_state::check_user(uid_t user) const {
+  if (!sole_user || *sole_user == user) return {};
+  return common::fail(error_code::permission_denied,
+                      "{} serves only its first user, since {}: use a daemon of your own (`clmuxctl run`), or have "
+                      "`multi_user = true` set in the daemon's `[[device]]` if its users trust each other",
+                      text(), obstacle_to_sharing());
+}
+
+bool domain::is_recovering() const { return m_replacing || (m_worker && m_worker->is_failing()); }
+
+std::optional<clock::time_point> domain::idle_since() const {
+  if (m_idle_timer && m_worker->is_serving()) return m_idle_since;
+  return std::nullopt;
+}
+
+std::size_t domain::count_sessions(uid_t user) const {
+  const std::size_t open = m_worker && m_worker->is_staying() ? m_worker->sessions().size() : 0;
+  if (m_key.uid) return *m_key.uid == user ? open + m_waiting.size() : 0;
+  std::size_t count = 0;
+  for (const client& each : m_waiting) count += each.who.uid == user ? 1 : 0;
+  if (open == 0) return count;
+  for (const auto& [session, account] : m_worker->sessions()) count += account.holder.user == user ? 1 : 0;
+  return count;
+}
+
+bool domain::is_displacing(const peer& caller) const {
+  if (!m_worker || m_worker->is_staying()) return false;
+  return std::any_of(m_worker->sessions().begin(), m_worker->sessions().end(), [&](const auto& each) {
+    return each.second.holder.user == caller.uid && each.second.holder.process->pid == caller.pid;
+  });
+}
+
+void domain::attach(client newcomer) {
+  m_waiting.push_back(std::move(newcomer));
+  m_idle_timer = {};
+  start_patience();
+  if (!m_worker && !m_delay) start_worker();
+  proceed();
+}
+
+void domain::start_worker() {
+  m_delay = {};
+  if (const auto open = m_device.check_open(true); !open) return refuse_waiting(open.error());
+  m_replacing = m_commons.failures.awaits_recovery(m_key);
+  if (const auto delay = m_commons.failures.delay(m_key); delay.count() > 0) {
+    m_delay = m_commons.loop.after(delay, [this] {
+      start_worker();
+      m_commons.on_change();
+    });
+    return;
+  }
+  internal::Start settings = m_device.plan.start;
+  *settings.mutable_limits() = m_commons.limits.of({});
+  if (m_key.uid) settings.set_uid(*m_key.uid);
+  settings.set_trial(!m_device.tried);
+  auto started = worker::start(m_commons.loop, std::move(settings), m_commons.watchers, [this] { proceed(); });
+  if (started) {
+    m_worker = std::move(*started);
+    m_starting = true;
+    return spdlog::info("started worker {} for {}", m_worker->pid(), m_device.text());
+  }
+  const auto cause = fmt::format("cannot start a worker for {}: {}", m_device.text(), started.error().message);
+  spdlog::error(cause);
+  note_failure(clock::now(), std::nullopt);
+  const bool shortage = started.error().system_code == EMFILE || started.error().system_code == ENFILE;
+  refuse_waiting({shortage ? error_code::limit_exceeded : error_code::runtime, "the clmux daemon " + cause});
+}
+
+void domain::note_failure(clock::time_point started, std::optional<clock::time_point> ready) {
+  const auto delay = m_commons.failures.note_failure(m_key, started, ready);
+  if (delay.count() == 0) return;
+  spdlog::warn("workers for {} keep failing, so the next of theirs waits {} ms", m_device.text(), delay.count());
+}
+
+void domain::proceed() {
+  if (m_worker && m_worker->is_serving()) {
+    if (std::exchange(m_starting, false)) {
+      m_replacing = false;
+      m_device.tried = true;
+      if (!m_worker->confinement()->landlock()) m_device.lacks_landlock = true;
+      m_commons.failures.note_ready(m_key);
+    }
+    hand_over_waiting();
+    watch_idleness();
+  }
+  m_commons.on_change();
+}
+
+void domain::hand_over_waiting() {
+  for (; !m_waiting.empty(); m_waiting.pop_front()) {
+    const client& next = m_waiting.front();
+    if (const auto allowed = m_device.check_user(next.who.uid); !allowed) {
+      next.refuse(allowed.error());
+      continue;
+    }
+    if (m_commons.absent.is_ended(holder_of(next))) {
+      next.refuse(ended_for_good());
+      continue;
+    }
+    const auto sent = m_worker->adopt(next, m_commons.limits, m_commons.memory);
+    if (sent) m_commons.absent.note_return(holder_of(next));
+    if (!sent) {
+      // The client waits on, for room or for the next worker.
+      if (sent.error().system_code == EAGAIN || !m_worker->is_serving()) return;
+      next.refuse(
+          {error_code::limit_exceeded,
+           fmt::format("the clmux daemon cannot hand a client to its worker ({}): try again", sent.error().message)});
+    } else if (const char* obstacle = m_device.obstacle_to_sharing();
+               obstacle != nullptr && !m_device.sole_user && !is_harmless(next)) {
+      m_device.sole_user = next.who.uid;
+      spdlog::info("{} will serve only user {}, since {}: see `multi_user`", m_device.text(), next.who.uid, obstacle);
+    }
+  }
+  m_patience = {};
+  m_retried = false;
+}
+
+void domain::watch_idleness() {
+  if (!m_worker->sessions().empty() || !m_waiting.empty()) return;
+  if (m_device.plan.domains == isolation::session || m_device.drained != drain::no || m_worker->is_released())
+    return m_worker->dismiss();
+  if (m_idle_timer) return;
+  m_idle_since = clock::now();
+  m_idle_timer = m_commons.loop.after(m_commons.idle_timeout, [this] {
+    m_worker->dismiss();
+    m_commons.on_change();
+  });
+}
+
+void domain::reap() {
+  auto left = m_worker ? m_worker->reap() : std::nullopt;
+  if (!left) return;
+  log(*left);
+  m_commons.absent.add(left->sessions);
+  const auto ready = m_worker->ready_at();
+  if (left->how == manner::failed) {
+    note_failure(m_worker->started_at(), ready);
+    if (!ready) handle_failed_start(*left);
+  }
+  wait_again(std::move(left->unserved), left->record.ending);
+  if (left->how != manner::dismissed && !left->record.users.empty()) m_commons.history.add(std::move(left->record));
+  m_worker.reset();
+  m_idle_timer = {};
+  m_replacing = false;
+  if (!m_waiting.empty()) start_worker();
+  m_commons.on_change();
+}
+
+void domain::log(const worker::departure& left) const {
+  const auto line =
+      fmt::format("worker {} for {} {}", m_worker->pid(), m_device.text(), left.record.text({.administrator = true}));
+  switch (left.how) {
+    case manner::dismissed:
+      return spdlog::log(left.exit.clean || !m_worker->ready_at() ? spdlog::level::info : spdlog::level::warn, line);
+    case manner::handed_over: return spdlog::info("{}; sessions handed over: {}", line, left.sessions.size());
+    case manner::failed: return spdlog::error("{}; sessions lost: {}", line, left.sessions.size());
+  }
+}
+
+void domain::handle_failed_start(const worker::departure& left) {
+  if (left.cause) return refuse_waiting(*left.cause);
+  // A signal may have come from outside, and say nothing of the device.
+  if (left.exit.signalled && !m_waiting.empty() && !std::exchange(m_retried, true)) return;
+  refuse_waiting({error_code::device_lost,
+                  fmt::format("the worker for {} {} while opening it: see the daemon's log, and check the device's "
+                              "driver and the paths that `[confinement]` gives it",
+                              m_device.text(), left.exit.text)});
+}
+
+void domain::wait_again(std::vector<client> unserved, const std::string& ending) {
+  for (auto each = unserved.rbegin(); each != unserved.rend(); ++each) {
+    if (m_stopping) {
+      m_commons.turn_away(*each);
+    } else if (each->missed_workers > max_missed_workers) {
+      each->refuse(
+          {error_code::device_lost,
+           fmt::format("workers for {} keep leaving before they take a client, and the last {}: see the daemon's log",
+                       m_device.text(), ending)});
+    } else {
+      m_waiting.push_front(std::move(*each));
+      start_patience();
+    }
+  }
+}
+
+void domain::start_patience() {
+  if (!m_patience) m_patience = m_commons.loop.after(start_time, [this] { give_up_waiting(); });
+}
+
+void domain::give_up_waiting() {
+  const auto cause = fmt::format("the worker for {} was not ready in {} s: check the device and its driver",
+                                 m_device.text(), start_time.count());
+  spdlog::error(cause);
+  refuse_waiting({error_code::device_lost, cause});
+  if (m_worker && !m_worker->ready_at()) m_worker->kill("was killed for being slow to open it");
+  proceed();
+}
+
+void domain::refuse_waiting(const common::error& cause) {
+  for (const client& each : m_waiting) each.refuse(cause);
+  forget_waiting();
+}
+
+void domain::forget_waiting() {
+  m_waiting.clear();
+  m_patience = {};
+  m_delay = {};
+  m_retried = false;
+  if (!m_worker) m_replacing = false;
+}
+
+void domain::stop() {
+  m_stopping = true;
+  for (const client& each : m_waiting) m_commons.turn_away(each);
+  forget_waiting();
+  m_idle_timer = {};
+  if (m_worker) m_worker->retire("the daemon is stopping");
+}
+
+}  // namespace clmux::supervisor

@@ -1,0 +1,119 @@
+#pragma once
+
+#include "server/supervisor/config/device_plan.hpp"
+#include "server/supervisor/workers/back_off.hpp"
+#include "server/supervisor/workers/displaced_clients.hpp"
+#include "server/supervisor/workers/worker.hpp"
+
+namespace clmux::supervisor {
+
+/// Whom a device is closed to.
+enum class drain { no, newcomers, everyone };
+
+/// A device, and what its workers have shown so far.
+struct device_state {
+  device_plan plan;
+  /// Whether a worker has become ready.
+  bool tried = false;
+  bool lacks_landlock = false;
+  drain drained = drain::no;
+  /// The first user to be given a session while the device could not keep users apart. Its kernels may have left
+  /// anything in the daemon's files, so this lasts as long as the daemon.
+  std::optional<uid_t> sole_user;
+
+  /// Such as "device 0 (name)".
+  [[nodiscard]] std::string text() const;
+  /// Why it can serve only one user, as a clause; or null.
+  [[nodiscard]] const char* obstacle_to_sharing() const;
+  /// A client is returning if it has lost a worker.
+  [[nodiscard]] common::result<> check_open(bool for_returning) const;
+  [[nodiscard]] common::result<> check_user(uid_t user) const;
+};
+
+/// What the domains have in common.
+struct domain_commons {
+  event_loop& loop;
+  const limit_policy& limits;
+  std::chrono::milliseconds idle_timeout;
+  /// Something has happened to a worker, a session or a waiting client.
+  task on_change;
+  back_off failures{loop, on_change};
+  ledgers memory;
+  fate_history history;
+  absentees absent;
+  observers watchers{accounts{loop}};
+  /// Whether the service manager holds the sockets for the next daemon.
+  bool has_successor = false;
+
+  /// For a caller that this daemon will not serve, since it is stopping. One that gets no answer connects again.
+  void turn_away(const caller& guest) const;
+};
+
+/// One isolation domain: its worker, and the clients that wait for one. The next worker starts only when the last has
+/// been reaped, since a board admits one process at a time. It belongs to the loop's thread.
+class domain {
+ public:
+  domain(domain_commons& commons, device_state& device, tenancy key)
+      : m_commons{commons}, m_device{device}, m_key{std::move(key)} {}
+  domain(const domain&) = delete;
+  domain& operator=(const domain&) = delete;
+
+  [[nodiscard]] const tenancy& key() const { return m_key; }
+  /// Null between workers.
+  [[nodiscard]] worker* current() const { return m_worker.get(); }
+  [[nodiscard]] bool is_empty() const { return !m_worker && m_waiting.empty(); }
+  /// Whether it has a worker that will stay, or is about to have one.
+  [[nodiscard]] bool is_occupied() const { return !m_waiting.empty() || (m_worker && m_worker->is_staying()); }
+  /// Whether a worker has failed, and its successor is not yet ready.
+  [[nodiscard]] bool is_recovering() const;
+  /// Set while its worker serves nobody.
+  [[nodiscard]] std::optional<common::clock::time_point> idle_since() const;
+  /// The user's waiting clients, and its sessions with a worker that will stay.
+  [[nodiscard]] std::size_t count_sessions(uid_t user) const;
+  /// Whether the process has a session with a worker that is on its way out.
+  [[nodiscard]] bool is_displacing(const peer& caller) const;
+
+  /// Hands the client to a worker as soon as one is ready, or tells it why not.
+  void attach(client newcomer);
+  /// Acts on whatever has changed: a report, a drain, or a worker's release.
+  void proceed();
+  /// For each SIGCHLD.
+  void reap();
+  /// Refuses the waiting clients and retires the worker. No `attach` may follow.
+  void stop();
+
+ private:
+  void start_worker();
+  void note_failure(common::clock::time_point started, std::optional<common::clock::time_point> ready);
+  void hand_over_waiting();
+  void watch_idleness();
+  void log(const worker::departure& left) const;
+  void handle_failed_start(const worker::departure& left);
+  void wait_again(std::vector<client> unserved, const std::string& ending);
+  void start_patience();
+  void give_up_waiting();
+  void refuse_waiting(const common::error& cause);
+  void forget_waiting();
+
+  domain_commons& m_commons;
+  device_state& m_device;
+  tenancy m_key;
+  std::unique_ptr<worker> m_worker;
+  /// Clients that wait for a worker to be ready, or for room in its socket.
+  std::deque<client> m_waiting;
+  /// Whether the worker has yet to be seen ready; and if so, whether it follows a failure.
+  bool m_starting = false;
+  bool m_replacing = false;
+  /// Whether the waiting clients have already seen a worker die as it started.
+  bool m_retried = false;
+  bool m_stopping = false;
+  common::clock::time_point m_idle_since;
+  /// Runs while any client waits.
+  watch m_patience;
+  /// Runs while the next worker is held back.
+  watch m_delay;
+  /// Runs while the worker has no sessions.
+  watch m_idle_timer;
+};
+
+}  // namespace clmux::supervisor

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "server/supervisor/workers/domain.hpp"
+
+namespace clmux::supervisor {
+
+/// The isolation domains that are in use. It decides whether a client may have a session, and in which domain.
+/// It belongs to the loop's thread.
+class worker_pool {
+ public:
+  /// `on_change` runs, as a task of its own, soon after anything has happened to a worker or a session.
+  worker_pool(event_loop& loop, std::vector<device_plan> plans, const limit_policy& limits,
+              std::chrono::milliseconds idle_timeout, task on_change);
+
+  /// Hands the caller to its domain's worker as soon as that is ready, or tells it why not. The request is valid.
+  void attach(caller from, v1::Hello::Attach request);
+
+  struct member {
+    const tenancy& key;
+    worker& process;
+  };
+  /// Every worker that has not been reaped, in the order of their devices.
+  [[nodiscard]] std::vector<member> workers() const;
+  [[nodiscard]] const fate_history& history() const { return m_commons.history; }
+  [[nodiscard]] const std::vector<device_state>& devices() const { return m_devices; }
+  [[nodiscard]] absentees& absent() { return m_commons.absent; }
+  [[nodiscard]] observers& watchers() { return m_commons.watchers; }
+
+  /// For workers that fall idle from now on.
+  void set_idle_timeout(std::chrono::milliseconds timeout) { m_commons.idle_timeout = timeout; }
+  /// Closing it to everyone retires its workers.
+  void set_drained(std::uint32_t device, drain drained);
+  /// Has the worker leave once it has no session.
+  void release(worker& unwanted);
+  void stop_recording(const peer& viewer);
+
+  void turn_away(const caller& guest) const { m_commons.turn_away(guest); }
+  [[nodiscard]] bool is_stopping() const { return m_stopping; }
+  /// Whether each device is fit to serve. One that has a serving worker is, whatever others' workers do.
+  [[nodiscard]] std::vector<bool> health() const;
+
+  /// For each SIGCHLD.
+  void reap();
+  /// Refuses the waiting clients and retires every worker. No `attach` may follow.
+  void stop(bool has_successor);
+
+ private:
+  /// The session is set only under `session` isolation.
+  using domain_key = std::pair<tenancy, common::session_id>;
+
+  [[nodiscard]] common::result<> check_descriptors(const client& newcomer, bool needs_worker) const;
+  /// Whether it has lost a worker, and is looking for the next.
+  [[nodiscard]] bool is_returning(const peer& who) const;
+  [[nodiscard]] common::result<> check_sessions(const peer& who, std::uint64_t most) const;
+  common::result<> make_room_for_worker(const domain_key& key, const peer& caller, std::uint64_t most);
+  void schedule_review();
+
+  task m_on_change;
+  std::vector<device_state> m_devices;
+  domain_commons m_commons;
+  std::map<domain_key, domain> m_domains;
+  std::uint64_t m_last_session = 0;
+  bool m_review_due = false;
+  bool m_stopping = false;
+};
+
+}  // namespace clmux::supervisor

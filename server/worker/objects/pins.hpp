@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <mutex>
+
+#include "common/os/segment.hpp"
+#include "server/worker/objects/lasting_total.hpp"
+#include "server/worker/scheduler/engine.hpp"
+
+namespace clmux::server {
+
+class pinner;
+
+/// Shared memory that a client has sent. It is pinned slab by slab, once transfers show that this pays.
+class client_segment : public std::enable_shared_from_this<client_segment> {
+ public:
+  /// Pinning one stops all launches for a few milliseconds. No piece of a transfer crosses from one into the next.
+  static constexpr std::size_t slab_size = 4 * max_transfer_piece;
+
+  /// With no `pins`, it is never pinned.
+  client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins);
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return m_memory->bytes(); }
+  /// For a piece that is about to be moved. Returns its `transfer_command::pinned`. The dispatch thread.
+  const bool* note_transfer(std::size_t offset, std::size_t size);
+
+ private:
+  friend class pinner;
+
+  struct slab {
+    std::shared_ptr<void> pin;
+    bool pinned = false;
+    bool wanted = false;
+    std::size_t traffic = 0;
+  };
+
+  /// False if the pinner has no room for it yet.
+  bool charge();
+
+  std::shared_ptr<const common::mapping> m_memory;
+  pinner* m_pins;
+  lasting_total::share m_charge;
+  std::vector<slab> m_slabs;
+};
+
+/// Pins and unpins, only ever with the lanes empty: otherwise the driver would stall every launch until the longest
+/// kernel had ended. It pauses the engine for that, if the lanes look as if they will drain at once.
+/// The dispatch thread's; it must outlive the segments, which any thread may release.
+class pinner {
+ public:
+  using time_point = common::clock::time_point;
+  /// As `driver::pin`.
+  using pin_function = std::function<std::shared_ptr<void>(std::span<std::byte>)>;
+
+  /// A pin keeps its whole segment mapped, so `most_bytes` bounds the segments that have any, counting those that
+  /// await release. Any thread may call `wake`.
+  pinner(pin_function pin, std::function<void()> wake, std::size_t most_bytes)
+      : m_pin{std::move(pin)}, m_wake{std::move(wake)}, m_most_bytes{most_bytes} {}
+
+  /// Before the engine advances. With `others_wait`, it takes at most a fifth of the time. Returns whether it
+  /// has called the driver.
+  bool tend(engine& runner, time_point now, bool others_wait);
+  /// When to call `tend`, if nothing else happens.
+  [[nodiscard]] std::optional<time_point> next_review(const engine& runner) const;
+
+ private:
+  friend class client_segment;
+
+  /// The pin goes before the memory.
+  struct held_slab {
+    lasting_total::share charge;
+    std::shared_ptr<const common::mapping> memory;
+    std::shared_ptr<void> pin;
+  };
+
+  [[nodiscard]] bool has_work() const { return !m_wanted.empty() || m_has_unused.load(); }
+  void work_once();
+  void pin(client_segment& segment, std::size_t index);
+
+  pin_function m_pin;
+  std::function<void()> m_wake;
+  std::size_t m_most_bytes;
+  lasting_total m_bytes;
+  std::deque<std::pair<std::weak_ptr<client_segment>, std::size_t>> m_wanted;
+  /// When the pause must end, while there is one.
+  std::optional<time_point> m_pause_end;
+  time_point m_next_pause;
+  time_point m_next_work;
+
+  std::mutex m_unused_mutex;
+  std::vector<std::unique_ptr<held_slab>> m_unused;
+  std::atomic<bool> m_has_unused = false;
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,78 @@
+#include "server/worker/sandbox/driver_cache.hpp"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <optional>
+
+#include "common/base/result.hpp"
+#include "common/base/text.hpp"
+
+namespace clmux::server {
+namespace {
+
+namespace fs = std::filesystem;
+using common::error_code;
+using common::result;
+
+std::optional<fs::path> directory_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr || *value != '/') return std::nullopt;
+  return value;
+}
+
+std::optional<fs::path> find_root() {
+  // systemd gives a list, of directories that are already the service's own.
+  if (const auto list = directory_in("CACHE_DIRECTORY")) return list->native().substr(0, list->native().find(':'));
+  if (const auto caches = directory_in("XDG_CACHE_HOME")) return *caches / "clmux";
+  if (const auto home = directory_in("HOME")) return *home / ".cache/clmux";
+  return std::nullopt;
+}
+
+result<> make_private(const fs::path& directory) {
+  std::error_code failure;
+  fs::create_directories(directory.parent_path(), failure);
+  if (failure) return common::fail(error_code::runtime, "cannot create it: {}", failure.message());
+  if (::mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) return common::fail_system("cannot create it");
+
+  // Drivers run the code that they find here.
+  struct stat status {};
+  if (::lstat(directory.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != ::geteuid())
+    return common::fail(error_code::runtime, "it is not a directory of the daemon's user");
+  if (::access(directory.c_str(), R_OK | W_OK | X_OK) != 0) return common::fail_system("cannot write to it");
+  struct statvfs mount {};
+  if (::statvfs(directory.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) != 0)
+    return common::fail(error_code::runtime, "it is mounted noexec");
+  return {};
+}
+
+}  // namespace
+
+driver_cache prepare_driver_cache(const std::string& owner, const fs::path& scratch) {
+  driver_cache cache;
+  const auto claim = [&](const fs::path& root, const char* variable) -> std::optional<fs::path> {
+    const result<> made = make_private(root / owner);
+    if (made) return cache.directories.emplace_back(root / owner);
+    cache.problems.push_back(fmt::format("cannot cache programs in {}: {}. Set the daemon's {} to another directory",
+                                         common::printable((root / owner).native()), made.error().message, variable));
+    return std::nullopt;
+  };
+
+  const auto root = find_root();
+  if (!root) cache.problems.emplace_back("cannot cache programs: set the daemon's CACHE_DIRECTORY");
+  cache.home = root ? claim(*root, "CACHE_DIRECTORY").value_or(scratch) : scratch;
+
+  // Drivers make their folders below `home` themselves, once confined: an earlier worker may have left links there.
+  for (const auto& [variable, folder] : {std::pair{"POCL_CACHE_DIR", "pocl"}, {"CUDA_CACHE_PATH", "nvidia"}}) {
+    const auto chosen = directory_in(variable);
+    const auto own = chosen ? claim(*chosen, variable) : std::nullopt;
+    ::setenv(variable, own.value_or(cache.home / folder).c_str(), 1);
+  }
+  for (const char* variable : {"HOME", "XDG_CACHE_HOME"}) ::setenv(variable, cache.home.c_str(), 1);
+  for (const char* variable : {"TMPDIR", "TMP", "TEMP"}) ::setenv(variable, scratch.c_str(), 1);
+  return cache;
+}
+
+}  // namespace clmux::server

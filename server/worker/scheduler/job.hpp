@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "common/protocol/channel_layout.hpp"
+#include "server/worker/scheduler/replay.hpp"
+
+namespace clmux::server {
+
+using common::first_internal;
+using common::is_internal;
+
+/// A validated node.
+struct job {
+  common::node_id id{};
+  command work;
+  bool profiled = false;
+  std::string name;
+  bool leased = false;
+  /// It fails without running.
+  bool doomed = false;
+  /// Unless null, it has no `work`, and stands for this. Once it is free, its pieces run as internal nodes.
+  std::unique_ptr<replay> run;
+  /// `v1::Span::after`, while its session is traced.
+  std::vector<std::uint64_t> traced_after;
+
+  // The engine sets these once it is enqueued: on which lane, and when it had nothing left to wait for but the device.
+  std::optional<std::uint32_t> lane_index;
+  std::uint64_t ready_ns = 0;
+
+  [[nodiscard]] v1::CommandKind kind() const {
+    if (std::holds_alternative<launch_command>(work)) return v1::COMMAND_KIND_KERNEL;
+    if (std::holds_alternative<copy_command>(work)) return v1::COMMAND_KIND_COPY;
+    if (std::holds_alternative<fill_command>(work)) return v1::COMMAND_KIND_FILL;
+    const auto* transfer = std::get_if<transfer_command>(&work);
+    if (transfer == nullptr) return run ? v1::COMMAND_KIND_REPLAY : v1::COMMAND_KIND_JOIN;
+    return transfer->way == transfer_command::direction::upload ? v1::COMMAND_KIND_UPLOAD : v1::COMMAND_KIND_DOWNLOAD;
+  }
+
+  [[nodiscard]] std::uint64_t waiting_ns(const common::completion_record& end) const {
+    return lane_index && end.start_ns > ready_ns ? end.start_ns - ready_ns : 0;
+  }
+};
+
+/// Where the engine reports to one session. It calls from within `advance`, and must not be called back.
+class session_listener {
+ public:
+  virtual ~session_listener() = default;
+
+  /// The job's buffers are released after this returns.
+  virtual void on_end(const job& ended, const common::completion_record& record) = 0;
+  /// What its kernels have printed. It comes before their ends.
+  virtual void on_output(std::string_view text) = 0;
+  virtual void on_lease_granted() = 0;
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,31 @@
+#include "server/worker/scheduler/replay.hpp"
+
+namespace clmux::server {
+
+replay::piece replay::unfold(std::vector<common::edge>& edges) {
+  const auto id_of = [this](std::size_t step) { return common::node_id{common::raw(m_first_id) + step}; };
+  const recorded_graph::step& step = m_graph->steps[m_next];
+  edges.clear();
+  for (const std::uint32_t earlier : step.needs) edges.push_back({.from = id_of(earlier), .passes_failure = true});
+
+  piece next{id_of(m_next), step.work, step.name};
+  for (; m_next_update != m_updates.size() && m_updates[m_next_update].step == m_next; ++m_next_update) {
+    update& change = m_updates[m_next_update];
+    std::get<launch_command>(next.work).arguments[change.argument] = std::move(change.bytes);
+  }
+  ++m_next;
+  ++m_unfinished;
+  return next;
+}
+
+void replay::piece_ended(v1::Outcome outcome, const command_end& end) {
+  --m_unfinished;
+  m_end.start_ns = std::min(m_end.start_ns, end.start_ns);
+  m_end.end_ns = std::max(m_end.end_ns, end.end_ns);
+  m_end.estimated |= end.estimated;
+  if (m_outcome != v1::OUTCOME_SUCCEEDED) return;
+  m_outcome = outcome;
+  m_end.status = end.status;
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "common/base/clock.hpp"
+
+namespace clmux::server {
+
+/// One session's account of device time, which only `fair_shares` changes.
+class share {
+ public:
+  /// The device time that it has had and is about to have, over its weight. The least has the next turn.
+  [[nodiscard]] double standing() const {
+    return m_position + static_cast<double>(m_kernels) * m_kernel_cost / m_weight;
+  }
+  [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
+
+ private:
+  friend class fair_shares;
+
+  double m_weight = 1;
+  // In nanoseconds.
+  double m_charged = 0;
+  double m_position = 0;
+  double m_charged_at_last_end = 0;
+  /// What one of its kernels has been charged lately.
+  double m_kernel_cost = 1e6;
+
+  bool m_cost_known = false;
+  bool m_open = false;
+  std::size_t m_lanes = 0;
+  std::size_t m_kernels = 0;
+  /// Those of them that fill the device; and what its latest kernel is expected to take if it is one such, or else 0.
+  std::size_t m_filling = 0;
+  std::chrono::nanoseconds m_filling_time{};
+  /// With no lane, it counts as backlogged until then: a client that launches and waits has its next kernel on the way.
+  common::clock::time_point m_expected_until;
+};
+
+/// Charges each instant, in equal parts, to the lanes that have work, and says who is ahead of their share.
+///
+/// Two sessions are **unlike** if their weights differ; or, where time is sliced, if both have kernels that fill the
+/// device and those differ much in length. Only an unlike session holds another back. The filling kernels of unlike
+/// sessions never overlap: one would only wait in the driver, and be charged for that.
+///
+/// A state machine: the caller supplies the time. A share stays where it is from `open` until it has no lane.
+class fair_shares {
+ public:
+  using time_point = common::clock::time_point;
+
+  /// For a kernel that fills the device, what it is expected to take; otherwise 0.
+  using filling_time = std::chrono::nanoseconds;
+
+  /// `slices_time` is for a CPU, whose driver runs kernels in turn where the system would slice time among processes.
+  explicit fair_shares(bool slices_time) : m_slices_time{slices_time} {}
+
+  void open(share& account);
+  /// What it still has in the driver is charged, and holds nobody back.
+  void close(share& account);
+  void set_weight(share& account, std::uint64_t weight);
+
+  /// Comes before any of the following that happen at `now`.
+  void pass_time(time_point now);
+
+  /// For a session that had no nodes and now has. Its idleness earns it nothing.
+  void arrive(share& account);
+  void take_lane(share& account);
+  void leave_lane(share& account);
+  static void start_kernel(share& account, filling_time filling);
+  void end_kernel(share& account, filling_time filling);
+
+  /// Whether it must not start such a kernel, even on an idle lane. One that only waits for room is then expected.
+  [[nodiscard]] bool holds_back(share& account, filling_time filling);
+  /// When a session that is only expected will stop holding others back.
+  [[nodiscard]] std::optional<time_point> next_review() const;
+
+ private:
+  void count_weight(const share& account, int change);
+  void activate(share& account);
+  [[nodiscard]] bool is_sliced(const share& account) const {
+    return m_slices_time && account.m_filling_time != filling_time{};
+  }
+  [[nodiscard]] bool are_unlike(const share& one, const share& other) const;
+
+  bool m_slices_time;
+  /// How many open shares have each weight.
+  std::map<double, int> m_weights;
+  /// Those that have a lane, or are expected.
+  std::vector<share*> m_active;
+  std::size_t m_busy_lanes = 0;
+  /// The furthest that the hindmost active session has come.
+  double m_floor = 0;
+  time_point m_now;
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,176 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "clmux/v1/handover.pb.h"
+#include "clmux/v1/handshake.pb.h"
+#include "clmux/v1/status.pb.h"
+#include "common/base/mailbox.hpp"
+#include "common/protocol/channel.hpp"
+#include "server/worker/objects/user_memory.hpp"
+#include "server/worker/session/entry_handler.hpp"
+#include "server/worker/session/tracer.hpp"
+
+namespace clmux::server {
+
+struct session_identity {
+  common::session_id id{};
+  std::uint32_t pid = 0;
+  std::uint32_t uid = 0;
+  std::string name;
+  std::string token;
+
+  [[nodiscard]] activity as_activity() const { return {id, pid, uid}; }
+};
+
+/// The shared-memory carrier.
+struct session_ring {
+  common::mapping memory;
+  common::descriptor doorbell;
+
+  [[nodiscard]] common::channel_layout& layout() const {
+    return *reinterpret_cast<common::channel_layout*>(memory.bytes().data());
+  }
+};
+
+/// What a session begins with.
+struct session_terms {
+  session_identity identity;
+  v1::Limits limits;
+  std::shared_ptr<user_memory> ledger;
+  common::descriptor socket;
+  std::optional<session_ring> ring;
+  internal::Tracing tracing = internal::TRACING_OFF;
+};
+
+/// What a session leaves for the next worker.
+struct sealed_session {
+  /// With its abandoned nodes and its completions.
+  v1::Handover handover;
+  /// Those that the device has contents for.
+  std::unordered_map<common::buffer_id, std::shared_ptr<device_buffer>> buffers;
+};
+
+void to_wire(const common::completion_record& record, v1::Completion& completion);
+
+/// One client's connection, and all that it owns in the worker.
+class client_session final : public session_listener {
+ public:
+  client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports);
+
+  // Any thread.
+
+  [[nodiscard]] const session_identity& identity() const { return m_identity; }
+  [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
+  /// Null if it uses gRPC alone.
+  [[nodiscard]] const session_ring* ring() const { return m_ring ? &*m_ring : nullptr; }
+  session_objects& objects() { return m_objects; }
+  [[nodiscard]] const std::shared_ptr<user_memory>& ledger() const { return m_ledger; }
+  [[nodiscard]] v1::Limits limits() const;
+  /// `apply_limits` must follow.
+  void set_limits(const v1::Limits& limits);
+  /// The descriptor that the client has offered under this number.
+  common::result<common::descriptor> claim_segment(std::uint64_t number);
+  common::result<> send_published(const common::descriptor& file) const;
+  std::string take_output();
+  /// To be held while the client waits for a build.
+  [[nodiscard]] lasting_total::share note_build() { return m_builds.add(1).part; }
+  /// The completions of a session with no ring, for the first caller alone; otherwise null.
+  common::mailbox<common::completion_record>* claim_completions();
+  /// After `seal`. `contents` may be empty.
+  void send_handover(v1::Handover& handover, const common::descriptor& contents);
+
+  // The dispatch thread.
+
+  void enter_engine();
+  [[nodiscard]] bool is_open() const { return m_open; }
+  [[nodiscard]] bool has_pending_nodes() const { return m_intake.pending() != 0; }
+  common::result<> accept(std::string_view entry);
+  /// Accepts a bounded number of the ring's entries. Returns whether there were any.
+  common::result<bool> read_ring();
+  /// Asks for the doorbell. False if an entry has come meanwhile, and the ring must stay watched.
+  [[nodiscard]] bool stop_watching_ring();
+  /// Wakes the client, if completions have been written since the last call.
+  void announce_completions(std::chrono::microseconds client_spin);
+  /// The answer is false if the session ends first.
+  void await_lease(std::promise<bool> granted);
+  /// Whether the driver has reported an error since the last call.
+  [[nodiscard]] bool take_driver_error() { return std::exchange(m_driver_error, false); }
+  [[nodiscard]] v1::SessionUsage usage() const;
+  /// Whether `usage` may have changed since the last `add_news`.
+  [[nodiscard]] bool has_news() const { return m_has_news || has_pending_nodes(); }
+  /// Reports its spans, and adds its usage to what is about to be reported.
+  void add_news(internal::Usage& news);
+  void set_tracing(internal::Tracing tracing);
+  /// Reports what it knows now, and again when the client has answered.
+  void ask(std::uint64_t question);
+  /// For a client that has gone: the ring may still hold its last spans.
+  void read_last_spans();
+  void apply_limits();
+  /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
+  /// lease: what its kernels have left in pipes cannot be carried over.
+  std::optional<sealed_session> seal();
+  /// Cancels what the driver has not seen, and lets go of all its objects. It may be called again.
+  void leave_engine();
+  /// The one way in which a session ends. `cause` is null when the client has gone.
+  void close(const common::error* cause);
+
+  void on_end(const job& ended, const common::completion_record& record) override;
+  void on_output(std::string_view text) override;
+  void on_lease_granted() override { answer_lease_requests(true); }
+
+ private:
+  void send_notice(const common::error* ended) const;
+  [[nodiscard]] bool has_unread_notices() const;
+  void offer_notice(const v1::Notice& notice) const;
+  void answer_lease_requests(bool granted);
+  void account_for(const job& ended, const common::completion_record& record);
+  void apply_tracing();
+  void read_note(const v1::Entry& note);
+  /// `in_client` may be null.
+  void report_findings(const v1::PendingGraph* in_client);
+
+  session_identity m_identity;
+  common::descriptor m_socket;
+  std::optional<session_ring> m_ring;
+  std::shared_ptr<user_memory> m_ledger;
+  session_objects m_objects;
+  mutable std::mutex m_limits_mutex;
+  v1::Limits m_limits;
+  common::mailbox<common::completion_record> m_completions;
+  std::atomic<bool> m_completions_claimed = false;
+  lasting_total m_builds;
+  std::mutex m_receive_mutex;
+  std::mutex m_output_mutex;
+  std::string m_output;
+
+  engine* m_engine;
+  report_queue* m_reports;
+  intake m_intake;
+  internal::Tracing m_tracing;
+  tracer m_tracer;
+  /// The one that the client has yet to answer, or 0.
+  std::uint64_t m_question = 0;
+  std::optional<common::worker_channel> m_channel;
+  std::string m_entry;
+  std::vector<std::promise<bool>> m_lease_requests;
+  v1::SessionUsage m_totals;
+  /// The last window of those for `m_completions`, which an exit may keep from the client.
+  std::deque<common::completion_record> m_recent_completions;
+  /// Whether the engine has it.
+  bool m_running = false;
+  bool m_open = true;
+  bool m_unannounced = false;
+  bool m_has_news = false;
+  bool m_driver_error = false;
+  bool m_overran_window = false;
+};
+
+}  // namespace clmux::server

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "clmux/v1/device.pb.h"
+#include "server/worker/scheduler/engine.hpp"
+#include "server/worker/session/translator.hpp"
+
+namespace clmux::server {
+
+/// Validates one session's entries, whichever carrier brought them, and acts on them. The dispatch thread's.
+class intake {
+ public:
+  /// Is given the entries that only inform: `host_span` and `pending`.
+  using note_reader = std::function<void(const v1::Entry&)>;
+
+  intake(common::session_id session, session_objects& objects, const v1::Device& device, engine& runner,
+         note_reader on_note)
+      : m_session{session},
+        m_objects{&objects},
+        m_translator{objects, device},
+        m_engine{&runner},
+        m_on_note{std::move(on_note)} {}
+
+  /// A failure means that the client has broken the protocol, and its session must end.
+  common::result<> accept(std::string_view encoded);
+
+  /// Frees the last entry while there is no other, so that the next need not wait for that.
+  void use_pause() { m_entry.clear_step(); }
+
+  void node_ended(const job& ended, bool succeeded);
+  [[nodiscard]] std::uint32_t pending() const { return m_pending; }
+
+ private:
+  common::result<> add_node(const v1::Node& node);
+  /// Leaves the last piece in `rest`, and the node behind the others.
+  void add_leading_pieces(transfer_command& rest);
+  common::result<std::unique_ptr<replay>> prepare(const v1::Replay& request);
+  /// Puts the node behind the buffer's clearing.
+  void follow_clearing(const std::shared_ptr<device_buffer>& buffer);
+
+  common::session_id m_session;
+  session_objects* m_objects;
+  translator m_translator;
+  engine* m_engine;
+  note_reader m_on_note;
+  std::uint64_t m_sequence = 0;
+  std::uint64_t m_last_internal = common::raw(first_internal);
+  std::uint32_t m_pending = 0;
+
+  // Kept from entry to entry for their memory.
+  v1::Entry m_entry;
+  std::vector<common::edge> m_edges;
+};
+
+}  // namespace clmux::server
