@@ -35,17 +35,17 @@ class catalogue {
     lock.lock();
     m_directory = directory;
     m_latest.clear();
-    for (const v1::Device& facts : listed->devices()) m_latest.push_back(intern(facts));
+    for (const v1::Device& info : listed->devices()) m_latest.push_back(intern(info));
     return m_latest;
   }
 
  private:
-  std::shared_ptr<const device_impl> intern(const v1::Device& facts) {
-    auto& platform = m_platforms[m_directory + '\0' + facts.platform().SerializeAsString()];
-    if (!platform) platform = std::make_shared<detail::platform_impl>(detail::platform_impl{facts.platform()});
-    detail::attachment* way = &detail::attachment::to(m_directory, facts);
+  std::shared_ptr<const device_impl> intern(const v1::Device& info) {
+    auto& platform = m_platforms[m_directory + '\0' + info.platform().SerializeAsString()];
+    if (!platform) platform = std::make_shared<detail::platform_impl>(detail::platform_impl{info.platform()});
+    detail::attachment* way = &detail::attachment::to(m_directory, info);
     auto& known = m_devices[way];
-    if (!known) known = std::shared_ptr<const device_impl>{new device_impl{facts, way, platform}};
+    if (!known) known = std::shared_ptr<const device_impl>{new device_impl{info, way, platform}};
     return known;
   }
 
@@ -59,16 +59,16 @@ class catalogue {
 std::vector<device> visible(const device_list& all) {
   std::vector<device> devices;
   for (const auto& impl : all) {
-    if (common::matches(impl->facts, device_filter())) devices.emplace_back(detail::from_impl{}, impl);
+    if (common::matches(impl->info, device_filter())) devices.emplace_back(detail::from_impl{}, impl);
   }
   return devices;
 }
 
 template <int Dimensions>
-range<Dimensions> work_item_sizes(const v1::Device& facts) {
+range<Dimensions> work_item_sizes(const v1::Device& info) {
   range<Dimensions> sizes;
   for (int axis = 0; axis < Dimensions; ++axis)
-    sizes[Dimensions - 1 - axis] = axis < facts.max_work_item_sizes_size() ? facts.max_work_item_sizes(axis) : 1;
+    sizes[Dimensions - 1 - axis] = axis < info.max_work_item_sizes_size() ? info.max_work_item_sizes(axis) : 1;
   return sizes;
 }
 
@@ -96,8 +96,8 @@ device device::select(const detail::device_selector& selector) {
 
   std::string offered;
   for (const auto& impl : all) {
-    offered += fmt::format("{}{} ({}, {})", offered.empty() ? "" : ", ", impl->facts.index(),
-                           common::type_name(impl->facts.type()), common::printable(impl->facts.name()));
+    offered += fmt::format("{}{} ({}, {})", offered.empty() ? "" : ", ", impl->info.index(),
+                           common::type_name(impl->info.type()), common::printable(impl->info.name()));
   }
   const std::string filter =
       device_filter().empty() ? "" : fmt::format("CLMUX_DEVICE={}", common::printable(device_filter()));
@@ -117,25 +117,25 @@ std::vector<device> device::get_devices(info::device_type type) {
 
 bool device::has(aspect wanted) const {
   constexpr std::uint32_t linker_available = 0x103E;
-  const v1::Device& facts = impl().facts;
+  const v1::Device& info = impl().info;
   switch (wanted) {
-    case aspect::cpu: return facts.type() == v1::DEVICE_TYPE_CPU;
-    case aspect::gpu: return facts.type() == v1::DEVICE_TYPE_GPU;
-    case aspect::accelerator: return facts.type() == v1::DEVICE_TYPE_ACCELERATOR;
-    case aspect::custom: return facts.type() == v1::DEVICE_TYPE_UNSPECIFIED;
-    case aspect::emulated: return facts.name().find("Emulation") != std::string::npos;
+    case aspect::cpu: return info.type() == v1::DEVICE_TYPE_CPU;
+    case aspect::gpu: return info.type() == v1::DEVICE_TYPE_GPU;
+    case aspect::accelerator: return info.type() == v1::DEVICE_TYPE_ACCELERATOR;
+    case aspect::custom: return info.type() == v1::DEVICE_TYPE_UNSPECIFIED;
+    case aspect::emulated: return info.name().find("Emulation") != std::string::npos;
     case aspect::fp16: return has_extension("cl_khr_fp16");
     case aspect::fp64: return has_extension("cl_khr_fp64");
     case aspect::atomic64:
       return has_extension("cl_khr_int64_base_atomics") && has_extension("cl_khr_int64_extended_atomics");
-    case aspect::online_compiler: return facts.has_compiler();
-    case aspect::online_linker: return common::number_of(facts, linker_available) != 0;
+    case aspect::online_compiler: return info.has_compiler();
+    case aspect::online_linker: return common::number_of(info, linker_available) != 0;
     case aspect::queue_profiling:
     case aspect::usm_device_allocations: return true;
     case aspect::usm_host_allocations:
     case aspect::usm_atomic_host_allocations:
     case aspect::usm_shared_allocations:
-    case aspect::usm_atomic_shared_allocations: return facts.in_place();
+    case aspect::usm_atomic_shared_allocations: return info.in_place();
     case aspect::host_debuggable:
     case aspect::image:
     case aspect::usm_system_allocations: break;
@@ -143,26 +143,24 @@ bool device::has(aspect wanted) const {
   return false;
 }
 
-bool device::has_extension(const std::string& extension) const {
-  return common::has_extension(impl().facts, extension);
-}
+bool device::has_extension(const std::string& extension) const { return common::has_extension(impl().info, extension); }
 
 platform device::get_platform() const { return {detail::from_impl{}, impl().platform}; }
 
-std::string device::query(info::device::name) const { return impl().facts.name(); }
-std::string device::query(info::device::vendor) const { return impl().facts.vendor(); }
-std::string device::query(info::device::version) const { return impl().facts.version(); }
-std::string device::query(info::device::driver_version) const { return impl().facts.driver_version(); }
+std::string device::query(info::device::name) const { return impl().info.name(); }
+std::string device::query(info::device::vendor) const { return impl().info.vendor(); }
+std::string device::query(info::device::version) const { return impl().info.version(); }
+std::string device::query(info::device::driver_version) const { return impl().info.driver_version(); }
 platform device::query(info::device::platform) const { return get_platform(); }
-range<1> device::query(info::device::max_work_item_sizes<1>) const { return work_item_sizes<1>(impl().facts); }
-range<2> device::query(info::device::max_work_item_sizes<2>) const { return work_item_sizes<2>(impl().facts); }
-range<3> device::query(info::device::max_work_item_sizes<3>) const { return work_item_sizes<3>(impl().facts); }
+range<1> device::query(info::device::max_work_item_sizes<1>) const { return work_item_sizes<1>(impl().info); }
+range<2> device::query(info::device::max_work_item_sizes<2>) const { return work_item_sizes<2>(impl().info); }
+range<3> device::query(info::device::max_work_item_sizes<3>) const { return work_item_sizes<3>(impl().info); }
 std::uint64_t device::query(const detail::device_query& number) const {
-  return common::number_of(impl().facts, number.name);
+  return common::number_of(impl().info, number.name);
 }
 
 std::vector<std::string> device::query(info::device::extensions) const {
-  return {impl().facts.extensions().begin(), impl().facts.extensions().end()};
+  return {impl().info.extensions().begin(), impl().info.extensions().end()};
 }
 
 info::device_type device::query(info::device::device_type) const {
@@ -197,13 +195,13 @@ bool platform::has(aspect wanted) const {
   return std::ranges::all_of(get_devices(), [&](const device& listed) { return listed.has(wanted); });
 }
 
-std::string platform::query(info::platform::name) const { return impl().facts.name(); }
-std::string platform::query(info::platform::vendor) const { return impl().facts.vendor(); }
-std::string platform::query(info::platform::version) const { return impl().facts.version(); }
-std::string platform::query(info::platform::profile) const { return impl().facts.profile(); }
+std::string platform::query(info::platform::name) const { return impl().info.name(); }
+std::string platform::query(info::platform::vendor) const { return impl().info.vendor(); }
+std::string platform::query(info::platform::version) const { return impl().info.version(); }
+std::string platform::query(info::platform::profile) const { return impl().info.profile(); }
 
 std::vector<std::string> platform::query(info::platform::extensions) const {
-  return {impl().facts.extensions().begin(), impl().facts.extensions().end()};
+  return {impl().info.extensions().begin(), impl().info.extensions().end()};
 }
 
 }  // namespace clmux

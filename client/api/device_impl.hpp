@@ -10,12 +10,12 @@
 namespace clmux::detail {
 
 struct platform_impl {
-  v1::Platform facts;
+  v1::Platform info;
 };
 
 /// There is one for each device that the process has seen, and it is never destroyed.
 struct device_impl {
-  v1::Device facts;
+  v1::Device info;
   attachment* way;
   std::shared_ptr<const platform_impl> platform;
 

@@ -127,7 +127,7 @@ void executable_impl::arrange() {
   m_stages.clear();
   m_update_bytes = 0;
   for (draft& part : drafts) {
-    auto commands = part.commands.empty() ? nullptr : make_parent_owned<recording>(std::move(part.commands));
+    auto commands = part.commands.empty() ? nullptr : make_parent_owned<recorded_graph>(std::move(part.commands));
     m_stages.push_back({std::move(commands), part.uses.take(), {}, std::move(part.on_host)});
   }
 }

@@ -29,7 +29,7 @@ class executable_impl {
 
   struct stage {
     /// Null if the device has nothing to do.
-    std::shared_ptr<recording> commands;
+    std::shared_ptr<recorded_graph> commands;
     std::vector<use> uses;
     /// The values that have changed since the recording was made, by command and argument.
     std::map<std::pair<std::uint32_t, int>, std::string> updates;

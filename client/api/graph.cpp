@@ -64,7 +64,7 @@ void node::set_ranges(int dimensions, const detail::triple& global, const detail
     launch.clear_local_size();
     launch.clear_global_offset();
     detail::set_ranges(launch, signature, dimensions, global, local, offset);
-    detail::value_or_throw(common::check_launch(launch, signature, own.graph->target.facts));
+    detail::value_or_throw(common::check_launch(launch, signature, own.graph->target.info));
     own.command = std::make_shared<const detail::graph_command>(std::move(changed));
   });
 }

@@ -49,7 +49,7 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
     raise(errc::feature_not_supported,
           "'{}' does not share the host's memory, so it has no host or shared USM: use malloc_device and memcpy, or a "
           "buffer",
-          common::printable(target.facts.name()));
+          common::printable(target.info.name()));
   }
   std::size_t size = 0;
   if (count == 0 || __builtin_mul_overflow(element_size, count, &size) || !std::has_single_bit(alignment) ||

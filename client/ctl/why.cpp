@@ -20,7 +20,7 @@ constexpr std::uint64_t first_internal = common::raw(common::first_internal);
 /// The client's list and its workers', as one.
 struct pending_graph {
   struct command {
-    pending facts;
+    pending info;
     /// Null unless a worker has it.
     const v1::Explanation* host = nullptr;
     /// The command, perhaps itself, that holds it back and waits for no other.
@@ -61,7 +61,7 @@ struct pending_graph {
   }
 
   [[nodiscard]] const command* first_predecessor(const command& of) const {
-    for (const std::uint64_t id : of.facts.after()) {
+    for (const std::uint64_t id : of.info.after()) {
       if (commands.contains(id)) return &commands.at(id);
     }
     return nullptr;
@@ -107,7 +107,7 @@ std::string lease_holder(const v1::Explanation* session) {
 
 /// A predicate for a command that waits for no other.
 std::string condition(const pending_graph::command& subject) {
-  const pending& command = subject.facts;
+  const pending& command = subject.info;
   const std::string age = command.age_ns() == 0 ? "" : " for " + duration_text(static_cast<double>(command.age_ns()));
   switch (command.state()) {
     case pending::STATE_RUNNING:
@@ -136,7 +136,7 @@ std::string title(const pending& command) {
 
 std::string reason(const pending_graph::command& subject) {
   if (subject.cause == &subject) return condition(subject);
-  return fmt::format("waits for {}, which {}", title(subject.cause->facts), condition(*subject.cause));
+  return fmt::format("waits for {}, which {}", title(subject.cause->info), condition(*subject.cause));
 }
 
 }  // namespace
@@ -165,7 +165,7 @@ std::string as_tables(const v1::ExplainReply& reply) {
   table oldest{{"COMMAND", "STATE"}};
   std::size_t rows = 0;
   for (auto each = graph.commands.begin(); each != graph.commands.end() && rows++ < commands_in_table; ++each)
-    oldest.add({title(each->second.facts), reason(each->second)});
+    oldest.add({title(each->second.info), reason(each->second)});
   return oldest.has_rows() ? text + '\n' + oldest.text() : text;
 }
 
@@ -183,17 +183,17 @@ std::string as_json(const v1::ExplainReply& reply) {
   json commands = json::array();
   for (const auto& [id, each] : graph.commands) {
     json after = json::array();
-    for (const std::uint64_t other : each.facts.after()) {
+    for (const std::uint64_t other : each.info.after()) {
       if (graph.commands.contains(other)) after.push_back(id_text(other));
     }
     commands.push_back({{"id", id_text(id)},
-                        {"kind", kind_name(each.facts.kind())},
-                        {"name", each.facts.name()},
-                        {"state", state_name(each.facts)},
-                        {"lane", each.facts.has_lane() ? json(each.facts.lane()) : json(nullptr)},
-                        {"age_ns", each.facts.age_ns()},
+                        {"kind", kind_name(each.info.kind())},
+                        {"name", each.info.name()},
+                        {"state", state_name(each.info)},
+                        {"lane", each.info.has_lane() ? json(each.info.lane()) : json(nullptr)},
+                        {"age_ns", each.info.age_ns()},
                         {"after", after},
-                        {"cause", id_text(each.cause->facts.node())}});
+                        {"cause", id_text(each.cause->info.node())}});
   }
   const v1::SessionStatus& first = reply.sessions(0).session();
   return document({{"pid", first.pid()},
@@ -210,12 +210,12 @@ std::string as_graphviz(const v1::ExplainReply& reply) {
   for (const auto& [id, each] : graph.commands) {
     // The escapes for quotes and backslashes are Graphviz's too, and it would read an entity after an ampersand.
     std::string label;
-    for (const char letter : common::printable(title(each.facts)))
+    for (const char letter : common::printable(title(each.info)))
       label += letter == '&' ? "&amp;" : std::string{letter};
     const bool is_cause = each.cause == &each;
     text += fmt::format("  \"{}\" [label=\"{}{}\"{}];\n", id_text(id), label, is_cause ? "\\n" + condition(each) : "",
                         is_cause ? ", style=filled, fillcolor=gold" : "");
-    for (const std::uint64_t other : each.facts.after()) {
+    for (const std::uint64_t other : each.info.after()) {
       if (graph.commands.contains(other)) text += fmt::format("  \"{}\" -> \"{}\";\n", id_text(other), id_text(id));
     }
   }

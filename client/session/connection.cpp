@@ -127,7 +127,7 @@ result<std::shared_ptr<const parent_only_file>> connection::find_published(const
   if (!reply->found()) return nullptr;
 
   std::unique_lock lock{m_delivery_mutex};
-  m_delivered.wait(lock, [&] { return m_delivery || m_has_parted; });
+  m_delivered.wait(lock, [&] { return m_delivery || m_has_closed; });
   return std::exchange(m_delivery, std::nullopt).value_or(no_answer("it has gone"));
 }
 
@@ -155,16 +155,16 @@ void connection::send(v1::Entry& entry) {
   m_carrier->send(m_encoded);
 }
 
-std::optional<parting> connection::read_notices() {
-  std::optional<parting> how = read_until_parting();
+std::optional<disconnection> connection::read_notices() {
+  std::optional<disconnection> how = read_until_closed();
   if (!how) return how;
   const std::lock_guard lock{m_delivery_mutex};
-  m_has_parted = true;
+  m_has_closed = true;
   m_delivered.notify_all();
   return how;
 }
 
-std::optional<parting> connection::read_until_parting() {
+std::optional<disconnection> connection::read_until_closed() {
   for (;;) {
     v1::Notice notice;
     auto received = common::receive_packet(m_socket, notice, common::blocking::no);
@@ -179,14 +179,14 @@ std::optional<parting> connection::read_until_parting() {
     }
     // A handover is lost, but the worker has yet to exit.
     if (!received && received.error().system_code == EMFILE) continue;
-    if (!received) return parting{.legacy = std::move(m_legacy)};
+    if (!received) return disconnection{.saved_state = std::move(m_saved_state)};
     if (notice.has_traced()) m_traced = notice.traced();
     if (notice.question() != 0) m_question = notice.question();
-    if (notice.handover()) m_legacy = handover::receive(std::move(*received));
+    if (notice.handover()) m_saved_state = handover::receive(std::move(*received));
     if (!notice.has_ended()) continue;
-    return parting{fail(error_code::device_lost, "the worker for '{}' ended the session: {}",
-                        common::printable(m_terms.device().name()), notice.ended().message())
-                       .value()};
+    return disconnection{fail(error_code::device_lost, "the worker for '{}' ended the session: {}",
+                              common::printable(m_terms.device().name()), notice.ended().message())
+                             .value()};
   }
 }
 

@@ -28,11 +28,11 @@ struct destination {
 };
 
 /// How a connection ended. With neither member set, its worker has died.
-struct parting {
+struct disconnection {
   /// A worker that lives on has ended the session, so its kernels may still be running on the segments.
   std::optional<common::error> expulsion;
   /// The worker has left on purpose.
-  std::shared_ptr<const handover> legacy;
+  std::shared_ptr<const handover> saved_state;
 };
 
 /// The process's connection to one worker.
@@ -61,7 +61,7 @@ class connection {
 
   [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
   /// Takes the Notices that have come. Empty while the connection lasts.
-  std::optional<parting> read_notices();
+  std::optional<disconnection> read_notices();
   /// The latest `v1::Notice::question`, once; otherwise 0.
   std::uint64_t take_question() { return std::exchange(m_question, 0); }
 
@@ -71,7 +71,7 @@ class connection {
   common::result<> greet(const destination& target, bool ring);
   /// Under `m_offer_mutex`.
   common::result<> offer(std::uint64_t number, const common::descriptor& segment);
-  std::optional<parting> read_until_parting();
+  std::optional<disconnection> read_until_closed();
   void deliver(common::result<std::shared_ptr<const parent_only_file>> file);
 
   common::descriptor m_socket;
@@ -84,13 +84,13 @@ class connection {
   /// Guards the next two.
   std::mutex m_delivery_mutex;
   std::optional<common::result<std::shared_ptr<const parent_only_file>>> m_delivery;
-  bool m_has_parted = false;
+  bool m_has_closed = false;
   std::condition_variable m_delivered;
   std::atomic<bool> m_traced = false;
   std::uint64_t m_question = 0;
   std::uint64_t m_sequence = 0;
   std::string m_encoded;
-  std::shared_ptr<const handover> m_legacy;
+  std::shared_ptr<const handover> m_saved_state;
 };
 
 }  // namespace clmux::detail

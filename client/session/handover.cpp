@@ -6,16 +6,16 @@ std::shared_ptr<const handover> handover::receive(std::vector<common::descriptor
   if (attachments.empty()) return nullptr;
   auto made = std::make_shared<handover>();
   const auto encoded = common::mapping::open(attachments[0]);
-  if (!encoded || !made->m_facts.ParseFromArray(encoded->bytes().data(), static_cast<int>(encoded->bytes().size())))
+  if (!encoded || !made->m_message.ParseFromArray(encoded->bytes().data(), static_cast<int>(encoded->bytes().size())))
     return nullptr;
-  if (made->m_facts.saved().empty()) return made;
+  if (made->m_message.saved().empty()) return made;
 
   if (attachments.size() < 2) return nullptr;
   auto memory = common::mapping::open(attachments[1]);
   if (!memory) return nullptr;
   made->m_memory = std::move(*memory);
   made->m_contents.emplace(std::move(attachments[1]));
-  for (const v1::Handover::Saved& saved : made->m_facts.saved())
+  for (const v1::Handover::Saved& saved : made->m_message.saved())
     made->m_offsets.emplace(common::buffer_id{saved.buffer()}, saved.offset());
   return made;
 }

@@ -18,7 +18,7 @@ class handover {
   /// From a Notice's descriptors. Null if they cannot be read, which is as if the worker had died.
   static std::shared_ptr<const handover> receive(std::vector<common::descriptor> attachments);
 
-  [[nodiscard]] const v1::Handover& facts() const { return m_facts; }
+  [[nodiscard]] const v1::Handover& message() const { return m_message; }
   /// Null if no buffer was saved.
   [[nodiscard]] const common::descriptor* contents() const { return m_contents ? &m_contents->file : nullptr; }
   /// Where in `contents` the device's copy of that buffer starts.
@@ -27,7 +27,7 @@ class handover {
   [[nodiscard]] const std::byte* copy_of(common::buffer_id buffer) const;
 
  private:
-  v1::Handover m_facts;
+  v1::Handover m_message;
   std::optional<parent_only_file> m_contents;
   std::optional<common::mapping> m_memory;
   std::unordered_map<common::buffer_id, std::uint64_t> m_offsets;

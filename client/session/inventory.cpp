@@ -14,7 +14,7 @@ void inventory::apply(const v1::Entry& entry) {
   if (entry.has_end_lease()) --leases;
 }
 
-result<> inventory::recreate(connection& next, const handover* legacy, common::segment_id spare) const {
+result<> inventory::recreate(connection& next, const handover* saved_state, common::segment_id spare) const {
   for (const auto& [id, segment] : segments) {
     if (const auto added = next.add_segment(id, segment->file); !added) return pass_on(added);
   }
@@ -24,12 +24,12 @@ result<> inventory::recreate(connection& next, const handover* legacy, common::s
     if (auto same = check_same_kernels(*built, program.kernels); !same) return same;
   }
 
-  const common::descriptor* contents = legacy != nullptr ? legacy->contents() : nullptr;
+  const common::descriptor* contents = saved_state != nullptr ? saved_state->contents() : nullptr;
   if (contents != nullptr) {
     if (const auto added = next.add_segment(spare, *contents); !added) return pass_on(added);
   }
   for (auto [id, request] : buffers) {
-    if (const auto offset = contents != nullptr ? legacy->offset_of(id) : std::nullopt) {
+    if (const auto offset = contents != nullptr ? saved_state->offset_of(id) : std::nullopt) {
       request.mutable_contents()->set_segment(common::raw(spare));
       request.mutable_contents()->set_offset(*offset);
     }

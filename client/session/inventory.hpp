@@ -34,8 +34,9 @@ struct inventory {
 
   /// Follows an entry that is not a node.
   void apply(const v1::Entry& entry);
-  /// Gives the buffers what `legacy` has of them, unless it is null. `spare` is a number that nothing else has.
-  [[nodiscard]] common::result<> recreate(connection& next, const handover* legacy, common::segment_id spare) const;
+  /// Gives the buffers what `saved_state` has of them, unless it is null. `spare` is a number that nothing else has.
+  [[nodiscard]] common::result<> recreate(connection& next, const handover* saved_state,
+                                          common::segment_id spare) const;
 };
 
 common::result<v1::BuildReply> build_as(connection& through, common::program_id id, v1::BuildRequest request);

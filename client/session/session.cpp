@@ -196,13 +196,13 @@ void session::end(const common::error& cause) {
   m_changed.notify_all();
 }
 
-std::string session::fate_of(const connection& lost) const {
+std::string session::exit_report_of(const connection& lost) const {
   const result<std::string> fate = inquire(m_target.directory, lost.terms().worker());
   return fmt::format("the worker for '{}' {}", common::printable(m_device.name()),
                      fate.value_or("has gone, and its daemon does not answer"));
 }
 
-result<std::shared_ptr<connection>> session::find_next(const handover* legacy) {
+result<std::shared_ptr<connection>> session::find_next(const handover* saved_state) {
   const clock::time_point start = clock::now();
   clock::time_point last_heard = start;
   for (int moves = 1;;) {
@@ -210,7 +210,7 @@ result<std::shared_ptr<connection>> session::find_next(const handover* legacy) {
     if (!next) {
       // A daemon that is stopping says so.
       if (next.error().system_code == 0) last_heard = clock::now();
-      if (legacy == nullptr || next.error().code != error_code::daemon_unavailable ||
+      if (saved_state == nullptr || next.error().code != error_code::daemon_unavailable ||
           clock::now() > std::min(last_heard + restart_time, start + stopping_time))
         return next;
       std::this_thread::sleep_for(50ms);
@@ -218,7 +218,7 @@ result<std::shared_ptr<connection>> session::find_next(const handover* legacy) {
     }
     if ((*next)->terms().window() < m_window)
       return common::fail(error_code::device_lost, "the daemon's new worker takes fewer commands at once");
-    const result<> made = m_inventory.recreate(**next, legacy, common::segment_id{++m_last_id});
+    const result<> made = m_inventory.recreate(**next, saved_state, common::segment_id{++m_last_id});
     if (made) return next;
     if (made.error().code != error_code::device_lost || ++moves > max_moves) return pass_on(made);
     last_heard = clock::now();

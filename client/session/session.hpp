@@ -64,9 +64,9 @@ class session {
   // The one thread that makes the move, without the runtime's mutex.
 
   /// What the daemon says has become of that worker.
-  [[nodiscard]] std::string fate_of(const connection& lost) const;
-  /// Attaches to the next worker, and makes the objects there. With a `legacy` it waits a little for a daemon.
-  common::result<std::shared_ptr<connection>> find_next(const handover* legacy);
+  [[nodiscard]] std::string exit_report_of(const connection& lost) const;
+  /// Attaches to the next worker, and makes the objects there. With a `saved_state` it waits a little for a daemon.
+  common::result<std::shared_ptr<connection>> find_next(const handover* saved_state);
 
  private:
   session(destination target, std::shared_ptr<connection> first);

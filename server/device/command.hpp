@@ -37,7 +37,7 @@ struct device_buffer {
   common::session_id* cleared_for = nullptr;
   /// The node that is clearing it, if any. The dispatch thread's.
   common::node_id clearing{};
-  /// Its commands run in turn, since a launch may copy all of it to and from an image's twin.
+  /// Its commands run in turn, since a launch may copy all of it to and from an image's shadow.
   bool holds_image = false;
   /// If so, the latest of them. The dispatch thread's.
   common::node_id last_user{};

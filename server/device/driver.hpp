@@ -51,7 +51,7 @@ class driver {
   static common::result<std::unique_ptr<driver>> open(const internal::Start& settings);
   virtual ~driver() = default;
 
-  [[nodiscard]] virtual const v1::Device& facts() const = 0;
+  [[nodiscard]] virtual const v1::Device& info() const = 0;
   [[nodiscard]] virtual lane_policy policy() const = 0;
 
   /// Every native queue that the worker will have. `on_end` runs on the driver's threads, and must outlive them.

@@ -115,7 +115,7 @@ class lifecycle {
 
   void reap() {
     if (m_pool) m_pool->reap();
-    if (m_reception) m_reception->answer_inquiries();
+    if (m_hello_handler) m_hello_handler->answer_inquiries();
     if (const auto ending = m_lister ? m_lister->reap() : std::nullopt) {
       // Serving waits for this, since the lister may have a board open.
       m_lister.reset();
@@ -145,11 +145,12 @@ class lifecycle {
     m_outcome = rpc_server::start(m_loop, *m_administration, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
       m_rpc = std::move(rpc);
       review();
-      m_reception.emplace(m_loop, *m_pool, *m_rpc, devices);
-      lobby::handlers notify{
-          .on_hello = [this](caller guest, const v1::Hello& hello) { m_reception->receive(std::move(guest), hello); },
+      m_hello_handler.emplace(m_loop, *m_pool, *m_rpc, devices);
+      acceptor::handlers notify{
+          .on_hello = [this](caller guest,
+                             const v1::Hello& hello) { m_hello_handler->receive(std::move(guest), hello); },
           .on_anonymous = [this](common::descriptor connection) { m_rpc->serve_anonymous(std::move(connection)); }};
-      return m_lobby.emplace(m_loop, m_config.access, m_limits, std::move(notify)).open(m_sockets);
+      return m_acceptor.emplace(m_loop, m_config.access, m_limits, std::move(notify)).open(m_sockets);
     });
     if (!m_outcome) return stop();
 
@@ -171,7 +172,7 @@ class lifecycle {
     spdlog::info("stopping");
     sd_notify(0, "STOPPING=1");
     if (m_lister) m_lister->stop();
-    if (m_lobby && m_sockets.is_activated()) m_lobby->close();
+    if (m_acceptor && m_sockets.is_activated()) m_acceptor->close();
     if (m_pool) m_pool->stop(m_sockets.is_activated());
     leave_when_alone();
   }
@@ -215,8 +216,8 @@ class lifecycle {
   std::unique_ptr<rpc_server> m_rpc;
   /// It goes before the server, whose threads may be waiting for its replies.
   std::optional<administration> m_administration;
-  std::optional<reception> m_reception;
-  std::optional<lobby> m_lobby;
+  std::optional<hello_handler> m_hello_handler;
+  std::optional<acceptor> m_acceptor;
   metrics_settings m_metrics_settings;
   std::unique_ptr<metrics_server> m_metrics;
 };

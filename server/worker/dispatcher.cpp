@@ -66,9 +66,9 @@ common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, a
       new dispatcher{std::move(poller), std::move(*doorbell), device, reports, std::move(hooks)}};
   auto lanes = device.open_lanes(made->m_wake);
   if (!lanes) return common::pass_on(lanes);
-  made->m_engine.emplace(std::move(*lanes), settings_for(device.facts(), made->m_policy), record);
+  made->m_engine.emplace(std::move(*lanes), settings_for(device.info(), made->m_policy), record);
   made->m_mover.emplace(*made->m_engine);
-  if (!device.facts().in_place() && !made->m_policy.is_board) {
+  if (!device.info().in_place() && !made->m_policy.is_board) {
     const auto host_memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
     made->m_pins.emplace([&device](std::span<std::byte> host) { return device.pin(host); }, made->m_wake,
                          host_memory / 4);

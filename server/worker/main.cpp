@@ -121,7 +121,7 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
   }
   const auto service = worker_service::start(**device);
   report(supervisor, answer);
-  take_orders(supervisor, **device, *service);
+  serve_supervisor(supervisor, **device, *service);
   constexpr std::chrono::seconds grace{2};
   (*device)->leave(grace);
 }

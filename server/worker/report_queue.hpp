@@ -8,16 +8,16 @@
 
 namespace clmux::server {
 
-/// Sends reports in order, as chores, so that the dispatch thread never waits for the supervisor. Any thread.
+/// Sends reports in order, on the background thread, so that the dispatch thread never waits for the supervisor. Any thread.
 class report_queue {
  public:
   using sender = std::function<void(const internal::Report&)>;
 
-  report_queue(common::mailbox<std::function<void()>>& chores, sender send)
-      : m_chores{&chores}, m_send{std::move(send)} {}
+  report_queue(common::mailbox<std::function<void()>>& background, sender send)
+      : m_background{&background}, m_send{std::move(send)} {}
 
   void put(internal::Report message) {
-    m_chores->put([this, message = std::move(message), part = m_unsent.add(1).part] { m_send(message); });
+    m_background->put([this, message = std::move(message), part = m_unsent.add(1).part] { m_send(message); });
   }
 
   /// While it is, whatever can be left out should be.
@@ -26,7 +26,7 @@ class report_queue {
  private:
   static constexpr std::uint64_t max_unsent = 128;
 
-  common::mailbox<std::function<void()>>* m_chores;
+  common::mailbox<std::function<void()>>* m_background;
   sender m_send;
   lasting_total m_unsent;
 };

@@ -52,9 +52,9 @@ result<std::optional<session_ring>> open_ring(const internal::Adopt& order,
 }
 
 /// The main thread's.
-class order_taker {
+class order_reader {
  public:
-  order_taker(const descriptor& supervisor, worker& device, worker_service& service)
+  order_reader(const descriptor& supervisor, worker& device, worker_service& service)
       : m_supervisor{supervisor}, m_worker{device}, m_service{service} {}
 
   /// False once there will be no more.
@@ -146,8 +146,8 @@ void report(const descriptor& supervisor, const internal::Report& message) {
   static_cast<void>(common::send_packet(supervisor, message, common::blocking::yes));
 }
 
-void take_orders(const descriptor& supervisor, worker& device, worker_service& service) {
-  order_taker orders{supervisor, device, service};
+void serve_supervisor(const descriptor& supervisor, worker& device, worker_service& service) {
+  order_reader orders{supervisor, device, service};
   while (orders.take_one()) continue;
 }
 

@@ -9,6 +9,6 @@ namespace clmux::server {
 void report(const common::descriptor& supervisor, const internal::Report& message);
 
 /// Carries out those that follow `start`, until the supervisor closes its socket.
-void take_orders(const common::descriptor& supervisor, worker& device, worker_service& service);
+void serve_supervisor(const common::descriptor& supervisor, worker& device, worker_service& service);
 
 }  // namespace clmux::server

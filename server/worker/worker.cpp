@@ -37,14 +37,14 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, c
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
-  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_warden, self->m_chores, self->record());
+  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record());
 
   start_thread("dispatch", [self] { self->m_dispatcher->run(); });
   self->set_limits({}, settings.limits());
-  start_thread("warden", [self] { self->keep_watch(); });
-  start_thread("chores", [self] {
+  start_thread("watchdog", [self] { self->keep_watch(); });
+  start_thread("background", [self] {
     for (;;) {
-      for (const auto& chore : self->m_chores.take_all()) chore();
+      for (const auto& task : self->m_background.take_all()) task();
     }
   });
   return made;
@@ -54,23 +54,23 @@ worker::worker(std::unique_ptr<driver> device, common::mapping activity, reporte
     : m_driver{std::move(device)},
       m_activity{std::move(activity)},
       m_report{std::move(report)},
-      m_warden{record(), [this](session_id id) { return find_session(id); }} {}
+      m_watchdog{record(), [this](session_id id) { return find_session(id); }} {}
 
 activity_record& worker::record() const { return *reinterpret_cast<activity_record*>(m_activity.bytes().data()); }
 
 dispatcher::callbacks worker::hooks() {
   dispatcher::callbacks hooks;
-  hooks.on_session_end = [this](const session_identity& ended) { m_chores.put([this, ended] { forget(ended); }); };
+  hooks.on_session_end = [this](const session_identity& ended) { m_background.put([this, ended] { forget(ended); }); };
   hooks.on_idle = [this] {
-    m_chores.put([this] {
+    m_background.put([this] {
       m_driver->trim_memory();
       // Each of gRPC's threads has an arena, which otherwise stays at its peak.
       ::malloc_trim(0);
     });
   };
-  hooks.on_busy = [this] { m_warden.stir(); };
+  hooks.on_busy = [this] { m_watchdog.mark_dirty(); };
   hooks.on_stuck_lease = [this](session_id holder) {
-    m_warden.demand(
+    m_watchdog.demand(
         {.reason = "a lease's kernels were still running long after the daemon's `lease_time`", .culprit = {holder}});
   };
   hooks.on_lost_context = [this](const common::error& cause) {
@@ -93,7 +93,7 @@ void worker::open_session(session_terms terms, v1::Welcome welcome, common::desc
   m_dispatcher->post(
       [this, session, welcome = std::move(welcome), rpc = std::make_shared<common::descriptor>(std::move(rpc))] {
         if (!m_dispatcher->open(session)) {
-          m_chores.put([this, session] { forget(session->identity()); });
+          m_background.put([this, session] { forget(session->identity()); });
           return;
         }
         std::vector<int> handed{rpc->get()};
@@ -138,7 +138,7 @@ void worker::end_session(session_id id, const common::error* cause) {
 
 void worker::set_limits(session_id id, const v1::Limits& limits) {
   if (id == session_id{}) {
-    m_warden.set_orphan_time(milliseconds{limits.orphan_time()});
+    m_watchdog.set_orphan_time(milliseconds{limits.orphan_time()});
     m_drain_time = milliseconds{limits.drain_time()};
     m_dispatcher->post(
         [this, time = limits.lease_time()] { m_dispatcher->runner().set_lease_time(milliseconds{time}); });
@@ -187,12 +187,12 @@ void worker::accept(client_session& session, const v1::EntryBatch& batch) {
 }
 
 void worker::keep_watch() {
-  const retirement_cause cause = m_warden.watch();
+  const retirement_cause cause = m_watchdog.watch();
   const bool was_asked = cause.details == cause.reason && cause.culprit.session == session_id{};
   spdlog::log(was_asked ? spdlog::level::debug : spdlog::level::warn, "retiring, as {}", cause.details);
   internal::Report progress;
   progress.set_retiring(cause.reason);
-  if (!hand_over({cause, m_drain_time, [this, progress] { m_report(progress); }}, *m_dispatcher, m_warden)) {
+  if (!hand_over({cause, m_drain_time, [this, progress] { m_report(progress); }}, *m_dispatcher, m_watchdog)) {
     spdlog::error("the driver holds the dispatch thread, so not every session could be handed over");
     std::_Exit(EXIT_FAILURE);
   }
@@ -200,7 +200,7 @@ void worker::keep_watch() {
   std::promise<void> reported;
   m_dispatcher->post([&] {
     m_dispatcher->report_sessions(true);
-    m_chores.put([&] { reported.set_value(); });
+    m_background.put([&] { reported.set_value(); });
   });
   reported.get_future().wait_for(grace);
   leave(grace);

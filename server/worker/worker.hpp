@@ -23,7 +23,7 @@ class worker {
   static common::result<std::unique_ptr<worker>> start(const internal::Start& settings, common::mapping activity,
                                                        reporter report);
 
-  [[nodiscard]] const v1::Device& device() const { return m_driver->facts(); }
+  [[nodiscard]] const v1::Device& device() const { return m_driver->info(); }
   object_factory& factory() { return *m_factory; }
 
   // Orders never wait for the dispatch thread, so that one to retire is heard even while the driver holds it.
@@ -39,7 +39,7 @@ class worker {
   /// Reports it.
   void take_census(std::uint64_t number);
   /// The sessions are handed over, and the process exits.
-  void retire(const std::string& reason) { m_warden.demand({reason}); }
+  void retire(const std::string& reason) { m_watchdog.demand({reason}); }
 
   /// Null unless it is a live session's.
   [[nodiscard]] std::shared_ptr<client_session> find_session(const std::string& token) const;
@@ -63,9 +63,9 @@ class worker {
   std::unique_ptr<driver> m_driver;
   common::mapping m_activity;
   reporter m_report;
-  warden m_warden;
-  chore_list m_chores;
-  report_queue m_reports{m_chores, m_report};
+  watchdog m_watchdog;
+  task_list m_background;
+  report_queue m_reports{m_background, m_report};
   std::unique_ptr<dispatcher> m_dispatcher;
   std::optional<object_factory> m_factory;
   std::atomic<common::clock::duration> m_drain_time;

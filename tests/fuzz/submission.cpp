@@ -85,7 +85,7 @@ struct client final : session_listener {
     entries->node_ended(ended, record.outcome == v1::OUTCOME_SUCCEEDED);
   }
 
-  intake* entries = nullptr;
+  entry_handler* entries = nullptr;
   std::set<std::uint64_t> unanswered;
 };
 
@@ -127,7 +127,7 @@ void try_input(std::string_view input) {
   engine core{std::move(owned), {}, record};
   session_objects objects;
   furnish(objects, cleared_for);
-  intake entries{session, objects, device, core, [](const v1::Entry&) {}};
+  entry_handler entries{session, objects, device, core, [](const v1::Entry&) {}};
   client answers;
   answers.entries = &entries;
   core.open_session({session}, answers);

@@ -7,16 +7,16 @@ namespace clmux::detail {
 using common::pass_on;
 using common::result;
 
-recording::~recording() { release(); }
+recorded_graph::~recorded_graph() { release(); }
 
-void recording::release() {
+void recorded_graph::release() {
   if (!m_kept_by) return;
   v1::Entry entry;
   entry.set_release_graph(common::raw(m_id));
   runtime::get().send(std::exchange(m_kept_by, nullptr), entry);
 }
 
-result<common::graph_id> recording::id_on(const std::shared_ptr<link>& through) {
+result<common::graph_id> recorded_graph::id_on(const std::shared_ptr<link>& through) {
   const std::lock_guard lock{m_mutex};
   if (m_kept_by == through) return m_id;
   // Another thread may have moved on to a newer link already.

@@ -33,13 +33,13 @@ void renumber_buffers(v1::Node& command, Renumber renumber) {
 
 /// Commands that a worker keeps, to replay them on one message. It can give them to a worker that replaces a lost one.
 /// Any thread, without the runtime's mutex.
-class recording {
+class recorded_graph {
  public:
   /// With their ids and edges, as `v1::RecordGraphRequest` wants them.
-  explicit recording(std::vector<portable_command> commands) : m_commands{std::move(commands)} {}
-  recording(const recording&) = delete;
-  recording& operator=(const recording&) = delete;
-  ~recording();
+  explicit recorded_graph(std::vector<portable_command> commands) : m_commands{std::move(commands)} {}
+  recorded_graph(const recorded_graph&) = delete;
+  recorded_graph& operator=(const recorded_graph&) = delete;
+  ~recorded_graph();
 
   /// Binds all that the commands use.
   common::result<common::graph_id> id_on(const std::shared_ptr<link>& through);

@@ -43,7 +43,7 @@ std::string name_of(const node& subject) {
 
 }  // namespace
 
-void command_graph::report_host_span(const node& done) {
+void task_graph::report_host_span(const node& done) {
   const std::shared_ptr<connection>& worker = traced_link->remote->current();
   if (!worker || worker->entries().is_backed_up()) return static_cast<void>(++m_dropped_spans);
   const node_state& state = *done.state;
@@ -62,7 +62,7 @@ void command_graph::report_host_span(const node& done) {
   traced_link->remote->send(entry);
 }
 
-pending::State command_graph::state_of(const node& subject) const {
+pending::State task_graph::state_of(const node& subject) const {
   const node_id id = subject.state->id;
   const link* through = link_for(subject);
   if (through != nullptr && through->is_paused) return pending::STATE_NEEDS_WORKER;
@@ -72,7 +72,7 @@ pending::State command_graph::state_of(const node& subject) const {
   return subject.state->status == node_status::running ? pending::STATE_RUNNING : pending::STATE_NEEDS_THREAD;
 }
 
-v1::PendingGraph command_graph::describe_pending() const {
+v1::PendingGraph task_graph::describe_pending() const {
   std::vector<node_id> nodes;
   nodes.reserve(m_nodes.size());
   for (const auto& [id, unfinished] : m_nodes) nodes.push_back(id);

@@ -20,7 +20,7 @@ struct link {
   /// A worker that lives on has ended it, so that its kernels may still be running on the segments.
   bool was_expelled = false;
   /// What its last worker saved, if no other took over. Downloads are served from it.
-  std::shared_ptr<const handover> legacy;
+  std::shared_ptr<const handover> saved_state;
   /// Its session is between workers: no node is sent, and none is planned for.
   bool is_paused = false;
   /// Where its kernels find a buffer's bytes. A device's memory that a crash has emptied is a new place.
@@ -39,7 +39,7 @@ struct link {
   bool holds_garbage = false;
 
   [[nodiscard]] const v1::Device& device() const { return remote->device(); }
-  [[nodiscard]] bool has_saved(common::buffer_id buffer) const { return legacy && legacy->offset_of(buffer); }
+  [[nodiscard]] bool has_saved(common::buffer_id buffer) const { return saved_state && saved_state->offset_of(buffer); }
 };
 
 }  // namespace clmux::detail

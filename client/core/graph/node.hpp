@@ -32,7 +32,7 @@ struct device_work {
   /// For a transfer: where its buffer starts in the segment.
   std::byte* host = nullptr;
   /// For a replay.
-  std::shared_ptr<recording> replayed;
+  std::shared_ptr<recorded_graph> replayed;
   /// For a transfer that names its place on the host.
   std::shared_ptr<host_segment> segment;
 };

@@ -31,7 +31,7 @@ class runtime {
     transaction& operator=(const transaction&) = delete;
     ~transaction();
 
-    [[nodiscard]] command_graph& graph() const { return m_runtime->m_graph; }
+    [[nodiscard]] task_graph& graph() const { return m_runtime->m_graph; }
 
    private:
     runtime* m_runtime;
@@ -80,17 +80,19 @@ class runtime {
   [[nodiscard]] std::shared_ptr<link> link_to_watch(common::node_id awaited) const;
   void run(host_job& job);
 
-  // succession.cpp
+  // reconnect.cpp
 
   [[noreturn]] void watch_sockets();
-  void begin_succession(const std::shared_ptr<link>& left, const std::shared_ptr<connection>& lost, const parting& how);
+  void begin_reconnect(const std::shared_ptr<link>& left, const std::shared_ptr<connection>& lost,
+                       const disconnection& how);
   /// On a thread of its own, since it waits for the daemon.
-  void succeed(const std::shared_ptr<link>& left, const connection& lost, std::shared_ptr<const handover> legacy);
+  void reconnect(const std::shared_ptr<link>& left, const connection& lost,
+                 std::shared_ptr<const handover> saved_state);
   /// Under the mutex.
   void end(const std::shared_ptr<link>& left, const common::error& cause);
 
   std::mutex m_mutex;
-  command_graph m_graph;
+  task_graph m_graph;
   /// Those that have not ended.
   std::vector<std::shared_ptr<link>> m_links;
   std::uint64_t m_places = 0;

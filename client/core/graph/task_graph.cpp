@@ -42,9 +42,9 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
 }  // namespace
 
 /// Adds the transfers of one storage for one node.
-class command_graph::stager final : public transfer_planner {
+class task_graph::stager final : public transfer_planner {
  public:
-  stager(command_graph& graph, const node& user, const std::shared_ptr<storage>& data)
+  stager(task_graph& graph, const node& user, const std::shared_ptr<storage>& data)
       : m_graph{&graph}, m_user{&user}, m_data{&data} {}
 
   [[nodiscard]] bool is_reachable(place device) const override { return (*m_data)->binding_at(device) != nullptr; }
@@ -82,12 +82,12 @@ class command_graph::stager final : public transfer_planner {
     return state;
   }
 
-  command_graph* m_graph;
+  task_graph* m_graph;
   const node* m_user;
   const std::shared_ptr<storage>* m_data;
 };
 
-void command_graph::add(node_request&& request) {
+void task_graph::add(node_request&& request) {
   const node_id id{++m_last_id};
   node& added = *m_nodes.emplace(id, std::make_unique<node>(std::move(request))).first->second;
   added.state->id = id;
@@ -106,7 +106,7 @@ void command_graph::add(node_request&& request) {
   added.dependencies = {};
 }
 
-void command_graph::join_group(node& added) {
+void task_graph::join_group(node& added) {
   added.rank = added.state->id;
   if (added.group) return added.group->unfinished.push_back(added);
   const auto principal = m_nodes.find(added.on_behalf_of);
@@ -116,7 +116,7 @@ void command_graph::join_group(node& added) {
   added.group->unfinished.insert(added.group->unfinished.iterator_to(*principal->second), added);
 }
 
-void command_graph::add_edges(node& target, dependency_list& dependencies) {
+void task_graph::add_edges(node& target, dependency_list& dependencies) {
   // One edge from each node, passing failure if any of its duplicates does.
   std::sort(dependencies.begin(), dependencies.end(), [](const dependency& left, const dependency& right) {
     return std::tie(left.on->id, right.passes_failure) < std::tie(right.on->id, left.passes_failure);
@@ -137,14 +137,14 @@ void command_graph::add_edges(node& target, dependency_list& dependencies) {
   }
 }
 
-void command_graph::begin_host_node(node_id id) {
+void task_graph::begin_host_node(node_id id) {
   node_state& state = *m_nodes.at(id)->state;
   if (state.start_ns == 0) state.start_ns = common::now_ns();
   if (!m_order.doomed_by(id)) state.status = node_status::running;
   has_changed = true;
 }
 
-void command_graph::end_host_node(node_id id, host_outcome outcome) {
+void task_graph::end_host_node(node_id id, host_outcome outcome) {
   node& done = *m_nodes.at(id);
   done.state->end_ns = outcome.end_ns;
   if (!outcome.thrown) return end(done, std::nullopt);
@@ -152,19 +152,19 @@ void command_graph::end_host_node(node_id id, host_outcome outcome) {
       command_error{{error_code::runtime, describe(done) + " threw: " + outcome.reason}, std::move(outcome.thrown)});
 }
 
-void command_graph::cancel_hold(node_id id) {
+void task_graph::cancel_hold(node_id id) {
   m_order.doom(id, std::make_shared<const common::error>(common::error{error_code::cancelled, "it was cancelled"}));
   end_host_node(id, {});
 }
 
-void command_graph::reap(link& from) {
+void task_graph::reap(link& from) {
   if (from.is_paused) return;
   m_completions.clear();
   from.remote->current()->entries().exchange(m_completions);
   for (const common::completion_record& record : m_completions) complete(from, record);
 }
 
-void command_graph::complete(link& from, const common::completion_record& record) {
+void task_graph::complete(link& from, const common::completion_record& record) {
   node& done = *m_nodes.at(node_id{record.node});
   --m_sent;
   if (--from.outstanding == 0) from.holds_garbage = false;
@@ -180,7 +180,7 @@ void command_graph::complete(link& from, const common::completion_record& record
   end(done, inherited ? std::nullopt : std::optional{command_error{failure_in_worker(done, record)}});
 }
 
-void command_graph::advance(std::span<const std::shared_ptr<link>> links) {
+void task_graph::advance(std::span<const std::shared_ptr<link>> links) {
   for (bool sent = true; sent;) {
     while (const std::optional<node_id> id = m_order.next_offer()) consider(*m_nodes.at(*id));
     sent = false;
@@ -188,18 +188,18 @@ void command_graph::advance(std::span<const std::shared_ptr<link>> links) {
   }
 }
 
-const link* command_graph::link_of(node_id id) const {
+const link* task_graph::link_of(node_id id) const {
   const auto found = m_nodes.find(id);
   return found != m_nodes.end() ? link_for(*found->second) : nullptr;
 }
 
-void command_graph::add_unfinished_on(const link& through, dependency_list& into) const {
+void task_graph::add_unfinished_on(const link& through, dependency_list& into) const {
   for (const auto& [id, unfinished] : m_nodes) {
     if (link_for(*unfinished) == &through) into.add(unfinished->state, false);
   }
 }
 
-void command_graph::consider(node& offered) {
+void task_graph::consider(node& offered) {
   const node_id id = offered.state->id;
   link* through = link_for(offered);
   if (through != nullptr && through->ended_by && !m_order.doomed_by(id) && is_saved_download(offered)) {
@@ -220,7 +220,7 @@ void command_graph::consider(node& offered) {
   start_on_host(offered);
 }
 
-bool command_graph::stage(node& offered) {
+bool task_graph::stage(node& offered) {
   const node_id id = offered.state->id;
   const link* through = link_for(offered);
   const place where = through != nullptr ? through->memory : place::segment;
@@ -246,7 +246,7 @@ bool command_graph::stage(node& offered) {
 }
 
 /// No edge of ours may order nodes that share USM, but failure must still travel where the user's edges do.
-void command_graph::check_usm_writers(node& offered, const use& used) {
+void task_graph::check_usm_writers(node& offered, const use& used) {
   const node_id id = offered.state->id;
   dependency_list writers;
   used.data->whereabouts().last_writers(used.range, writers);
@@ -267,7 +267,7 @@ void command_graph::check_usm_writers(node& offered, const use& used) {
   }
 }
 
-void command_graph::start_on_host(node& offered) {
+void task_graph::start_on_host(node& offered) {
   const node_id id = offered.state->id;
   blame_suspects(offered);
   const bool runs = !m_order.doomed_by(id);
@@ -283,13 +283,13 @@ void command_graph::start_on_host(node& offered) {
   end_host_node(id, {common::now_ns()});
 }
 
-void command_graph::blame_suspects(const node& subject) {
+void task_graph::blame_suspects(const node& subject) {
   for (const dependency& suspect : subject.suspects) {
     if (suspect.on->has_failed()) m_order.doom(subject.state->id, suspect.on->failure);
   }
 }
 
-void command_graph::offer_to_worker(node& offered, link& through) {
+void task_graph::offer_to_worker(node& offered, link& through) {
   const node_id id = offered.state->id;
   const bool is_free = m_order.is_free(id);
   if (through.free_backlog.empty() && (is_free || through.chained_backlog.empty()) && has_room(through, is_free))
@@ -298,7 +298,7 @@ void command_graph::offer_to_worker(node& offered, link& through) {
   if (!is_free) m_order.defer(id);
 }
 
-bool command_graph::send_backlog(link& through) {
+bool task_graph::send_backlog(link& through) {
   if (through.is_paused) return false;
   bool sent = false;
   for (const bool is_free : {true, false}) {
@@ -313,7 +313,7 @@ bool command_graph::send_backlog(link& through) {
   return sent;
 }
 
-void command_graph::send(node& ready, link& through) {
+void task_graph::send(node& ready, link& through) {
   transmit(ready, through);
   m_order.start(ready.state->id);
   ready.sent_as = ++m_sends;
@@ -321,7 +321,7 @@ void command_graph::send(node& ready, link& through) {
   ++m_sent;
 }
 
-void command_graph::transmit(node& ready, link& through) {
+void task_graph::transmit(node& ready, link& through) {
   const node_id id = ready.state->id;
   v1::Node& command = std::get<device_work>(ready.work).command;
   command.set_id(common::raw(id));
@@ -340,7 +340,7 @@ void command_graph::transmit(node& ready, link& through) {
   entry.unsafe_arena_release_node();
 }
 
-void command_graph::end(node& done, std::optional<command_error> own) {
+void task_graph::end(node& done, std::optional<command_error> own) {
   const node_id id = done.state->id;
   blame_suspects(done);
   const common::failure cause = own ? std::make_shared<const common::error>(own->described) : m_order.doomed_by(id);

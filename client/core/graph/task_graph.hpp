@@ -26,7 +26,7 @@ struct host_outcome {
 
 /// Every unfinished node of the process: it decides what must happen, and sends what the workers can finish unaided.
 /// It has no thread and never waits. Guarded by the runtime's mutex.
-class command_graph {
+class task_graph {
  public:
   /// Adds edges for the uses of storage that is ordered by use. Nothing starts before `advance`.
   void add(node_request&& request);
@@ -45,7 +45,7 @@ class command_graph {
 
   void pause(link& left);
   /// Fails with `cause` the nodes that the worker abandoned. It never started the others.
-  void take_handover(link& left, const v1::Handover& facts, const common::error& cause);
+  void take_handover(link& left, const v1::Handover& message, const common::error& cause);
   /// Fails the nodes that were sent, and those that count on the device's memory.
   void lose_worker(link& left, const common::error& cause);
   /// Whether any of its nodes is still to run.

@@ -19,17 +19,17 @@ bool is_transfer(const node& subject) {
 
 }  // namespace
 
-void command_graph::pause(link& left) {
+void task_graph::pause(link& left) {
   reap(left);
   left.is_paused = true;
 }
 
-void command_graph::take_handover(link& left, const v1::Handover& facts, const common::error& cause) {
-  for (const v1::Completion& done : facts.completions()) {
+void task_graph::take_handover(link& left, const v1::Handover& message, const common::error& cause) {
+  for (const v1::Completion& done : message.completions()) {
     if (m_nodes.contains(node_id{done.node()})) complete(left, record_of(done));
   }
   std::unordered_map<node_id, const v1::Handover::Abandoned*> abandoned;
-  for (const v1::Handover::Abandoned& each : facts.abandoned()) abandoned.emplace(node_id{each.node()}, &each);
+  for (const v1::Handover::Abandoned& each : message.abandoned()) abandoned.emplace(node_id{each.node()}, &each);
   const auto shared_cause = std::make_shared<const common::error>(cause);
   for (node* sent : sent_on(left)) {
     const auto found = abandoned.find(sent->state->id);
@@ -41,7 +41,7 @@ void command_graph::take_handover(link& left, const v1::Handover& facts, const c
   }
 }
 
-void command_graph::lose_worker(link& left, const common::error& cause) {
+void task_graph::lose_worker(link& left, const common::error& cause) {
   const auto shared_cause = std::make_shared<const common::error>(cause);
   for (node* sent : sent_on(left)) {
     m_order.doom(sent->state->id, shared_cause);
@@ -55,19 +55,19 @@ void command_graph::lose_worker(link& left, const common::error& cause) {
   }
 }
 
-bool command_graph::has_nodes_on(const link& through) const {
+bool task_graph::has_nodes_on(const link& through) const {
   return std::ranges::any_of(m_nodes, [&](const auto& entry) {
     return link_for(*entry.second) == &through && !m_order.doomed_by(entry.first);
   });
 }
 
-void command_graph::resume(link& moved) {
+void task_graph::resume(link& moved) {
   moved.is_paused = false;
   for (node* sent : sent_on(moved)) transmit(*sent, moved);
   offer_again(moved);
 }
 
-void command_graph::end_link(link& ended_link, const common::error& cause) {
+void task_graph::end_link(link& ended_link, const common::error& cause) {
   ended_link.ended_by = std::make_shared<const common::error>(cause);
   ended_link.has_ended = true;
   ended_link.is_paused = false;
@@ -85,21 +85,21 @@ void command_graph::end_link(link& ended_link, const common::error& cause) {
   offer_again(ended_link);
 }
 
-bool command_graph::is_saved_download(const node& subject) {
+bool task_graph::is_saved_download(const node& subject) {
   const auto& work = std::get<device_work>(subject.work);
   return work.command.has_download() && !work.segment &&
          work.through->has_saved(common::buffer_id{work.command.download().buffer()});
 }
 
-void command_graph::download_saved(const node& subject) {
+void task_graph::download_saved(const node& subject) {
   const auto& work = std::get<device_work>(subject.work);
   const v1::Transfer& range = work.command.download();
   std::memcpy(work.host + range.offset(),
-              work.through->legacy->copy_of(common::buffer_id{range.buffer()}) + range.offset(), range.size());
+              work.through->saved_state->copy_of(common::buffer_id{range.buffer()}) + range.offset(), range.size());
 }
 
 /// In the order of sending, so that each comes after its predecessors.
-std::vector<node*> command_graph::sent_on(const link& through) const {
+std::vector<node*> task_graph::sent_on(const link& through) const {
   std::vector<node*> sent;
   for (const auto& [id, unfinished] : m_nodes) {
     if (link_for(*unfinished) == &through && m_order.has_started(id)) sent.push_back(unfinished.get());
@@ -108,14 +108,14 @@ std::vector<node*> command_graph::sent_on(const link& through) const {
   return sent;
 }
 
-void command_graph::end_unanswered(node& sent, std::optional<command_error> own) {
+void task_graph::end_unanswered(node& sent, std::optional<command_error> own) {
   --m_sent;
   --link_for(sent)->outstanding;
   sent.state->start_ns = sent.state->end_ns = common::now_ns();
   end(sent, std::move(own));
 }
 
-void command_graph::offer_again(const link& through) {
+void task_graph::offer_again(const link& through) {
   std::vector<node_id> unsent;
   for (const auto& [id, unfinished] : m_nodes) {
     if (link_for(*unfinished) == &through && !m_order.has_started(id)) unsent.push_back(id);

@@ -16,9 +16,9 @@ namespace {
 
 using common::error_code;
 
-common::error replaced(const link& left, const v1::Handover& facts) {
+common::error replaced(const link& left, const v1::Handover& message) {
   return {error_code::device_lost, fmt::format("the worker for '{}' had to stop, as {}",
-                                               common::printable(left.device().name()), facts.reason())};
+                                               common::printable(left.device().name()), message.reason())};
 }
 
 }  // namespace
@@ -41,8 +41,8 @@ void runtime::watch_sockets() {
     if (eventfd_t rings = 0; watched[0].revents != 0) ::eventfd_read(m_doorbell.get(), &rings);
     for (std::size_t index = 0; index < links.size(); ++index) {
       if (watched[index + 1].revents == 0) continue;
-      if (std::optional<parting> how = links[index].second->read_notices()) {
-        begin_succession(links[index].first, links[index].second, *how);
+      if (std::optional<disconnection> how = links[index].second->read_notices()) {
+        begin_reconnect(links[index].first, links[index].second, *how);
       } else {
         const transaction reaping;
         if (const std::uint64_t question = links[index].second->take_question()) {
@@ -56,8 +56,8 @@ void runtime::watch_sockets() {
   }
 }
 
-void runtime::begin_succession(const std::shared_ptr<link>& left, const std::shared_ptr<connection>& lost,
-                               const parting& how) {
+void runtime::begin_reconnect(const std::shared_ptr<link>& left, const std::shared_ptr<connection>& lost,
+                              const disconnection& how) {
   {
     const transaction pausing;
     m_graph.pause(*left);
@@ -66,7 +66,7 @@ void runtime::begin_succession(const std::shared_ptr<link>& left, const std::sha
     left->was_expelled = how.expulsion.has_value();
     if (how.expulsion) return end(left, *how.expulsion);
   }
-  const auto carry_on = [this, left, lost, legacy = how.legacy] { succeed(left, *lost, legacy); };
+  const auto carry_on = [this, left, lost, saved_state = how.saved_state] { reconnect(left, *lost, saved_state); };
   try {
     std::thread{carry_on}.detach();
   } catch (const std::system_error&) {
@@ -74,32 +74,32 @@ void runtime::begin_succession(const std::shared_ptr<link>& left, const std::sha
   }
 }
 
-void runtime::succeed(const std::shared_ptr<link>& left, const connection& lost,
-                      std::shared_ptr<const handover> legacy) {
-  common::error cause =
-      legacy ? replaced(*left, legacy->facts()) : common::error{error_code::device_lost, left->remote->fate_of(lost)};
-  if (legacy && !legacy->facts().output().empty()) {
-    std::fwrite(legacy->facts().output().data(), 1, legacy->facts().output().size(), stdout);
+void runtime::reconnect(const std::shared_ptr<link>& left, const connection& lost,
+                        std::shared_ptr<const handover> saved_state) {
+  common::error cause = saved_state ? replaced(*left, saved_state->message())
+                                    : common::error{error_code::device_lost, left->remote->exit_report_of(lost)};
+  if (saved_state && !saved_state->message().output().empty()) {
+    std::fwrite(saved_state->message().output().data(), 1, saved_state->message().output().size(), stdout);
     std::fflush(stdout);
   }
   {
     const transaction failing;
-    if (legacy) m_graph.take_handover(*left, legacy->facts(), cause);
-    if (!legacy) left->remote->note_crash(cause);
-    if (!legacy || !legacy->facts().complete()) {
+    if (saved_state) m_graph.take_handover(*left, saved_state->message(), cause);
+    if (!saved_state) left->remote->note_crash(cause);
+    if (!saved_state || !saved_state->message().complete()) {
       m_graph.lose_worker(*left, cause);
       if (left->memory != place::segment) left->memory = place{++m_places};
       // With nothing to carry on with and no name to keep, the next call attaches anew.
       const bool is_needed =
-          legacy || m_graph.has_nodes_on(*left) || left->remote->is_awaited() || left->remote->has_published();
+          saved_state || m_graph.has_nodes_on(*left) || left->remote->is_awaited() || left->remote->has_published();
       if (!is_needed || left->remote->has_lease()) return end(left, cause);
     }
   }
 
-  auto next = left->remote->find_next(legacy.get());
+  auto next = left->remote->find_next(saved_state.get());
   const transaction moving;
   if (!next) {
-    left->legacy = std::move(legacy);
+    left->saved_state = std::move(saved_state);
     cause.message += fmt::format("; and no other took over ({})", next.error().message);
     return end(left, cause);
   }

@@ -30,7 +30,7 @@ struct rectangle {
     return whole.at({skipped});
   }
   [[nodiscard]] area in(const memory& buffer, const extent& size) const {
-    return from(buffer.start(), buffer.facts.range.size, size);
+    return from(buffer.start(), buffer.info.range.size, size);
   }
   [[nodiscard]] area in(const void* pointer, const extent& size) const {
     return from(area::on_host(pointer), std::numeric_limits<std::ptrdiff_t>::max(), size);

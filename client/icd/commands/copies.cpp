@@ -23,7 +23,7 @@ constexpr std::size_t most_copying_threads = 8;
 constexpr std::size_t most_rows_moved_singly = 8;
 
 bool is_placed(command& user, const area& end) { return end.data && !end.data->awaits_place(*user.link()); }
-bool is_discrete(const command& user) { return !user.owner().target.facts.in_place(); }
+bool is_discrete(const command& user) { return !user.owner().target.info.in_place(); }
 
 /// Claims the gaps too. That is safe only at a place that no other could be writing them for.
 detail::use bounding_use(const area& used, const extent& size, use_kind kind) {

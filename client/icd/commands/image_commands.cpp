@@ -17,7 +17,7 @@ void transfer_image(cl_command_queue target, cl_mem handle, cl_bool blocking, co
   const memory& image = memory::image_in(moving.owner(), handle);
   const image_region part = region_in(image, origin, region);
   const area inside = image.start().at(part.origin);
-  const area outside = with_pitches(area::on_host(pointer), image.facts.image->shape, part.size, row_pitch, slice_pitch,
+  const area outside = with_pitches(area::on_host(pointer), image.info.image->shape, part.size, row_pitch, slice_pitch,
                                     CL_INVALID_VALUE);
   image.require_host_access(!writes, writes);
   add_copy(moving, writes ? outside : inside, writes ? inside : outside, part.size);
@@ -30,8 +30,8 @@ void copy_image(cl_command_queue target, cl_mem source, cl_mem destination, cons
   command copying{target, CL_COMMAND_COPY_IMAGE, {waits, awaited, done}};
   const memory& read = memory::image_in(copying.owner(), source);
   const memory& written = memory::image_in(copying.owner(), destination);
-  const v1::Image& one = read.facts.image->shape;
-  const v1::Image& other = written.facts.image->shape;
+  const v1::Image& one = read.info.image->shape;
+  const v1::Image& other = written.info.image->shape;
   require(one.channel_order() == other.channel_order() && one.channel_type() == other.channel_type(),
           CL_IMAGE_FORMAT_MISMATCH);
   const image_region from = region_in(read, source_origin, region);
@@ -46,7 +46,7 @@ void copy_with_buffer(cl_command_queue target, cl_command_type type, cl_mem imag
   command copying{target, type, events};
   const memory& image = memory::image_in(copying.owner(), image_handle);
   const memory& buffer = memory::buffer_in(copying.owner(), buffer_handle);
-  require(image.facts.parent != &buffer, CL_INVALID_MEM_OBJECT);
+  require(image.info.parent != &buffer, CL_INVALID_MEM_OBJECT);
   const image_region part = region_in(image, origin, region);
   const area pixels = image.start().at(part.origin);
   const area bytes = buffer.part(offset, part.size.bytes()).pitched(part.size);
@@ -73,7 +73,7 @@ void fill_image(cl_command_queue target, cl_mem handle, const void* colour, cons
   const memory& image = memory::image_in(filling.owner(), handle);
   require(colour != nullptr, CL_INVALID_VALUE);
   const image_region part = region_in(image, origin, region);
-  add_fill(filling, image.start().at(part.origin), part.size, encode_pixel(image.facts.image->shape, colour));
+  add_fill(filling, image.start().at(part.origin), part.size, encode_pixel(image.info.image->shape, colour));
   filling.submit();
 }
 

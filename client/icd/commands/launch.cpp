@@ -17,7 +17,7 @@ struct work_range {
 
 /// Refuses what has an error of its own. `check_launch` finds the rest.
 void set_range(v1::Launch& launch, const work_range& range, const v1::KernelSignature& signature,
-               const v1::Device& facts) {
+               const v1::Device& info) {
   require(range.dimensions >= 1 && range.dimensions <= 3, CL_INVALID_WORK_DIMENSION);
   if (range.global == nullptr) return launch.add_global_size(0);
   for (int axis = 0; axis < static_cast<int>(range.dimensions); ++axis) {
@@ -27,7 +27,7 @@ void set_range(v1::Launch& launch, const work_range& range, const v1::KernelSign
       launch.add_global_offset(range.offset[axis]);
     }
     if (range.local != nullptr) {
-      require(axis < facts.max_work_item_sizes_size() && range.local[axis] <= facts.max_work_item_sizes(axis),
+      require(axis < info.max_work_item_sizes_size() && range.local[axis] <= info.max_work_item_sizes(axis),
               CL_INVALID_WORK_ITEM_SIZE);
       launch.add_local_size(range.local[axis]);
     } else if (axis < signature.required_work_group_size_size()) {
@@ -54,8 +54,8 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
         {argument.data.lock(), {argument.value.offset(), argument.value.size()}, detail::use_kind::modify});
     require(node.uses.back().data != nullptr, CL_INVALID_MEM_OBJECT);
   }
-  set_range(launch, range, signature, home.target.facts);
-  if (const common::result<> checked = common::check_launch(launch, signature, home.target.facts); !checked)
+  set_range(launch, range, signature, home.target.info);
+  if (const common::result<> checked = common::check_launch(launch, signature, home.target.info); !checked)
     throw refusal{checked.error().code == common::error_code::nd_range ? CL_INVALID_WORK_GROUP_SIZE
                                                                        : CL_OUT_OF_RESOURCES};
   if (common::is_empty(launch)) return running.submit();

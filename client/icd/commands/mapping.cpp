@@ -43,7 +43,7 @@ area map(command& mapping, memory& mapped, cl_bool blocking, cl_map_flags flags,
 
   const area inside = mapped.start().at(origin);
   area seen = inside;
-  if (mapped.facts.host_pointer != nullptr) {
+  if (mapped.info.host_pointer != nullptr) {
     seen = mapped.host_start().at(origin);
     // Its contents are read before the program can change them.
     host_data_of(mapping.owner(), *inside.data);
@@ -89,7 +89,7 @@ void* map_image(cl_command_queue target, cl_mem handle, cl_bool blocking, cl_map
   command mapping{target, CL_COMMAND_MAP_IMAGE, {waits, awaited, done}};
   memory& image = memory::image_in(mapping.owner(), handle);
   const image_region part = region_in(image, origin, region);
-  const v1::Image& shape = image.facts.image->shape;
+  const v1::Image& shape = image.info.image->shape;
   require(row_pitch != nullptr && (slice_pitch != nullptr || reported_slice_pitch(shape, image.start()) == 0),
           CL_INVALID_VALUE);
   const area seen = map(mapping, image, blocking, flags, part.origin, part.size);
@@ -100,13 +100,13 @@ void* map_image(cl_command_queue target, cl_mem handle, cl_bool blocking, cl_map
 
 void write_back(command& unmapping, const memory& mapped, const mapped_region& region) {
   const area inside = mapped.start().at(region.origin);
-  if (mapped.facts.host_pointer != nullptr)
+  if (mapped.info.host_pointer != nullptr)
     return add_copy(unmapping, mapped.host_start().at(region.origin), inside, region.size);
   detail::node_request claim{.stages_late = true, .kind = "an unmapping"};
   add_host_uses(unmapping, claim, inside, region.size, use_kind::overwrite);
   unmapping.then(std::move(claim));
   // Memory for the host may never meet a kernel.
-  if ((mapped.facts.flags & CL_MEM_ALLOC_HOST_PTR) == 0 && !inside.has_gaps(region.size))
+  if ((mapped.info.flags & CL_MEM_ALLOC_HOST_PTR) == 0 && !inside.has_gaps(region.size))
     add_upload(unmapping, inside.data, inside.bounds(region.size));
 }
 
@@ -120,7 +120,7 @@ void unmap(cl_command_queue target, cl_mem handle, void* pointer, cl_uint waits,
     write_back(unmapping, mapped, *region);
   } else {
     // The object, and so the mapped memory, lasts until then.
-    unmapping.then({.uses = {{mapped.data(), mapped.facts.range, use_kind::order_as_reader}}, .kind = "an unmapping"});
+    unmapping.then({.uses = {{mapped.data(), mapped.info.range, use_kind::order_as_reader}}, .kind = "an unmapping"});
   }
   unmapping.submit();
 }

@@ -14,7 +14,7 @@ cl_mem create_buffer_with_properties(cl_context handle, const cl_mem_properties*
                                      std::size_t size, void* host_pointer) {
   context& home = context::from(handle);
   detail::placement place;
-  const cl_mem_flags for_board = home.target.facts.has_locations() ? flags & (channel_flags | heterogeneous_flag) : 0;
+  const cl_mem_flags for_board = home.target.info.has_locations() ? flags & (channel_flags | heterogeneous_flag) : 0;
   if ((for_board & channel_flags) != 0) place.channel = (for_board & channel_flags) >> channel_shift;
   auto properties = read_properties(list, CL_INVALID_PROPERTY, [&](auto name, auto value) {
     if (name == CL_MEM_ALLOC_BUFFER_LOCATION_INTEL) place.location = value;
@@ -25,7 +25,7 @@ cl_mem create_buffer_with_properties(cl_context handle, const cl_mem_properties*
                              .properties = std::move(properties),
                              .host_pointer = (flags & CL_MEM_USE_HOST_PTR) != 0 ? host_pointer : nullptr,
                              .range = {0, size}};
-  require(size != 0 && size <= home.target.facts.max_allocation_size(), CL_INVALID_BUFFER_SIZE);
+  require(size != 0 && size <= home.target.info.max_allocation_size(), CL_INVALID_BUFFER_SIZE);
   return hand_over(memory::allocate(home, std::move(wanted), host_pointer, place));
 }
 
@@ -35,12 +35,12 @@ cl_mem create_buffer(cl_context home, cl_mem_flags flags, std::size_t size, void
 
 cl_mem create_sub_buffer(cl_mem handle, cl_mem_flags flags, cl_buffer_create_type type, const void* how) {
   memory& parent = memory::from(handle);
-  require(!parent.facts.parent && !parent.facts.image, CL_INVALID_MEM_OBJECT);
+  require(!parent.info.parent && !parent.info.image, CL_INVALID_MEM_OBJECT);
   require(type == CL_BUFFER_CREATE_TYPE_REGION && how != nullptr, CL_INVALID_VALUE);
   const auto [origin, size] = *static_cast<const cl_buffer_region*>(how);
   require(size != 0, CL_INVALID_BUFFER_SIZE);
   require(parent.holds(origin, size), CL_INVALID_VALUE);
-  require(origin % parent.owner().target.facts.base_alignment() == 0, CL_MISALIGNED_SUB_BUFFER_OFFSET);
+  require(origin % parent.owner().target.info.base_alignment() == 0, CL_MISALIGNED_SUB_BUFFER_OFFSET);
   return hand_over(memory::within(parent, flags, {origin, size}));
 }
 

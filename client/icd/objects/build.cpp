@@ -67,7 +67,7 @@ cl_int run_step(const ref<program>& subject, const build_terms& terms, common::r
 
 common::result<v1::BuildRequest> request_for(const program& subject, const std::string& options,
                                              std::span<const detail::embedded_header> headers) {
-  require(subject.owner->target.facts.has_compiler(), CL_COMPILER_NOT_AVAILABLE);
+  require(subject.owner->target.info.has_compiler(), CL_COMPILER_NOT_AVAILABLE);
   if (subject.made_from == program::origin::source) return detail::make_source_request(subject.text, options, headers);
   require(subject.made_from == program::origin::spirv, CL_INVALID_OPERATION);
   v1::BuildRequest request = subject.spirv_request();

@@ -85,36 +85,36 @@ std::optional<answer> missing_feature(cl_device_info name) {
   }
 }
 
-answer extension_answer(const v1::Device& facts, cl_device_info name) {
+answer extension_answer(const v1::Device& info, cl_device_info name) {
   const auto has_it = [&](const common::query_extension& each) { return is_within(name, each.first, each.last); };
-  require(std::ranges::any_of(common::query_extensions, has_it) && facts.answers().contains(name), CL_INVALID_VALUE);
-  return answer::bytes(facts.answers().at(name));
+  require(std::ranges::any_of(common::query_extensions, has_it) && info.answers().contains(name), CL_INVALID_VALUE);
+  return answer::bytes(info.answers().at(name));
 }
 
 answer device_info(cl_device_id handle, cl_device_info name) {
   device& asked = device::from(handle);
-  const v1::Device& facts = asked.facts;
+  const v1::Device& info = asked.info;
   switch (name) {
     case CL_DEVICE_TYPE: return answer::of<cl_device_type>(asked.type());
     case CL_DEVICE_PLATFORM: return answer::of<cl_platform_id>(asked.owner.handle());
     case CL_DEVICE_REFERENCE_COUNT: return answer::of<cl_uint>(1);
-    case CL_DEVICE_NAME: return answer::text(facts.name());
-    case CL_DEVICE_VENDOR: return answer::text(facts.vendor());
-    case CL_DRIVER_VERSION: return answer::text(facts.driver_version());
-    case CL_DEVICE_PROFILE: return answer::text(text_answer(facts, name));
-    case CL_DEVICE_VERSION: return answer::text(usable_version(facts));
-    case CL_DEVICE_NUMERIC_VERSION: return answer::of<cl_version>(number_in(usable_version(facts)));
-    case CL_DEVICE_OPENCL_C_VERSION: return answer::text(usable_language_version(facts));
-    case CL_DEVICE_OPENCL_C_ALL_VERSIONS: return answer::list(usable_language_versions(facts));
-    case CL_DEVICE_OPENCL_C_FEATURES: return answer::list(usable_language_features(facts));
-    case CL_DEVICE_IL_VERSION: return answer::text(facts.accepts_spirv() ? text_answer(facts, name) : "");
-    case CL_DEVICE_ILS_WITH_VERSION: return answer::list(intermediate_languages(facts));
+    case CL_DEVICE_NAME: return answer::text(info.name());
+    case CL_DEVICE_VENDOR: return answer::text(info.vendor());
+    case CL_DRIVER_VERSION: return answer::text(info.driver_version());
+    case CL_DEVICE_PROFILE: return answer::text(text_answer(info, name));
+    case CL_DEVICE_VERSION: return answer::text(usable_version(info));
+    case CL_DEVICE_NUMERIC_VERSION: return answer::of<cl_version>(number_in(usable_version(info)));
+    case CL_DEVICE_OPENCL_C_VERSION: return answer::text(usable_language_version(info));
+    case CL_DEVICE_OPENCL_C_ALL_VERSIONS: return answer::list(usable_language_versions(info));
+    case CL_DEVICE_OPENCL_C_FEATURES: return answer::list(usable_language_features(info));
+    case CL_DEVICE_IL_VERSION: return answer::text(info.accepts_spirv() ? text_answer(info, name) : "");
+    case CL_DEVICE_ILS_WITH_VERSION: return answer::list(intermediate_languages(info));
     case CL_DEVICE_EXTENSIONS: return answer::text(names_in(asked.extensions));
     case CL_DEVICE_EXTENSIONS_WITH_VERSION: return answer::list(asked.extensions);
     // The form for a device that has passed none.
     case CL_DEVICE_LATEST_CONFORMANCE_VERSION_PASSED: return answer::text("v0000-01-01-00");
     case CL_DEVICE_MAX_WORK_ITEM_SIZES:
-      return answer::list<std::size_t>({facts.max_work_item_sizes().begin(), facts.max_work_item_sizes().end()});
+      return answer::list<std::size_t>({info.max_work_item_sizes().begin(), info.max_work_item_sizes().end()});
     case CL_DEVICE_EXECUTION_CAPABILITIES: return answer::of<cl_device_exec_capabilities>(CL_EXEC_KERNEL);
     case CL_DEVICE_QUEUE_ON_HOST_PROPERTIES:
       return answer::of<cl_command_queue_properties>(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE |
@@ -123,7 +123,7 @@ answer device_info(cl_device_id handle, cl_device_info name) {
   }
   if (const std::optional<answer> known = real_number(asked, name)) return *known;
   if (const std::optional<answer> none = missing_feature(name)) return *none;
-  return extension_answer(facts, name);
+  return extension_answer(info, name);
 }
 
 /// Events' times are the host's.
@@ -140,10 +140,10 @@ void check_device(cl_device_id handle) { device::from(handle); }
 }  // namespace
 
 device::device(platform& home, const v1::Device& listed, detail::attachment& path)
-    : owner{home}, facts{listed}, way{path}, extensions{usable_extensions(listed)} {}
+    : owner{home}, info{listed}, way{path}, extensions{usable_extensions(listed)} {}
 
 cl_device_type device::type() const {
-  switch (facts.type()) {
+  switch (info.type()) {
     case v1::DEVICE_TYPE_CPU: return CL_DEVICE_TYPE_CPU;
     case v1::DEVICE_TYPE_GPU: return CL_DEVICE_TYPE_GPU;
     case v1::DEVICE_TYPE_ACCELERATOR: return CL_DEVICE_TYPE_ACCELERATOR;
@@ -157,7 +157,7 @@ bool device::is_of_type(cl_device_type wanted) const {
   return (wanted & (type() | CL_DEVICE_TYPE_DEFAULT)) != 0;
 }
 
-std::uint64_t device::number(cl_device_info query) const { return common::number_of(facts, query); }
+std::uint64_t device::number(cl_device_info query) const { return common::number_of(info, query); }
 
 void add_device_entries(cl_icd_dispatch& table) {
   table.clGetDeviceInfo = entry<device_info>;

@@ -66,9 +66,9 @@ cl_name_version named(std::string_view name, cl_version version) {
   return entry;
 }
 
-name_list list_answer(const v1::Device& facts, cl_device_info query) {
-  const auto found = facts.answers().find(query);
-  if (found == facts.answers().end()) return {};
+name_list list_answer(const v1::Device& info, cl_device_info query) {
+  const auto found = info.answers().find(query);
+  if (found == info.answers().end()) return {};
   name_list list(found->second.size() / sizeof(cl_name_version));
   found->second.copy(reinterpret_cast<char*>(list.data()), list.size() * sizeof(cl_name_version));
   return list;
@@ -81,18 +81,18 @@ std::string with_number(std::string version, std::string_view number) {
 
 }  // namespace
 
-name_list usable_extensions(const v1::Device& facts) {
+name_list usable_extensions(const v1::Device& info) {
   std::vector<std::string_view> names;
-  std::ranges::copy_if(facts.extensions(), std::back_inserter(names), is_passed_on);
-  if (common::has_extension(facts, "cl_khr_icd")) names.emplace_back("cl_khr_icd");
-  if (facts.accepts_spirv()) names.emplace_back("cl_khr_il_program");
-  if (facts.has_locations()) {
+  std::ranges::copy_if(info.extensions(), std::back_inserter(names), is_passed_on);
+  if (common::has_extension(info, "cl_khr_icd")) names.emplace_back("cl_khr_icd");
+  if (info.accepts_spirv()) names.emplace_back("cl_khr_il_program");
+  if (info.has_locations()) {
     names.insert(names.end(), {"cl_intel_create_buffer_with_properties", "cl_intel_mem_alloc_buffer_location"});
-    if (common::has_extension(facts, "cl_intel_mem_channel_property"))
+    if (common::has_extension(info, "cl_intel_mem_channel_property"))
       names.emplace_back("cl_intel_mem_channel_property");
   }
 
-  const name_list versions = list_answer(facts, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+  const name_list versions = list_answer(info, CL_DEVICE_EXTENSIONS_WITH_VERSION);
   name_list usable;
   for (const std::string_view name : names) {
     const auto known = std::ranges::find(versions, name, name_of);
@@ -101,38 +101,38 @@ name_list usable_extensions(const v1::Device& facts) {
   return usable;
 }
 
-name_list usable_language_features(const v1::Device& facts) {
-  name_list features = list_answer(facts, CL_DEVICE_OPENCL_C_FEATURES);
+name_list usable_language_features(const v1::Device& info) {
+  name_list features = list_answer(info, CL_DEVICE_OPENCL_C_FEATURES);
   std::erase_if(features,
                 [](const cl_name_version& each) { return std::ranges::count(missing_features, name_of(each)) != 0; });
   return features;
 }
 
-name_list usable_language_versions(const v1::Device& facts) {
-  name_list versions = list_answer(facts, CL_DEVICE_OPENCL_C_ALL_VERSIONS);
+name_list usable_language_versions(const v1::Device& info) {
+  name_list versions = list_answer(info, CL_DEVICE_OPENCL_C_ALL_VERSIONS);
   std::erase_if(versions, [](const cl_name_version& each) { return CL_VERSION_MAJOR(each.version) == 2; });
-  if (!versions.empty() || !facts.has_compiler()) return versions;
+  if (!versions.empty() || !info.has_compiler()) return versions;
   for (const cl_version older : {CL_MAKE_VERSION(1, 0, 0), CL_MAKE_VERSION(1, 1, 0), CL_MAKE_VERSION(1, 2, 0)}) {
-    if (older <= number_in(usable_language_version(facts))) versions.push_back(named("OpenCL C", older));
+    if (older <= number_in(usable_language_version(info))) versions.push_back(named("OpenCL C", older));
   }
   return versions;
 }
 
-name_list intermediate_languages(const v1::Device& facts) {
+name_list intermediate_languages(const v1::Device& info) {
   name_list languages;
-  std::istringstream words{text_answer(facts, CL_DEVICE_IL_VERSION)};
+  std::istringstream words{text_answer(info, CL_DEVICE_IL_VERSION)};
   for (std::string word; words >> word;) {
     if (word.starts_with("SPIR-V_")) languages.push_back(named("SPIR-V", number_in(word)));
   }
   return languages;
 }
 
-std::string usable_version(const v1::Device& facts) {
-  return CL_VERSION_MAJOR(number_in(facts.version())) == 1 ? facts.version() : as_opencl_3(facts.version());
+std::string usable_version(const v1::Device& info) {
+  return CL_VERSION_MAJOR(number_in(info.version())) == 1 ? info.version() : as_opencl_3(info.version());
 }
 
-std::string usable_language_version(const v1::Device& facts) {
-  const std::string version = text_answer(facts, CL_DEVICE_OPENCL_C_VERSION);
+std::string usable_language_version(const v1::Device& info) {
+  const std::string version = text_answer(info, CL_DEVICE_OPENCL_C_VERSION);
   return CL_VERSION_MAJOR(number_in(version)) == 2 ? with_number(version, "1.2") : version;
 }
 
@@ -147,9 +147,9 @@ cl_version number_in(const std::string& version) {
   return CL_MAKE_VERSION(major, minor, 0);
 }
 
-std::string text_answer(const v1::Device& facts, cl_device_info query) {
-  const auto found = facts.answers().find(query);
-  return found != facts.answers().end() ? found->second.substr(0, found->second.find('\0')) : "";
+std::string text_answer(const v1::Device& info, cl_device_info query) {
+  const auto found = info.answers().find(query);
+  return found != info.answers().end() ? found->second.substr(0, found->second.find('\0')) : "";
 }
 
 std::string names_in(const name_list& list) {

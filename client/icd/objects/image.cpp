@@ -82,18 +82,18 @@ void require_format(context& home, cl_mem_flags flags, const v1::Image& shape) {
 
 ref<memory> image_in_buffer(context& home, cl_mem_flags flags, image_layout layout, cl_mem handle) {
   memory* buffer = memory::find(handle);
-  require(buffer != nullptr && !buffer->facts.image && &buffer->owner() == &home, CL_INVALID_IMAGE_DESCRIPTOR);
+  require(buffer != nullptr && !buffer->info.image && &buffer->owner() == &home, CL_INVALID_IMAGE_DESCRIPTOR);
   const size_t size = layout.whole().bytes();
   require(buffer->holds(0, size), CL_INVALID_IMAGE_SIZE);
   ref<memory> made = memory::within(*buffer, flags, {0, size}, layout);
-  require_format(home, made->facts.flags, layout.shape);
+  require_format(home, made->info.flags, layout.shape);
   return made;
 }
 
 ref<memory> image_of_its_own(context& home, cl_mem_flags flags, image_layout layout, const cl_image_desc& given,
                              void* host_pointer) {
   const extent size = layout.whole();
-  require(size.bytes() <= home.target.facts.max_allocation_size(), CL_INVALID_IMAGE_SIZE);
+  require(size.bytes() <= home.target.info.max_allocation_size(), CL_INVALID_IMAGE_SIZE);
   require_format(home, flags, layout.shape);
   const void* contents = host_pointer;
   std::vector<std::byte> packed;
@@ -162,7 +162,7 @@ cl_mem create_image_3d(cl_context home, cl_mem_flags flags, const cl_image_forma
 
 answer image_info(cl_mem handle, cl_image_info name) {
   const memory& asked = memory::image_in(memory::from(handle).owner(), handle);
-  const image_layout& layout = *asked.facts.image;
+  const image_layout& layout = *asked.info.image;
   const v1::Image& shape = layout.shape;
   const bool is_rows = shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY;
   const bool is_slices = shape.type() == CL_MEM_OBJECT_IMAGE2D_ARRAY;
@@ -179,7 +179,7 @@ answer image_info(cl_mem handle, cl_image_info name) {
       return answer::of<size_t>(shape.type() == CL_MEM_OBJECT_IMAGE2D || is_slices || is_3d ? shape.height() : 0);
     case CL_IMAGE_DEPTH: return answer::of<size_t>(is_3d ? shape.depth() : 0);
     case CL_IMAGE_ARRAY_SIZE: return answer::of<size_t>(is_rows ? shape.height() : is_slices ? shape.depth() : 0);
-    case CL_IMAGE_BUFFER: return answer::of<cl_mem>(asked.facts.parent ? asked.facts.parent->handle() : nullptr);
+    case CL_IMAGE_BUFFER: return answer::of<cl_mem>(asked.info.parent ? asked.info.parent->handle() : nullptr);
     case CL_IMAGE_NUM_MIP_LEVELS:
     case CL_IMAGE_NUM_SAMPLES: return answer::of<cl_uint>(0);
     default: throw refusal{CL_INVALID_VALUE};
@@ -190,7 +190,7 @@ answer image_info(cl_mem handle, cl_image_info name) {
 
 image_region region_in(const memory& image, const size_t* origin, const size_t* region) {
   require(origin != nullptr && region != nullptr, CL_INVALID_VALUE);
-  const image_layout& layout = *image.facts.image;
+  const image_layout& layout = *image.info.image;
   const triple lengths{layout.shape.width(), layout.shape.height(), layout.shape.depth()};
   for (size_t axis = 0; axis < lengths.size(); ++axis)
     require(origin[axis] < lengths[axis] && region[axis] != 0 && region[axis] <= lengths[axis] - origin[axis],

@@ -50,7 +50,7 @@ struct given_argument {
   [[nodiscard]] v1::Parameter::Kind apparent_kind() const {
     if (value == nullptr) return v1::Parameter::KIND_LOCAL;
     if (const memory* passed = memory::find(as<cl_mem>()))
-      return passed->facts.image ? v1::Parameter::KIND_IMAGE : v1::Parameter::KIND_BUFFER;
+      return passed->info.image ? v1::Parameter::KIND_IMAGE : v1::Parameter::KIND_BUFFER;
     return sampler::find(as<cl_sampler>()) != nullptr ? v1::Parameter::KIND_SAMPLER : v1::Parameter::KIND_VALUE;
   }
 };
@@ -74,12 +74,12 @@ void set_memory(kernel::argument& set, const context& home, const v1::Parameter&
   if (!is_image && given.as<cl_mem>() == nullptr) return;
   require(given.value != nullptr, CL_INVALID_ARG_VALUE);
   const memory* passed = memory::find(given.as<cl_mem>());
-  require(passed != nullptr && passed->facts.image.has_value() == is_image && &passed->owner().target == &home.target,
+  require(passed != nullptr && passed->info.image.has_value() == is_image && &passed->owner().target == &home.target,
           CL_INVALID_MEM_OBJECT);
-  if (const std::optional<image_layout>& image = passed->facts.image) {
+  if (const std::optional<image_layout>& image = passed->info.image) {
     require(suits(parameter, image->shape.type()), CL_INVALID_MEM_OBJECT);
     const auto forbids = [&](cl_mem_flags flag, cl_kernel_arg_access_qualifier access) {
-      return (passed->facts.flags & flag) != 0 && parameter.access_qualifier() == access;
+      return (passed->info.flags & flag) != 0 && parameter.access_qualifier() == access;
     };
     require(!forbids(CL_MEM_WRITE_ONLY, CL_KERNEL_ARG_ACCESS_READ_ONLY) &&
                 !forbids(CL_MEM_READ_ONLY, CL_KERNEL_ARG_ACCESS_WRITE_ONLY),
@@ -87,8 +87,8 @@ void set_memory(kernel::argument& set, const context& home, const v1::Parameter&
     *set.value.mutable_image() = image->shape;
   }
   set.value.set_buffer(0);
-  set.value.set_offset(passed->facts.range.offset);
-  set.value.set_size(passed->facts.range.size);
+  set.value.set_offset(passed->info.range.offset);
+  set.value.set_size(passed->info.range.size);
   set.data = passed->data();
 }
 

@@ -21,25 +21,25 @@ void check_access(cl_mem_flags flags, cl_mem_flags others_allowed) {
 
 answer memory_info(cl_mem handle, cl_mem_info name) {
   memory& asked = memory::from(handle);
-  const memory::description& facts = asked.facts;
+  const memory::description& info = asked.info;
   switch (name) {
     case CL_MEM_TYPE:
-      return answer::of<cl_mem_object_type>(facts.image ? facts.image->shape.type() : CL_MEM_OBJECT_BUFFER);
-    case CL_MEM_FLAGS: return answer::of<cl_mem_flags>(facts.flags);
+      return answer::of<cl_mem_object_type>(info.image ? info.image->shape.type() : CL_MEM_OBJECT_BUFFER);
+    case CL_MEM_FLAGS: return answer::of<cl_mem_flags>(info.flags);
     case CL_MEM_SIZE:
-      return answer::of<std::size_t>(facts.image ? facts.image->slice_pitch * facts.image->shape.depth()
-                                                 : facts.range.size);
-    case CL_MEM_HOST_PTR: return answer::of<void*>(facts.host_pointer);
+      return answer::of<std::size_t>(info.image ? info.image->slice_pitch * info.image->shape.depth()
+                                                : info.range.size);
+    case CL_MEM_HOST_PTR: return answer::of<void*>(info.host_pointer);
     case CL_MEM_MAP_COUNT: {
       const std::lock_guard lock{asked.mappings_mutex};
       return answer::of<cl_uint>(static_cast<cl_uint>(asked.mappings.size()));
     }
     case CL_MEM_REFERENCE_COUNT: return answer::of<cl_uint>(asked.references);
     case CL_MEM_CONTEXT: return answer::of<cl_context>(asked.owner().handle());
-    case CL_MEM_ASSOCIATED_MEMOBJECT: return answer::of<cl_mem>(facts.parent ? facts.parent->handle() : nullptr);
-    case CL_MEM_OFFSET: return answer::of<std::size_t>(facts.image ? 0 : facts.range.offset);
+    case CL_MEM_ASSOCIATED_MEMOBJECT: return answer::of<cl_mem>(info.parent ? info.parent->handle() : nullptr);
+    case CL_MEM_OFFSET: return answer::of<std::size_t>(info.image ? 0 : info.range.offset);
     case CL_MEM_USES_SVM_POINTER: return answer::of<cl_bool>(CL_FALSE);
-    case CL_MEM_PROPERTIES: return answer::list(facts.properties);
+    case CL_MEM_PROPERTIES: return answer::list(info.properties);
     case CL_MEM_ALLOC_BUFFER_LOCATION_INTEL:
       return answer::of<cl_uint>(static_cast<cl_uint>(asked.data()->location().value_or(0)));
     default: throw refusal{CL_INVALID_VALUE};
@@ -58,10 +58,10 @@ void migrate(cl_command_queue target, cl_uint count, const cl_mem* handles, cl_m
           CL_INVALID_VALUE);
   for (cl_mem handle : std::span{handles, count}) {
     const memory& moved = memory::any_in(moving.owner(), handle);
-    if (flags == 0) add_upload(moving, moved.data(), moved.facts.range);
+    if (flags == 0) add_upload(moving, moved.data(), moved.info.range);
     if (flags != CL_MIGRATE_MEM_OBJECT_HOST) continue;
     detail::node_request node{.stages_late = true, .kind = "a migration"};
-    add_host_uses(moving, node, moved.start(), {moved.facts.range.size}, detail::use_kind::modify);
+    add_host_uses(moving, node, moved.start(), {moved.info.range.size}, detail::use_kind::modify);
     moving.then(std::move(node));
   }
   moving.submit();
@@ -81,14 +81,14 @@ ref<memory> memory::allocate(context& home, description wanted, const void* cont
   const std::shared_ptr<detail::link> through = home.attached();
   const auto bytes = detail::make_parent_owned<detail::storage>(detail::storage::description{
       .size = wanted.range.size,
-      .alignment = std::min<std::size_t>(std::bit_ceil(home.target.facts.base_alignment()), detail::page_size),
+      .alignment = std::min<std::size_t>(std::bit_ceil(home.target.info.base_alignment()), detail::page_size),
       .order = detail::storage::ordering::by_user,
       .contents = contents,
       .holds_image = wanted.image.has_value()});
   home.value_or_refuse(bytes->place_on(*through, place), CL_INVALID_VALUE);
   // Memory for the host is often only mapped, and then takes none of a discrete device's.
   const bool is_for_host = (wanted.flags & CL_MEM_USE_HOST_PTR) != 0 ||
-                           ((wanted.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !home.target.facts.in_place());
+                           ((wanted.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !home.target.info.in_place());
   if (!is_for_host && !bytes->awaits_place(*through)) bind_storage(home, through, *bytes);
   if (contents != wanted.host_pointer) host_data_of(home, *bytes);
   return make(home, std::move(wanted), bytes);
@@ -97,19 +97,19 @@ ref<memory> memory::allocate(context& home, description wanted, const void* cont
 ref<memory> memory::within(memory& parent, cl_mem_flags flags, detail::byte_range part,
                            std::optional<image_layout> image) {
   check_access(flags, 0);
-  const cl_mem_flags inherited = parent.facts.flags;
+  const cl_mem_flags inherited = parent.info.flags;
   const auto narrow = [&](cl_mem_flags group, cl_mem_flags widest, cl_mem_flags narrowest) {
     const cl_mem_flags own = flags & group;
     const cl_mem_flags limit = inherited & group & ~widest;
     require(own == 0 || own == narrowest || limit == 0 || own == limit, CL_INVALID_VALUE);
     return own != 0 ? own : inherited & group;
   };
-  auto* host = static_cast<std::byte*>(parent.facts.host_pointer);
+  auto* host = static_cast<std::byte*>(parent.info.host_pointer);
   description wanted{.flags = narrow(kernel_access, CL_MEM_READ_WRITE, 0) |
                               narrow(host_access, 0, CL_MEM_HOST_NO_ACCESS) | (inherited & host_memory),
                      .host_pointer = host != nullptr ? host + part.offset : nullptr,
                      .parent = &parent,
-                     .range = {parent.facts.range.offset + part.offset, part.size},
+                     .range = {parent.info.range.offset + part.offset, part.size},
                      .image = std::move(image)};
   return make(parent.owner(), std::move(wanted), parent.data());
 }
@@ -121,19 +121,19 @@ memory& memory::any_in(const context& home, cl_mem given) {
 }
 
 memory& memory::buffer_in(const context& home, cl_mem given) {
-  require(!from(given).facts.image, CL_INVALID_MEM_OBJECT);
+  require(!from(given).info.image, CL_INVALID_MEM_OBJECT);
   return any_in(home, given);
 }
 
 memory& memory::image_in(const context& home, cl_mem given) {
-  require(from(given).facts.image.has_value(), CL_INVALID_MEM_OBJECT);
+  require(from(given).info.image.has_value(), CL_INVALID_MEM_OBJECT);
   return any_in(home, given);
 }
 
 memory* memory::find(cl_mem given) { return handle_set<cl_mem>::get().contains(given) ? &from(given) : nullptr; }
 
 memory::memory(context& home, description wanted, std::shared_ptr<detail::storage> bytes)
-    : facts{std::move(wanted)}, m_life{std::make_shared<life>(home, std::move(bytes), handle())} {
+    : info{std::move(wanted)}, m_life{std::make_shared<life>(home, std::move(bytes), handle())} {
   handle_set<cl_mem>::get().add(handle());
 }
 
@@ -143,19 +143,19 @@ memory::~memory() {
 }
 
 area memory::start() const {
-  const area first{.data = data(), .offset = facts.range.offset};
-  return facts.image ? first.pitched(facts.image->whole()) : first;
+  const area first{.data = data(), .offset = info.range.offset};
+  return info.image ? first.pitched(info.image->whole()) : first;
 }
 
 area memory::host_start() const {
-  const area first = area::on_host(facts.host_pointer);
-  return facts.image ? first.pitched(facts.image->whole(), facts.image->row_pitch, facts.image->slice_pitch) : first;
+  const area first = area::on_host(info.host_pointer);
+  return info.image ? first.pitched(info.image->whole(), info.image->row_pitch, info.image->slice_pitch) : first;
 }
 
 void memory::require_host_access(bool reads, bool writes) const {
   const cl_mem_flags forbidding =
       CL_MEM_HOST_NO_ACCESS | (reads ? CL_MEM_HOST_WRITE_ONLY : 0) | (writes ? CL_MEM_HOST_READ_ONLY : 0);
-  require((facts.flags & forbidding) == 0, CL_INVALID_OPERATION);
+  require((info.flags & forbidding) == 0, CL_INVALID_OPERATION);
 }
 
 void memory::on_destruction(destructor_callbacks<cl_mem>::function notify, void* user_data) {

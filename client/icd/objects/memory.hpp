@@ -66,7 +66,7 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
   [[nodiscard]] std::shared_ptr<detail::storage> data() const { return {m_life, m_life->bytes.get()}; }
   /// Whether it has so many bytes from there.
   [[nodiscard]] bool holds(std::size_t offset, std::size_t size) const {
-    return offset <= facts.range.size && size <= facts.range.size - offset;
+    return offset <= info.range.size && size <= info.range.size - offset;
   }
   /// Its first byte, with an image's pitches.
   [[nodiscard]] area start() const;
@@ -81,7 +81,7 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
   void require_host_access(bool reads, bool writes) const;
   void on_destruction(destructor_callbacks<cl_mem>::function notify, void* user_data);
 
-  const description facts;
+  const description info;
   std::mutex mappings_mutex;
   std::vector<mapped_region> mappings;
 

@@ -15,9 +15,9 @@ std::vector<platform*> list_platforms() {
   const std::string directory = detail::daemon_directory();
   const v1::DeviceList listed = detail::list_devices(directory, listing_time).value_or(v1::DeviceList{});
   std::vector<platform*> found;
-  for (const v1::Device& facts : listed.devices()) {
-    if (common::matches(facts, common::device_filter()))
-      found.push_back(platform::make(facts, detail::attachment::to(directory, facts)).detach());
+  for (const v1::Device& info : listed.devices()) {
+    if (common::matches(info, common::device_filter()))
+      found.push_back(platform::make(info, detail::attachment::to(directory, info)).detach());
   }
   return found;
 }
@@ -32,13 +32,13 @@ void get_platform_ids(cl_uint room, cl_platform_id* into, cl_uint* count) {
 
 /// The vendor and the rest of the version are the driver's, since programs choose platforms and workarounds by them.
 answer platform_info(cl_platform_id handle, cl_platform_info name) {
-  const v1::Device& facts = platform::from(handle).target.facts;
+  const v1::Device& info = platform::from(handle).target.info;
   const std::vector<cl_name_version> extensions{{CL_MAKE_VERSION(1, 0, 0), "cl_khr_icd"}};
   switch (name) {
-    case CL_PLATFORM_NAME: return answer::text("clmux: " + facts.name());
-    case CL_PLATFORM_VENDOR: return answer::text(facts.platform().vendor());
-    case CL_PLATFORM_PROFILE: return answer::text(facts.platform().profile());
-    case CL_PLATFORM_VERSION: return answer::text(as_opencl_3(facts.platform().version()) + " (through clmux)");
+    case CL_PLATFORM_NAME: return answer::text("clmux: " + info.name());
+    case CL_PLATFORM_VENDOR: return answer::text(info.platform().vendor());
+    case CL_PLATFORM_PROFILE: return answer::text(info.platform().profile());
+    case CL_PLATFORM_VERSION: return answer::text(as_opencl_3(info.platform().version()) + " (through clmux)");
     case CL_PLATFORM_NUMERIC_VERSION: return answer::of<cl_version>(CL_MAKE_VERSION(3, 0, 0));
     case CL_PLATFORM_EXTENSIONS: return answer::text(names_in(extensions));
     case CL_PLATFORM_EXTENSIONS_WITH_VERSION: return answer::list(extensions);

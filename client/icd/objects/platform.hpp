@@ -21,7 +21,7 @@ class device : public object<device, cl_device_id, CL_INVALID_DEVICE> {
   [[nodiscard]] std::uint64_t number(cl_device_info query) const;
 
   platform& owner;
-  const v1::Device facts;
+  const v1::Device info;
   detail::attachment& way;
   /// Those that work through clmux.
   const std::vector<cl_name_version> extensions;

@@ -22,7 +22,7 @@ cl_program create_from_source(cl_context handle, cl_uint count, const char** str
 
 cl_program create_from_il(cl_context handle, const void* module, std::size_t size) {
   context& home = context::from(handle);
-  require(home.target.facts.accepts_spirv(), CL_INVALID_OPERATION);
+  require(home.target.info.accepts_spirv(), CL_INVALID_OPERATION);
   require(module != nullptr, CL_INVALID_VALUE);
   std::string code{static_cast<const char*>(module), size};
   require(common::is_spirv(code), CL_INVALID_VALUE);
@@ -62,7 +62,7 @@ cl_program create_from_binary(cl_context handle, cl_uint count, const cl_device_
 
 void set_specialization_constant(cl_program handle, cl_uint id, std::size_t size, const void* value) {
   program& subject = program::from(handle);
-  require(subject.owner->target.facts.accepts_spirv(), CL_INVALID_OPERATION);
+  require(subject.owner->target.info.accepts_spirv(), CL_INVALID_OPERATION);
   require(subject.made_from == program::origin::spirv, CL_INVALID_PROGRAM);
   const std::size_t declared = common::specialization_size(subject.text, id);
   require(declared != 0, CL_INVALID_SPEC_ID);

@@ -21,9 +21,9 @@ cl_int argument_setter::set_all() {
 }
 
 cl_int argument_setter::copy_back(cl_event* event) {
-  for (const written_twin& written : m_written) {
+  for (const written_shadow& written : m_written) {
     const cl_int status =
-        copy_twin(*written.pixels, written.twin, false, &written == &m_written.back() ? event : nullptr);
+        copy_shadow(*written.pixels, written.shadow, false, &written == &m_written.back() ? event : nullptr);
     if (status != CL_SUCCESS) return status;
   }
   return CL_SUCCESS;
@@ -47,7 +47,7 @@ cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
 }
 
 cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
-  if (pointer.offset % m_device->facts.base_alignment() != 0)
+  if (pointer.offset % m_device->info.base_alignment() != 0)
     return clSetKernelArgSVMPointer(kernel(), index, &pointer.buffer->host[pointer.offset]);
   cl_mem memory = nullptr;
   if (pointer.buffer) {
@@ -59,7 +59,7 @@ cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
 
 cl_mem argument_setter::part_of(const buffer_argument& pointer) {
   native_memory& memory = *pointer.buffer->memory;
-  memory.twin.is_current = false;
+  memory.shadow.is_current = false;
   if (pointer.offset == 0) return memory.buffer();
   return views_of(memory).find_or_create({pointer.offset, pointer.size, {}}, [&] {
     const cl_buffer_region region{pointer.offset, pointer.size};
@@ -70,7 +70,7 @@ cl_mem argument_setter::part_of(const buffer_argument& pointer) {
 cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
   v1::Image shape = *pixels.image;
   // PoCL crashes on a launch whose one memory object is an image in a buffer. Its kernels read a plain row alike.
-  if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER && is_pocl(m_device->facts) && memory_arguments(*m_launch) == 1)
+  if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER && is_pocl(m_device->info) && memory_arguments(*m_launch) == 1)
     shape.set_type(CL_MEM_OBJECT_IMAGE1D);
   view_set::key wanted{pixels.offset, pixels.size, shape.SerializeAsString()};
   native_memory& memory = *pixels.buffer->memory;
@@ -80,38 +80,38 @@ cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
     return views_of(memory).find_or_create(std::move(wanted), [&] { return create_image(shape, part, nullptr); });
   }
   // Other drivers for CPUs may keep an image that is made from host memory in a layout of their own.
-  if (!m_device->facts.in_place() || !is_pocl(m_device->facts)) return twin_of(index, pixels, shape, std::move(wanted));
+  if (!m_device->info.in_place() || !is_pocl(m_device->info)) return shadow_of(index, pixels, shape, std::move(wanted));
   return views_of(memory).find_or_create(
       std::move(wanted), [&] { return create_image(shape, nullptr, &pixels.buffer->host[pixels.offset]); });
 }
 
-cl_mem argument_setter::twin_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape,
-                                view_set::key wanted) {
+cl_mem argument_setter::shadow_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape,
+                                  view_set::key wanted) {
   native_memory& memory = *pixels.buffer->memory;
-  image_twin& twin = memory.twin;
-  if (twin.image() == nullptr || twin.of != wanted) {
-    twin = {std::move(wanted)};
-    if (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY && is_nvidia(m_device->facts)) {
+  shadow_image& shadow = memory.shadow;
+  if (shadow.image() == nullptr || shadow.of != wanted) {
+    shadow = {std::move(wanted)};
+    if (shape.type() == CL_MEM_OBJECT_IMAGE1D_ARRAY && is_nvidia(m_device->info)) {
       v1::Image plane = shape;
       plane.set_type(CL_MEM_OBJECT_IMAGE2D);
-      if ((twin.relay() = create_image(plane, nullptr, nullptr)) == nullptr) return nullptr;
+      if ((shadow.relay() = create_image(plane, nullptr, nullptr)) == nullptr) return nullptr;
     }
-    if ((twin.image() = create_image(shape, nullptr, nullptr)) == nullptr) return nullptr;
+    if ((shadow.image() = create_image(shape, nullptr, nullptr)) == nullptr) return nullptr;
   }
-  if (!twin.is_current) {
-    m_status = copy_twin(pixels, twin, true, nullptr);
+  if (!shadow.is_current) {
+    m_status = copy_shadow(pixels, shadow, true, nullptr);
     if (m_status != CL_SUCCESS) return nullptr;
     // In place the client writes to the buffer unseen, and so may a command that runs out of turn.
-    twin.is_current = !m_device->facts.in_place() && pixels.buffer->holds_image;
+    shadow.is_current = !m_device->info.in_place() && pixels.buffer->holds_image;
   }
-  m_twins.push_back(twin.image);
+  m_shadows.push_back(shadow.image);
   if (m_launch->signature().parameters(static_cast<int>(index)).access_qualifier() != CL_KERNEL_ARG_ACCESS_READ_ONLY)
-    m_written.push_back({&pixels, twin});
-  return twin.image();
+    m_written.push_back({&pixels, shadow});
+  return shadow.image();
 }
 
-cl_int argument_setter::copy_twin(const buffer_argument& pixels, const image_twin& twin, bool inwards,
-                                  cl_event* event) {
+cl_int argument_setter::copy_shadow(const buffer_argument& pixels, const shadow_image& shadow, bool inwards,
+                                    cl_event* event) {
   using triple = std::array<std::size_t, 3>;
   cl_mem buffer = pixels.buffer->memory->buffer();
   const triple region{pixels.image->width(), pixels.image->height(), pixels.image->depth()};
@@ -123,14 +123,14 @@ cl_int argument_setter::copy_twin(const buffer_argument& pixels, const image_twi
     }
     return status;
   };
-  const bool is_relayed = twin.relay() != nullptr;
-  cl_mem image = is_relayed ? twin.relay() : twin.image();
+  const bool is_relayed = shadow.relay() != nullptr;
+  cl_mem image = is_relayed ? shadow.relay() : shadow.image();
   if (inwards) {
     const cl_int status = clEnqueueCopyBufferToImage(m_queue, buffer, image, pixels.offset, triple{}.data(),
                                                      region.data(), 0, nullptr, nullptr);
-    return status == CL_SUCCESS && is_relayed ? copy_rows(twin.relay, twin.image) : status;
+    return status == CL_SUCCESS && is_relayed ? copy_rows(shadow.relay, shadow.image) : status;
   }
-  if (const cl_int status = is_relayed ? copy_rows(twin.image, twin.relay) : CL_SUCCESS; status != CL_SUCCESS)
+  if (const cl_int status = is_relayed ? copy_rows(shadow.image, shadow.relay) : CL_SUCCESS; status != CL_SUCCESS)
     return status;
   return clEnqueueCopyImageToBuffer(m_queue, image, buffer, triple{}.data(), region.data(), pixels.offset, 0, nullptr,
                                     event);

@@ -10,7 +10,7 @@ namespace clmux::server {
 /// Gives one launch's arguments to its kernel.
 ///
 /// An image is a buffer to all but kernels. Where the driver cannot use the buffer's bytes as an image, the kernel gets
-/// a twin: that is brought up to date before the launch, and copied back after one that may write to it.
+/// a shadow: that is brought up to date before the launch, and copied back after one that may write to it.
 class argument_setter {
  public:
   argument_setter(const open_device& device, cl_command_queue queue, const launch_command& launch,
@@ -19,14 +19,14 @@ class argument_setter {
 
   [[nodiscard]] cl_kernel kernel() const { return m_launch->program->native->kernels[m_launch->kernel](); }
   cl_int set_all();
-  [[nodiscard]] bool writes_twins() const { return !m_written.empty(); }
+  [[nodiscard]] bool writes_shadows() const { return !m_written.empty(); }
   /// After the launch. `event` may be null.
   cl_int copy_back(cl_event* event);
 
  private:
-  struct written_twin {
+  struct written_shadow {
     const buffer_argument* pixels;
-    image_twin twin;
+    shadow_image shadow;
   };
 
   cl_int set(cl_uint index, const std::string& value);
@@ -35,13 +35,13 @@ class argument_setter {
   cl_int set(cl_uint index, const buffer_argument& pointer);
 
   /// Only a copy back gives an event.
-  cl_int copy_twin(const buffer_argument& pixels, const image_twin& twin, bool inwards, cl_event* event);
+  cl_int copy_shadow(const buffer_argument& pixels, const shadow_image& shadow, bool inwards, cl_event* event);
 
   // These give null, and set `m_status`, if the driver refuses.
 
   cl_mem part_of(const buffer_argument& pointer);
   cl_mem image_of(cl_uint index, const buffer_argument& pixels);
-  cl_mem twin_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape, view_set::key wanted);
+  cl_mem shadow_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape, view_set::key wanted);
   cl_mem create_image(const v1::Image& shape, cl_mem buffer, void* host);
   view_set& views_of(native_memory& memory);
 
@@ -50,9 +50,9 @@ class argument_setter {
   const launch_command* m_launch;
   enqueued_command* m_made;
   cl_int m_status = CL_SUCCESS;
-  /// A kernel does not keep its arguments alive, and a later one could replace a twin.
-  std::vector<cl::Memory> m_twins;
-  std::vector<written_twin> m_written;
+  /// A kernel does not keep its arguments alive, and a later one could replace a shadow.
+  std::vector<cl::Memory> m_shadows;
+  std::vector<written_shadow> m_written;
 };
 
 }  // namespace clmux::server

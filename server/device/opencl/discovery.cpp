@@ -48,7 +48,7 @@ std::optional<std::uint64_t> ask_number(const cl::Device& device, cl_device_info
 /// The first and the last of some consecutive queries.
 using query_run = std::pair<cl_device_info, cl_device_info>;
 
-void add_numbers(const cl::Device& device, v1::Device& facts) {
+void add_numbers(const cl::Device& device, v1::Device& info) {
   for (const auto& [first, last] : std::initializer_list<query_run>{
            {CL_DEVICE_VENDOR_ID, CL_DEVICE_MAX_WORK_GROUP_SIZE},
            {CL_DEVICE_PREFERRED_VECTOR_WIDTH_CHAR, CL_DEVICE_QUEUE_ON_HOST_PROPERTIES},
@@ -64,19 +64,19 @@ void add_numbers(const cl::Device& device, v1::Device& facts) {
            {CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, CL_DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT},
        }) {
     for (cl_device_info query = first; query <= last; ++query) {
-      if (const auto answer = ask_number(device, query)) (*facts.mutable_numbers())[query] = *answer;
+      if (const auto answer = ask_number(device, query)) (*info.mutable_numbers())[query] = *answer;
     }
   }
 }
 
-void add_answers(const cl::Device& device, v1::Device& facts) {
+void add_answers(const cl::Device& device, v1::Device& info) {
   std::vector<query_run> runs;
   for (const cl_device_info query :
        {CL_DEVICE_PROFILE, CL_DEVICE_OPENCL_C_VERSION, CL_DEVICE_IL_VERSION, CL_DEVICE_EXTENSIONS_WITH_VERSION,
         CL_DEVICE_OPENCL_C_ALL_VERSIONS, CL_DEVICE_OPENCL_C_FEATURES})
     runs.emplace_back(query, query);
   for (const common::query_extension& extension : common::query_extensions) {
-    if (has_extension(facts, extension.name)) runs.emplace_back(extension.first, extension.last);
+    if (has_extension(info, extension.name)) runs.emplace_back(extension.first, extension.last);
   }
   for (const auto& [first, last] : runs) {
     for (cl_device_info query = first; query <= last; ++query) {
@@ -84,19 +84,19 @@ void add_answers(const cl::Device& device, v1::Device& facts) {
       if (clGetDeviceInfo(device(), query, 0, nullptr, &size) != CL_SUCCESS) continue;
       std::string answer(size, '\0');
       if (clGetDeviceInfo(device(), query, size, answer.data(), nullptr) == CL_SUCCESS)
-        (*facts.mutable_answers())[query] = std::move(answer);
+        (*info.mutable_answers())[query] = std::move(answer);
     }
   }
 }
 
-void add_image_formats(const cl::Context& context, v1::Device& facts) {
-  if (common::number_of(facts, CL_DEVICE_IMAGE_SUPPORT) == CL_FALSE) return;
+void add_image_formats(const cl::Context& context, v1::Device& info) {
+  if (common::number_of(info, CL_DEVICE_IMAGE_SUPPORT) == CL_FALSE) return;
   for (cl_mem_object_type type = CL_MEM_OBJECT_IMAGE2D; type <= CL_MEM_OBJECT_IMAGE1D_BUFFER; ++type) {
     for (const cl_mem_flags access :
          {CL_MEM_READ_WRITE, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, CL_MEM_KERNEL_READ_AND_WRITE}) {
       std::vector<cl::ImageFormat> formats;
       context.getSupportedImageFormats(access, type, &formats);
-      v1::ImageFormats& listed = *facts.add_image_formats();
+      v1::ImageFormats& listed = *info.add_image_formats();
       listed.set_type(type);
       listed.set_access(access);
       for (const cl::ImageFormat& format : formats) {
@@ -115,8 +115,8 @@ v1::DeviceType type_of(const cl::Device& device) {
 }
 
 v1::Device describe(const found_device& found) {
-  v1::Device facts;
-  v1::Platform& platform = *facts.mutable_platform();
+  v1::Device info;
+  v1::Platform& platform = *info.mutable_platform();
   platform.set_index(found.platform_index);
   platform.set_name(found.platform.getInfo<CL_PLATFORM_NAME>());
   platform.set_vendor(found.platform.getInfo<CL_PLATFORM_VENDOR>());
@@ -125,29 +125,28 @@ v1::Device describe(const found_device& found) {
   add_words(found.platform.getInfo<CL_PLATFORM_EXTENSIONS>(), *platform.mutable_extensions());
 
   const cl::Device& device = found.device;
-  facts.set_type(type_of(device));
-  facts.set_name(device.getInfo<CL_DEVICE_NAME>());
-  facts.set_vendor(device.getInfo<CL_DEVICE_VENDOR>());
-  facts.set_version(device.getInfo<CL_DEVICE_VERSION>());
-  facts.set_driver_version(device.getInfo<CL_DRIVER_VERSION>());
-  add_words(device.getInfo<CL_DEVICE_EXTENSIONS>(), *facts.mutable_extensions());
-  add_numbers(device, facts);
-  add_answers(device, facts);
-  for (const std::size_t size : device.getInfo<CL_DEVICE_MAX_WORK_ITEM_SIZES>()) facts.add_max_work_item_sizes(size);
-  facts.set_local_memory_size(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
-  facts.set_max_allocation_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>());
-  facts.set_base_alignment(std::max(1U, device.getInfo<CL_DEVICE_MEM_BASE_ADDR_ALIGN>() / 8));
-  facts.set_has_compiler(device.getInfo<CL_DEVICE_COMPILER_AVAILABLE>() != CL_FALSE);
-  facts.set_accepts_spirv(device.getInfo<CL_DEVICE_IL_VERSION>().find("SPIR-V") != std::string::npos);
-  facts.set_has_locations(find_placement(found.platform, facts) != nullptr);
+  info.set_type(type_of(device));
+  info.set_name(device.getInfo<CL_DEVICE_NAME>());
+  info.set_vendor(device.getInfo<CL_DEVICE_VENDOR>());
+  info.set_version(device.getInfo<CL_DEVICE_VERSION>());
+  info.set_driver_version(device.getInfo<CL_DRIVER_VERSION>());
+  add_words(device.getInfo<CL_DEVICE_EXTENSIONS>(), *info.mutable_extensions());
+  add_numbers(device, info);
+  add_answers(device, info);
+  for (const std::size_t size : device.getInfo<CL_DEVICE_MAX_WORK_ITEM_SIZES>()) info.add_max_work_item_sizes(size);
+  info.set_local_memory_size(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
+  info.set_max_allocation_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>());
+  info.set_base_alignment(std::max(1U, device.getInfo<CL_DEVICE_MEM_BASE_ADDR_ALIGN>() / 8));
+  info.set_has_compiler(device.getInfo<CL_DEVICE_COMPILER_AVAILABLE>() != CL_FALSE);
+  info.set_accepts_spirv(device.getInfo<CL_DEVICE_IL_VERSION>().find("SPIR-V") != std::string::npos);
+  info.set_has_locations(find_placement(found.platform, info) != nullptr);
 
   // Other devices that report unified memory may still cache it, or copy what is not aligned to their liking.
-  facts.set_in_place(facts.type() == v1::DEVICE_TYPE_CPU &&
-                     ask_number(device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_TRUE);
+  info.set_in_place(info.type() == v1::DEVICE_TYPE_CPU && ask_number(device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_TRUE);
   // PoCL takes any host address as SVM, though it does not say so.
   const std::uint64_t svm = ask_number(device, CL_DEVICE_SVM_CAPABILITIES).value_or(0);
-  facts.set_any_offset_in_place((svm & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM) != 0 || (is_pocl(facts) && svm != 0));
-  return facts;
+  info.set_any_offset_in_place((svm & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM) != 0 || (is_pocl(info) && svm != 0));
+  return info;
 }
 
 }  // namespace
@@ -156,21 +155,21 @@ v1::DeviceList discover_devices() {
   v1::DeviceList list;
   std::uint32_t index = 0;
   for (const found_device& found : find_devices()) {
-    v1::Device& facts = *list.add_devices() = describe(found);
-    facts.set_index(index++);
+    v1::Device& info = *list.add_devices() = describe(found);
+    info.set_index(index++);
   }
   return list;
 }
 
-common::result<open_device> open_listed_device(const v1::Device& facts) {
+common::result<open_device> open_listed_device(const v1::Device& info) {
   const std::vector<found_device> devices = find_devices();
-  const std::string name = common::printable(facts.name());
-  if (facts.index() >= devices.size() || devices[facts.index()].device.getInfo<CL_DEVICE_NAME>() != facts.name()) {
+  const std::string name = common::printable(info.name());
+  if (info.index() >= devices.size() || devices[info.index()].device.getInfo<CL_DEVICE_NAME>() != info.name()) {
     return common::fail(common::error_code::device_lost,
-                        "device {} is no longer '{}': restart clmuxd, so that it lists the devices again",
-                        facts.index(), name);
+                        "device {} is no longer '{}': restart clmuxd, so that it lists the devices again", info.index(),
+                        name);
   }
-  const found_device& found = devices[facts.index()];
+  const found_device& found = devices[info.index()];
   const std::array<cl_context_properties, 3> properties{CL_CONTEXT_PLATFORM,
                                                         reinterpret_cast<cl_context_properties>(found.platform()), 0};
   cl_int status = CL_SUCCESS;
@@ -181,8 +180,8 @@ common::result<open_device> open_listed_device(const v1::Device& facts) {
                         "and use `shared` isolation",
                         name, common::driver_status_text(status));
   }
-  open_device opened{found.platform, found.device, std::move(context), facts};
-  add_image_formats(opened.context, opened.facts);
+  open_device opened{found.platform, found.device, std::move(context), info};
+  add_image_formats(opened.context, opened.info);
   return opened;
 }
 

@@ -4,7 +4,7 @@
 
 namespace clmux::server {
 
-/// Creates a context on the device that was listed as `facts`.
-common::result<open_device> open_listed_device(const v1::Device& facts);
+/// Creates a context on the device that was listed as `info`.
+common::result<open_device> open_listed_device(const v1::Device& info);
 
 }  // namespace clmux::server

@@ -43,18 +43,17 @@ class opencl_driver final : public driver {
         m_completion{choose_completion(settings)},
         m_pool{m_device} {}
 
-  [[nodiscard]] const v1::Device& facts() const override { return m_device.facts; }
+  [[nodiscard]] const v1::Device& info() const override { return m_device.info; }
 
-  [[nodiscard]] lane_policy policy() const override { return choose_policy(facts(), m_completion); }
+  [[nodiscard]] lane_policy policy() const override { return choose_policy(info(), m_completion); }
 
   common::result<std::vector<std::unique_ptr<lane>>> open_lanes(const std::function<void()>& on_end) override {
     return make_lanes(m_device, {m_lane_count, m_completion, policy().spin}, on_end);
   }
 
   common::result<device_buffer> create_buffer(buffer_request request) override {
-    if (auto allowed = common::check_allocation(facts(), request.host.size()); !allowed)
-      return common::pass_on(allowed);
-    auto memory = facts().in_place() ? wrap(request.host) : m_pool.take(request);
+    if (auto allowed = common::check_allocation(info(), request.host.size()); !allowed) return common::pass_on(allowed);
+    auto memory = info().in_place() ? wrap(request.host) : m_pool.take(request);
     if (!memory) return common::pass_on(memory);
     native_memory& native = **memory;
     return device_buffer{.host = request.host,
@@ -62,7 +61,7 @@ class opencl_driver final : public driver {
                          .memory = std::move(*memory),
                          .native_size = native.size,
                          .location = native.location,
-                         .cleared_for = facts().in_place() ? nullptr : &native.cleared_for};
+                         .cleared_for = info().in_place() ? nullptr : &native.cleared_for};
   }
 
   /// Creating such a buffer pins its memory. The device gives it none until a command uses it, and none does.

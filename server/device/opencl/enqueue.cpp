@@ -6,7 +6,7 @@ namespace clmux::server {
 namespace {
 
 cl_mem for_writing(const device_buffer& buffer) {
-  buffer.memory->twin.is_current = false;
+  buffer.memory->shadow.is_current = false;
   return buffer.memory->buffer();
 }
 
@@ -29,7 +29,7 @@ struct enqueuer {
     const cl_int status =
         clEnqueueNDRangeKernel(queue, arguments.kernel(), static_cast<cl_uint>(launch.global.size()),
                                or_null(launch.offset), launch.global.data(), or_null(launch.local), 0, nullptr,
-                               event != nullptr && arguments.writes_twins() ? &made.kernel() : event);
+                               event != nullptr && arguments.writes_shadows() ? &made.kernel() : event);
     return status == CL_SUCCESS ? arguments.copy_back(event) : status;
   }
 

@@ -93,7 +93,7 @@ class flag_lane final : public batch_lane {
         m_board{std::move(board)},
         m_flag{&m_board->flags[index].value},
         m_feeder{std::move(thread)},
-        m_launches_at_once{is_nvidia(device.facts)} {}
+        m_launches_at_once{is_nvidia(device.info)} {}
   flag_lane(const flag_lane&) = delete;
   flag_lane& operator=(const flag_lane&) = delete;
   ~flag_lane() override { m_feeder->stop(); }

@@ -20,7 +20,7 @@ std::size_t size_class(std::size_t size) {
 }  // namespace
 
 memory_pool::memory_pool(const open_device& device)
-    : m_device{&device}, m_placement{find_placement(device.platform, device.facts)} {}
+    : m_device{&device}, m_placement{find_placement(device.platform, device.info)} {}
 
 common::result<std::shared_ptr<native_memory>> memory_pool::take(const buffer_request& request) {
   return find_or_create(request).map([this](block memory) {
@@ -36,7 +36,7 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
     if (request.placement.has_location()) fresh->location = request.placement.location();
     if (request.placement.has_channel()) fresh->channel = request.placement.channel();
     if (fresh->location) {
-      if (auto known = common::check_location(m_device->facts, *fresh->location); !known) return common::pass_on(known);
+      if (auto known = common::check_location(m_device->info, *fresh->location); !known) return common::pass_on(known);
     }
     // Creation allocates nothing yet, and only a buffer that exists can learn its place from a kernel.
     auto created = m_placement->create(m_device->context, fresh->size, fresh->location, fresh->channel);
@@ -49,7 +49,7 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
     }
     fresh->location = fresh->location.value_or(0);
   } else {
-    fresh->size = std::min<std::size_t>(size_class(request.host.size()), m_device->facts.max_allocation_size());
+    fresh->size = std::min<std::size_t>(size_class(request.host.size()), m_device->info.max_allocation_size());
   }
 
   if (block pooled = reuse({fresh->size, fresh->location, fresh->channel})) return pooled;
@@ -83,9 +83,9 @@ common::result<> memory_pool::charge(const native_memory& fresh) {
     const std::lock_guard lock{m_mutex};
     account& held = m_accounts[fresh.location];
     if (capacity && held.used + fresh.size > *capacity) {
-      const v1::Device& facts = m_device->facts;
-      const std::string where = fresh.location ? common::location_text(facts, *fresh.location) : "the device";
-      const std::string cure = fresh.location ? ", or choose among " + common::locations_text(facts) : "";
+      const v1::Device& info = m_device->info;
+      const std::string where = fresh.location ? common::location_text(info, *fresh.location) : "the device";
+      const std::string cure = fresh.location ? ", or choose among " + common::locations_text(info) : "";
       return common::fail(error_code::memory_allocation,
                           "cannot allocate {}: {} has {} free of {}. Release other buffers{}", size_text(fresh.size),
                           where, size_text(*capacity - held.used), size_text(*capacity), cure);
@@ -100,10 +100,10 @@ common::result<> memory_pool::charge(const native_memory& fresh) {
 
 std::optional<std::uint64_t> memory_pool::capacity_of(std::optional<location_id> location) const {
   if (location) {
-    const v1::Location* configured = common::find_location(m_device->facts, *location);
+    const v1::Location* configured = common::find_location(m_device->info, *location);
     return configured != nullptr ? std::optional{configured->size()} : std::nullopt;
   }
-  const std::uint64_t size = common::number_of(m_device->facts, CL_DEVICE_GLOBAL_MEM_SIZE);
+  const std::uint64_t size = common::number_of(m_device->info, CL_DEVICE_GLOBAL_MEM_SIZE);
   return size != 0 ? std::optional{size} : std::nullopt;
 }
 
@@ -133,7 +133,7 @@ void memory_pool::trim() {
 
 void memory_pool::describe(v1::WorkerUsage& usage) const {
   std::map<location_id, v1::LocationUsage> locations;
-  for (const v1::Location& configured : m_device->facts.locations()) {
+  for (const v1::Location& configured : m_device->info.locations()) {
     locations[configured.id()].set_name(configured.name());
     locations[configured.id()].set_size(configured.size());
   }

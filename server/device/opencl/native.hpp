@@ -47,7 +47,7 @@ class view_set {
 };
 
 /// An image in the driver's own layout, with the pixels of a range of a buffer. The enqueuing thread's.
-struct image_twin {
+struct shadow_image {
   view_set::key of;
   cl::Memory image;
   /// NVIDIA's driver copies only the first row of a one-dimensional array to or from a buffer. So the rows pass through
@@ -61,7 +61,7 @@ struct native_memory {
   cl::Buffer buffer;
   /// Shared with the commands that use any of them.
   std::shared_ptr<view_set> views;
-  image_twin twin;
+  shadow_image shadow;
   std::size_t size = 0;
   /// Where it is, on a device with locations.
   std::optional<std::uint32_t> location;

@@ -19,7 +19,7 @@ struct open_device {
   cl::Platform platform;
   cl::Device device;
   cl::Context context;
-  v1::Device facts;
+  v1::Device info;
 };
 
 [[nodiscard]] inline tl::unexpected<common::error> fail_driver(std::string_view action, cl_int status,

@@ -34,7 +34,7 @@ tl::unexpected<common::error> fail_build(const open_device& device, const cl::Pr
 result<cl::Program> created(const open_device& device, cl_program program, cl_int status) {
   if (status == CL_SUCCESS) return cl::Program{program};
   return fail(error_code::build, "'{}' does not accept this program: {}. Is it whole, and made for this device?",
-              common::printable(device.facts.name()), common::driver_status_text(status));
+              common::printable(device.info.name()), common::driver_status_text(status));
 }
 
 result<cl::Program> finish(const open_device& device, const cl::Program& program, const std::string& options,
@@ -89,14 +89,14 @@ result<cl::Program> compile_source(const open_device& device, const std::string&
   cl_program loaded = clCreateProgramWithSource(device.context(), 1, &text, nullptr, &status);
   return created(device, loaded, status).and_then([&](const cl::Program& program) {
     auto built = finish(device, program, options, wanted);
-    const bool may_mend = !built && wanted == goal::executable && is_nvidia(device.facts);
+    const bool may_mend = !built && wanted == goal::executable && is_nvidia(device.info);
     const std::string mended = may_mend ? mended_assembly(program) : std::string{};
     return mended.empty() ? built : load_binary(device, mended, options, wanted);
   });
 }
 
 bool has_variables(const open_device& device, const cl::Program& program) {
-  return common::number_of(device.facts, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0 &&
+  return common::number_of(device.info, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0 &&
          program.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(device.device) != 0;
 }
 
@@ -126,10 +126,10 @@ bool mentions_printf(std::string_view text) { return text.find("printf") != std:
 
 result<compiled> from_source(const open_device& device, const v1::BuildRequest& request, std::string_view code,
                              goal wanted) {
-  if (!device.facts.has_compiler()) {
+  if (!device.info.has_compiler()) {
     return fail(error_code::feature_not_supported,
                 "'{}' has no compiler: build with its vendor's tools, and use load_binary",
-                common::printable(device.facts.name()));
+                common::printable(device.info.name()));
   }
   include_tree includes{request};
   const auto search_options = includes.unpack();
@@ -153,15 +153,15 @@ result<compiled> from_source(const open_device& device, const v1::BuildRequest& 
 
 result<cl::Program> compile_spirv(const open_device& device, const v1::BuildRequest& request, std::string_view code,
                                   goal wanted) {
-  if (!device.facts.accepts_spirv()) {
+  if (!device.info.accepts_spirv()) {
     return fail(error_code::feature_not_supported, "'{}' does not take SPIR-V: use build_source or load_binary",
-                common::printable(device.facts.name()));
+                common::printable(device.info.name()));
   }
   if (!common::is_spirv(code)) {
     return fail(error_code::build, "this is not a SPIR-V module: pass the whole contents of a .spv file");
   }
   const auto create =
-      has_extension(device.facts, "cl_khr_il_program")
+      has_extension(device.info, "cl_khr_il_program")
           ? extension_function<decltype(&clCreateProgramWithIL)>(device.platform, "clCreateProgramWithILKHR")
           : nullptr;
   cl_int status = CL_SUCCESS;
@@ -170,7 +170,7 @@ result<cl::Program> compile_spirv(const open_device& device, const v1::BuildRequ
   return created(device, loaded, status).and_then([&](const cl::Program& program) -> result<cl::Program> {
     for (const v1::BuildRequest::Constant& constant : request.constants()) {
       // Only drivers from OpenCL 2.2 on fill that entry point.
-      status = device.facts.version() < "OpenCL 2.2"
+      status = device.info.version() < "OpenCL 2.2"
                    ? CL_INVALID_OPERATION
                    : clSetProgramSpecializationConstant(program(), constant.id(), constant.value().size(),
                                                         constant.value().data());
@@ -182,8 +182,8 @@ result<cl::Program> compile_spirv(const open_device& device, const v1::BuildRequ
 
 result<compiled> from_code(const open_device& device, const v1::BuildRequest& request, std::string_view code,
                            goal wanted) {
-  if (wanted == goal::object && common::number_of(device.facts, CL_DEVICE_LINKER_AVAILABLE) == CL_FALSE)
-    return fail(error_code::feature_not_supported, "'{}' has no linker", common::printable(device.facts.name()));
+  if (wanted == goal::object && common::number_of(device.info, CL_DEVICE_LINKER_AVAILABLE) == CL_FALSE)
+    return fail(error_code::feature_not_supported, "'{}' has no linker", common::printable(device.info.name()));
   if (request.format() == v1::BuildRequest::FORMAT_SOURCE) return from_source(device, request, code, wanted);
   const bool spirv = request.format() == v1::BuildRequest::FORMAT_SPIRV;
   if (!spirv && request.format() != v1::BuildRequest::FORMAT_BINARY)
@@ -206,7 +206,7 @@ result<compiled> from_inputs(const open_device& device, const v1::BuildRequest& 
   cl_device_id target = device.device();
   cl_int status = CL_SUCCESS;
   // PoCL describes a kernel's arguments only if the link asks too.
-  const std::string options = request.options() + (is_pocl(device.facts) ? " -cl-kernel-arg-info" : "");
+  const std::string options = request.options() + (is_pocl(device.info) ? " -cl-kernel-arg-info" : "");
   const cl::Program linked{clLinkProgram(device.context(), 1, &target, options.c_str(),
                                          static_cast<cl_uint>(handles.size()), handles.data(), nullptr, nullptr,
                                          &status)};

@@ -68,7 +68,7 @@ v1::KernelSignature read_signature(const open_device& device, const cl::Kernel& 
   v1::KernelSignature signature;
   std::string name = kernel.getInfo<CL_KERNEL_FUNCTION_NAME>();
   // PoCL renames a kernel that is called like a built-in function, such as `mix` or `step`.
-  if (constexpr std::string_view prefix = "_cl_"; is_pocl(device.facts) && name.starts_with(prefix))
+  if (constexpr std::string_view prefix = "_cl_"; is_pocl(device.info) && name.starts_with(prefix))
     name.erase(0, prefix.size());
   signature.set_name(name);
   kernel.getInfo(CL_KERNEL_ATTRIBUTES, signature.mutable_attributes());
@@ -77,7 +77,7 @@ v1::KernelSignature read_signature(const open_device& device, const cl::Kernel& 
   }
   const cl::Device& target = device.device;
   // NVIDIA's driver reports 256 for kernels that run well with more, and refuses at launch those that do not.
-  const bool understates = has_extension(device.facts, "cl_nv_compiler_options");
+  const bool understates = has_extension(device.info, "cl_nv_compiler_options");
   signature.set_reported_work_group_size(kernel.getWorkGroupInfo<CL_KERNEL_WORK_GROUP_SIZE>(target));
   signature.set_max_work_group_size(understates ? target.getInfo<CL_DEVICE_MAX_WORK_GROUP_SIZE>()
                                                 : signature.reported_work_group_size());

@@ -18,7 +18,7 @@ constexpr milliseconds accept_pause{100};
 
 }  // namespace
 
-common::result<> lobby::open(const socket_directory& sockets) {
+common::result<> acceptor::open(const socket_directory& sockets) {
   auto sessions = m_loop.on_input(sockets.session_socket(), [this, &sockets] {
     // Descriptors share this flag with their copies, so leaving it off lets the worker choose.
     if (auto connection = accept(sockets.session_socket(), m_sessions, 0)) await_hello(std::move(connection));
@@ -34,7 +34,7 @@ common::result<> lobby::open(const socket_directory& sockets) {
   return {};
 }
 
-descriptor lobby::accept(const descriptor& socket, entrance& door, int flags) {
+descriptor acceptor::accept(const descriptor& socket, entrance& door, int flags) {
   descriptor connection{::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC | flags)};
   if (connection || errno == EAGAIN || errno == ECONNABORTED) return connection;
   if (!std::exchange(door.warned, true)) {
@@ -47,7 +47,7 @@ descriptor lobby::accept(const descriptor& socket, entrance& door, int flags) {
   return {};
 }
 
-void lobby::await_hello(descriptor connection) {
+void acceptor::await_hello(descriptor connection) {
   caller guest{std::move(connection)};
   const auto who = m_access.admit(guest.connection);
   if (!who) return guest.refuse(who.error());
@@ -82,7 +82,8 @@ void lobby::await_hello(descriptor connection) {
   }
 }
 
-std::optional<std::uint64_t> lobby::surplus(std::size_t most, const std::function<bool(const visitor&)>& counts) const {
+std::optional<std::uint64_t> acceptor::surplus(std::size_t most,
+                                               const std::function<bool(const visitor&)>& counts) const {
   if (m_visitors.size() <= most) return std::nullopt;
   std::optional<std::uint64_t> oldest;
   std::size_t count = 0;
@@ -92,13 +93,13 @@ std::optional<std::uint64_t> lobby::surplus(std::size_t most, const std::functio
   return count > most ? oldest : std::nullopt;
 }
 
-void lobby::turn_away(std::uint64_t arrival, const common::error& cause) {
+void acceptor::turn_away(std::uint64_t arrival, const common::error& cause) {
   if (read_hello(arrival)) return;
   m_visitors.at(arrival).guest.refuse(cause);
   m_visitors.erase(arrival);
 }
 
-bool lobby::read_hello(std::uint64_t arrival) {
+bool acceptor::read_hello(std::uint64_t arrival) {
   v1::Hello hello;
   auto received = common::receive_packet(m_visitors.at(arrival).guest.connection, hello, common::blocking::no);
   const int cause = received ? 0 : received.error().system_code;

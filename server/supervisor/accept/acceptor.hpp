@@ -10,7 +10,7 @@ namespace clmux::supervisor {
 
 /// Accepts connections, turns away those that may not or cannot stay, and waits for each of the others' Hellos.
 /// It belongs to the loop's thread.
-class lobby {
+class acceptor {
  public:
   struct handlers {
     std::function<void(caller, const v1::Hello&)> on_hello;
@@ -18,7 +18,7 @@ class lobby {
     std::function<void(common::descriptor)> on_anonymous;
   };
 
-  lobby(event_loop& loop, const access_rules& access, const limit_policy& limits, handlers notify)
+  acceptor(event_loop& loop, const access_rules& access, const limit_policy& limits, handlers notify)
       : m_loop{loop}, m_access{access}, m_limits{limits}, m_notify{std::move(notify)} {}
 
   /// The sockets must outlive this.
@@ -48,7 +48,7 @@ class lobby {
   /// Empty if there is no connection to take now.
   common::descriptor accept(const common::descriptor& socket, entrance& door, int flags);
   void await_hello(common::descriptor connection);
-  /// Returns whether the visitor has left the lobby.
+  /// Returns whether the connection no longer waits here.
   bool read_hello(std::uint64_t arrival);
   /// Unless its Hello has just come.
   void turn_away(std::uint64_t arrival, const common::error& cause);

@@ -14,7 +14,7 @@ enum class claim { anonymous, newcomer, returning_client, administration };
 /// Whether `count` more descriptors could be opened and kept.
 [[nodiscard]] bool may_open(std::size_t count, claim kind);
 
-/// How many connections one user may have that wait to send a Hello; and how many that wait for a worker's fate.
+/// How many connections one user may have that wait to send a Hello; and how many that wait for a worker's exit report.
 [[nodiscard]] std::size_t idle_connections_per_user();
 [[nodiscard]] std::size_t administrative_connections_per_user();
 /// How many connections above the newcomers' line may wait to send a Hello.

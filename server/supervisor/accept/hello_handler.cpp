@@ -19,11 +19,11 @@ constexpr std::chrono::seconds inquiry_time{2};
 
 }  // namespace
 
-void reception::receive(caller guest, const v1::Hello& hello) {
+void hello_handler::receive(caller guest, const v1::Hello& hello) {
   if (const auto directed = direct(guest, hello); !directed) guest.refuse(directed.error());
 }
 
-result<> reception::direct(caller& guest, const v1::Hello& hello) {
+result<> hello_handler::direct(caller& guest, const v1::Hello& hello) {
   if (hello.version() == 0) {
     return fail(error_code::invalid, "the Hello has no protocol version: set one; this daemon's newest is {}",
                 common::protocol_version);
@@ -50,7 +50,7 @@ result<> reception::direct(caller& guest, const v1::Hello& hello) {
   return {};
 }
 
-result<> reception::attach(caller& guest, v1::Hello::Attach request) {
+result<> hello_handler::attach(caller& guest, v1::Hello::Attach request) {
   if (m_devices.devices().empty()) {
     return fail(error_code::runtime,
                 "the clmux daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
@@ -82,7 +82,7 @@ result<> reception::attach(caller& guest, v1::Hello::Attach request) {
   return {};
 }
 
-result<> reception::administer(caller& guest) {
+result<> hello_handler::administer(caller& guest) {
   const auto held =
       static_cast<std::size_t>(std::count_if(m_admissions.begin(), m_admissions.end(), [&](const admission& each) {
         return each.holder.who.uid == guest.who.uid;
@@ -123,30 +123,30 @@ result<> reception::administer(caller& guest) {
   return {};
 }
 
-void reception::inquire(caller guest, std::uint64_t pid) {
+void hello_handler::inquire(caller guest, std::uint64_t pid) {
   const auto held =
       static_cast<std::size_t>(std::count_if(m_inquiries.begin(), m_inquiries.end(),
                                              [&](const inquiry& each) { return each.asker.who.uid == guest.who.uid; }));
   if (find_worker(pid, guest.who) == nullptr || held >= idle_connections_per_user() ||
       !may_keep(guest.connection, claim::returning_client)) {
-    return tell_fate(guest, pid);
+    return tell_exit(guest, pid);
   }
   const auto entry = m_inquiries.insert(m_inquiries.end(), {std::move(guest), pid});
   entry->deadline = m_loop.after(inquiry_time, [this, entry] {
-    tell_fate(entry->asker, entry->worker);
+    tell_exit(entry->asker, entry->worker);
     m_inquiries.erase(entry);
   });
 }
 
-void reception::answer_inquiries() {
+void hello_handler::answer_inquiries() {
   for (auto entry = m_inquiries.begin(); entry != m_inquiries.end();) {
     const bool reaped = find_worker(entry->worker, entry->asker.who) == nullptr;
-    if (reaped) tell_fate(entry->asker, entry->worker);
+    if (reaped) tell_exit(entry->asker, entry->worker);
     entry = reaped ? m_inquiries.erase(entry) : std::next(entry);
   }
 }
 
-const worker* reception::find_worker(std::uint64_t pid, const peer& asker) const {
+const worker* hello_handler::find_worker(std::uint64_t pid, const peer& asker) const {
   for (const auto& each : m_pool.workers()) {
     if (std::cmp_equal(each.process.pid(), pid) && (asker.administrator || each.process.has_served(asker.uid))) {
       return &each.process;
@@ -155,7 +155,7 @@ const worker* reception::find_worker(std::uint64_t pid, const peer& asker) const
   return nullptr;
 }
 
-void reception::tell_fate(const caller& asker, std::uint64_t pid) const {
+void hello_handler::tell_exit(const caller& asker, std::uint64_t pid) const {
   v1::Welcome welcome;
   if (const worker* present = find_worker(pid, asker.who)) {
     welcome.set_fate(present->is_staying() ? "is still running" : "has stopped serving, but has not yet exited");

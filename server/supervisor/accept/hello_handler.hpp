@@ -8,9 +8,9 @@
 namespace clmux::supervisor {
 
 /// Answers each Hello, or sends its caller on. It belongs to the loop's thread.
-class reception {
+class hello_handler {
  public:
-  reception(event_loop& loop, worker_pool& pool, rpc_server& rpc, v1::DeviceList devices)
+  hello_handler(event_loop& loop, worker_pool& pool, rpc_server& rpc, v1::DeviceList devices)
       : m_loop{loop}, m_pool{pool}, m_rpc{rpc}, m_devices{std::move(devices)} {}
 
   void receive(caller guest, const v1::Hello& hello);
@@ -39,7 +39,7 @@ class reception {
   void inquire(caller guest, std::uint64_t pid);
   /// Null if it has been reaped, or is not the asker's to see.
   [[nodiscard]] const worker* find_worker(std::uint64_t pid, const peer& asker) const;
-  void tell_fate(const caller& asker, std::uint64_t pid) const;
+  void tell_exit(const caller& asker, std::uint64_t pid) const;
 
   event_loop& m_loop;
   worker_pool& m_pool;

@@ -177,7 +177,7 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
   auto found = find_condemned(author, request);
   if (!found && absent.empty()) return refuse(found.error());
   if (!found) found.emplace();
-  for (absentees::absentee* each : absent) {
+  for (displaced_clients::displaced_client* each : absent) {
     spdlog::info("user {} ended the session of process {}, which had no worker", author.uid, each->who.process->pid);
     each->is_ended = true;
   }

@@ -11,13 +11,13 @@ v1::Explanation explanation_of(const worker& host, const worker::account& open, 
                                const peer& viewer) {
   v1::Explanation told;
   *told.mutable_session() = open.status;
-  const internal::Findings& findings = open.findings;
-  if (findings.question().number() < question) return told;
-  *told.mutable_in_worker() = findings.in_worker();
-  if (findings.has_in_client()) *told.mutable_in_client() = findings.in_client();
-  told.set_building(findings.building());
-  told.set_awaits_lease(findings.awaits_lease());
-  const auto holder = host.sessions().find(session_id{findings.lease_holder()});
+  const internal::PendingReport& pending_report = open.pending_report;
+  if (pending_report.question().number() < question) return told;
+  *told.mutable_in_worker() = pending_report.in_worker();
+  if (pending_report.has_in_client()) *told.mutable_in_client() = pending_report.in_client();
+  told.set_building(pending_report.building());
+  told.set_awaits_lease(pending_report.awaits_lease());
+  const auto holder = host.sessions().find(session_id{pending_report.lease_holder()});
   if (holder != host.sessions().end() && viewer.oversees(holder->second.status.uid()))
     told.set_lease_holder(holder->second.status.pid());
   return told;
@@ -97,7 +97,8 @@ void administration::explain(const peer& viewer, const v1::ExplainRequest& reque
   const auto is_answered = [find, question] {
     const auto found = find();
     return !found || std::all_of(found->begin(), found->end(), [&](const found_session& each) {
-      return each.account->findings.question().number() >= question && each.account->findings.has_in_client();
+      return each.account->pending_report.question().number() >= question &&
+             each.account->pending_report.has_in_client();
     });
   };
   await(is_answered, [find, question, viewer, deliver] {

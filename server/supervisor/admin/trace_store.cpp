@@ -12,12 +12,12 @@ constexpr std::size_t max_unread_bytes = std::size_t{32} << 20;
 
 }  // namespace
 
-common::result<> recordings::start(const peer& viewer, const v1::StartRecordingRequest& terms) {
+common::result<> trace_store::start(const peer& viewer, const v1::StartRecordingRequest& terms) {
   if (m_recordings.try_emplace(viewer.admission, recording{viewer, terms}).second) return {};
   return common::fail(error_code::invalid, "this connection is already recording: open another");
 }
 
-v1::ReadRecordingReply recordings::take(const peer& viewer) {
+v1::ReadRecordingReply trace_store::take(const peer& viewer) {
   v1::ReadRecordingReply reply;
   if (const auto found = m_recordings.find(viewer.admission); found != m_recordings.end()) {
     reply.Swap(&found->second.unread);
@@ -28,9 +28,9 @@ v1::ReadRecordingReply recordings::take(const peer& viewer) {
   return reply;
 }
 
-bool recordings::stop(const peer& viewer) { return m_recordings.erase(viewer.admission) != 0; }
+bool trace_store::stop(const peer& viewer) { return m_recordings.erase(viewer.admission) != 0; }
 
-internal::Tracing recordings::wanted_for(const recordable& session) const {
+internal::Tracing trace_store::wanted_for(const recordable& session) const {
   internal::Tracing wanted = internal::TRACING_OFF;
   for (const auto& [admission, each] : m_recordings) {
     if (each.covers(session))
@@ -39,13 +39,13 @@ internal::Tracing recordings::wanted_for(const recordable& session) const {
   return wanted;
 }
 
-bool recordings::covers(const peer& viewer, const recordable& session) const {
+bool trace_store::covers(const peer& viewer, const recordable& session) const {
   const auto found = m_recordings.find(viewer.admission);
   return found != m_recordings.end() && found->second.covers(session);
 }
 
 /// At the cost of the fullest, so that one whose reader has stopped does not starve the user's others.
-void recordings::make_room(uid_t user, std::size_t bytes) {
+void trace_store::make_room(uid_t user, std::size_t bytes) {
   std::size_t held = 0;
   recording* fullest = nullptr;
   for (auto& [admission, each] : m_recordings) {
@@ -64,7 +64,7 @@ void recordings::make_room(uid_t user, std::size_t bytes) {
   fullest->bytes = 0;
 }
 
-void recordings::add(const recordable& session, const v1::SpanList& list) {
+void trace_store::add(const recordable& session, const v1::SpanList& list) {
   const auto spans = static_cast<std::size_t>(list.spans_size());
   const std::size_t bytes = list.ByteSizeLong() + spans * sizeof(v1::Span) + session.status.SpaceUsedLong();
   for (auto& [admission, each] : m_recordings) {
@@ -79,7 +79,7 @@ void recordings::add(const recordable& session, const v1::SpanList& list) {
   }
 }
 
-void recordings::cut_short(const recordable& session) {
+void trace_store::cut_short(const recordable& session) {
   for (auto& [admission, each] : m_recordings) {
     if (each.covers(session)) each.unread.set_cut_short(each.unread.cut_short() + 1);
   }

@@ -15,7 +15,7 @@ struct recordable {
 };
 
 /// Holds spans from their workers' reports until those who record them ask. It belongs to the loop's thread.
-class recordings {
+class trace_store {
  public:
   common::result<> start(const peer& viewer, const v1::StartRecordingRequest& terms);
   /// Empties the viewer's recording. The reply has an error if there is none.

@@ -12,9 +12,9 @@ inline common::error ended_for_good() {
 }
 
 /// The living clients that have lost a worker and do not yet have the next, so that they can still be ended.
-class absentees {
+class displaced_clients {
  public:
-  struct absentee {
+  struct displaced_client {
     /// Complete.
     limit_holder who;
     /// It is refused for as long as it lives.
@@ -22,7 +22,7 @@ class absentees {
   };
 
   void add(const std::vector<limit_holder>& displaced) {
-    std::erase_if(m_all, [](const absentee& each) { return each.who.process->has_exited(); });
+    std::erase_if(m_all, [](const displaced_client& each) { return each.who.process->has_exited(); });
     for (const limit_holder& each : displaced) {
       // Any other could never be recognised, or seen to exit.
       if (each.process->started) m_all.push_back({each});
@@ -31,25 +31,25 @@ class absentees {
 
   [[nodiscard]] bool is_ended(const limit_holder& who) const {
     return std::any_of(m_all.begin(), m_all.end(),
-                       [&](const absentee& each) { return each.is_ended && each.who == who; });
+                       [&](const displaced_client& each) { return each.is_ended && each.who == who; });
   }
 
   void note_return(const limit_holder& who) {
-    std::erase_if(m_all, [&](const absentee& each) { return each.who == who; });
+    std::erase_if(m_all, [&](const displaced_client& each) { return each.who == who; });
   }
 
   /// Those that have not exited or been ended, and that `is_chosen` picks.
   template <typename Choice>
-  std::vector<absentee*> find(Choice is_chosen) {
-    std::vector<absentee*> found;
-    for (absentee& each : m_all) {
+  std::vector<displaced_client*> find(Choice is_chosen) {
+    std::vector<displaced_client*> found;
+    for (displaced_client& each : m_all) {
       if (!each.is_ended && is_chosen(each.who) && !each.who.process->has_exited()) found.push_back(&each);
     }
     return found;
   }
 
  private:
-  std::vector<absentee> m_all;
+  std::vector<displaced_client> m_all;
 };
 
 }  // namespace clmux::supervisor

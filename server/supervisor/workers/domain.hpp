@@ -39,8 +39,8 @@ struct domain_commons {
   task on_change;
   back_off failures{loop, on_change};
   ledgers memory;
-  fate_history history;
-  absentees absent;
+  exit_history history;
+  displaced_clients absent;
   observers watchers{accounts{loop}};
   /// Whether the service manager holds the sockets for the next daemon.
   bool has_successor = false;

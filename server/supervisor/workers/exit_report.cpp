@@ -51,7 +51,7 @@ std::vector<piece_of_work> read_work(const server::activity_record& record) {
   return ordered;
 }
 
-std::string fate::text(const peer& viewer) const {
+std::string exit_report::text(const peer& viewer) const {
   std::vector<std::string> names;
   for (const piece_of_work& each : work) {
     std::string name = describe(each, viewer);
@@ -67,15 +67,15 @@ std::string fate::text(const peer& viewer) const {
   return line;
 }
 
-void fate_history::add(fate latest) {
-  m_fates.push_front(std::move(latest));
-  if (m_fates.size() <= max_remembered) return;
-  m_fates.pop_back();
+void exit_history::add(exit_report latest) {
+  m_reports.push_front(std::move(latest));
+  if (m_reports.size() <= max_remembered) return;
+  m_reports.pop_back();
   m_complete = false;
 }
 
-std::string fate_history::tell(std::uint64_t worker, const peer& asker) const {
-  for (const fate& each : m_fates) {
+std::string exit_history::tell(std::uint64_t worker, const peer& asker) const {
+  for (const exit_report& each : m_reports) {
     if (std::cmp_equal(each.worker, worker) && (asker.administrator || each.users.contains(asker.uid))) {
       return each.text(asker);
     }
@@ -84,8 +84,8 @@ std::string fate_history::tell(std::uint64_t worker, const peer& asker) const {
                     : "has gone, and the daemon no longer knows why";
 }
 
-bool fate_history::has_left_behind(const peer& caller) const {
-  return std::any_of(m_fates.begin(), m_fates.end(), [&](const fate& each) {
+bool exit_history::has_left_behind(const peer& caller) const {
+  return std::any_of(m_reports.begin(), m_reports.end(), [&](const exit_report& each) {
     return each.users.contains(caller.uid) && each.clients.contains(caller.pid);
   });
 }

@@ -22,7 +22,7 @@ struct piece_of_work {
 std::vector<piece_of_work> read_work(const server::activity_record& record);
 
 /// What became of a worker.
-struct fate {
+struct exit_report {
   pid_t worker = 0;
   /// A predicate, such as "was killed by SIGSEGV".
   std::string ending;
@@ -36,10 +36,10 @@ struct fate {
   [[nodiscard]] std::string text(const peer& viewer) const;
 };
 
-/// The fates of the latest workers that left clients behind.
-class fate_history {
+/// The exit reports of the latest workers that left clients behind.
+class exit_history {
  public:
-  void add(fate latest);
+  void add(exit_report latest);
 
   /// A worker that `asker` may not see is like one that never was.
   [[nodiscard]] std::string tell(std::uint64_t worker, const peer& asker) const;
@@ -47,7 +47,7 @@ class fate_history {
 
  private:
   /// The newest first.
-  std::deque<fate> m_fates;
+  std::deque<exit_report> m_reports;
   bool m_complete = true;
 };
 

@@ -93,8 +93,8 @@ void worker::handle(const internal::Report& report) {
       if (const account* open = find_account(report.spans().session()))
         m_watchers.traces.add(open->as_recordable(), report.spans().list());
       return;
-    case internal::Report::kFindings:
-      if (account* open = find_account(report.findings().question().session())) open->findings = report.findings();
+    case internal::Report::kPending:
+      if (account* open = find_account(report.pending().question().session())) open->pending_report = report.pending();
       return;
     case internal::Report::kRetiring:
       if (!m_retirement) spdlog::warn("worker {} is being replaced: {}", pid(), quote(report.retiring()));

@@ -14,7 +14,7 @@ namespace clmux::supervisor {
 /// Where workers' reports of their sessions go.
 struct observers {
   accounts books;
-  recordings traces;
+  trace_store traces;
 };
 
 /// The supervisor's side of the conversation with one worker, and the accounts of its sessions.
@@ -29,7 +29,7 @@ class worker {
     std::uint64_t tag = 0;
     internal::Tracing tracing = internal::TRACING_OFF;
     /// The latest.
-    internal::Findings findings;
+    internal::PendingReport pending_report;
     common::clock::time_point opened_at = common::clock::now();
 
     [[nodiscard]] recordable as_recordable() const { return {status, tag}; }
@@ -43,7 +43,7 @@ class worker {
     worker_process::ending exit;
     /// Its `failed` report, if it sent one.
     std::optional<common::error> cause;
-    fate record;
+    exit_report record;
     /// Those of its sessions whose clients were still there.
     std::vector<limit_holder> sessions;
     /// The clients that it was sent and never took, in order.
@@ -77,7 +77,7 @@ class worker {
   bool update_limits(const limit_policy& limits);
   /// The same for what the recordings want.
   bool update_tracing();
-  /// The answer comes as the account's `findings`.
+  /// The answer comes as the account's `pending_report`.
   void ask(common::session_id session, std::uint64_t number);
   void end_session(common::session_id session, common::error cause);
   /// It answers once it has carried out every earlier order.
@@ -90,7 +90,7 @@ class worker {
   [[nodiscard]] bool is_released() const { return m_released; }
   /// Has it exit, handing nothing over.
   void dismiss();
-  /// `why` is a predicate for its fate.
+  /// `why` is a predicate for its exit report.
   void kill(std::string why);
 
   /// For each SIGCHLD.

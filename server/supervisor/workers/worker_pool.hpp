@@ -21,9 +21,9 @@ class worker_pool {
   };
   /// Every worker that has not been reaped, in the order of their devices.
   [[nodiscard]] std::vector<member> workers() const;
-  [[nodiscard]] const fate_history& history() const { return m_commons.history; }
+  [[nodiscard]] const exit_history& history() const { return m_commons.history; }
   [[nodiscard]] const std::vector<device_state>& devices() const { return m_devices; }
-  [[nodiscard]] absentees& absent() { return m_commons.absent; }
+  [[nodiscard]] displaced_clients& absent() { return m_commons.absent; }
   [[nodiscard]] observers& watchers() { return m_commons.watchers; }
 
   /// For workers that fall idle from now on.

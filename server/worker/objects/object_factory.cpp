@@ -115,7 +115,7 @@ std::shared_ptr<client_segment> object_factory::keep(common::mapping memory, pin
   ++m_live_segments;
   // Unmapping a departed client's segment frees its pages, which takes a while.
   const auto release = [this](const common::mapping* segment) {
-    m_chores->put([this, segment] {
+    m_background->put([this, segment] {
       delete segment;
       --m_live_segments;
     });
@@ -132,7 +132,7 @@ result<> object_factory::create_buffer(client_session& session, const v1::Create
     auto buffer = allocate(session, std::move(*resolved));
     if (buffer) (*buffer)->holds_image = request.holds_image();
     if (!buffer || !request.has_contents()) return buffer;
-    if (m_driver->facts().in_place())
+    if (m_driver->info().in_place())
       return fail(error_code::invalid, "a device that runs in place has no copy to fill");
     return session.objects()
         .find_range(request.contents().segment(), request.contents().offset(), request.size())
@@ -171,7 +171,7 @@ result<std::shared_ptr<device_buffer>> object_factory::make_published(client_ses
   const std::shared_ptr<client_segment> segment = keep(std::move(*mapped), nullptr);
   auto buffer = allocate(session, {segment->bytes(), segment, placement});
   if (!buffer) return buffer;
-  if (!m_driver->facts().in_place()) {
+  if (!m_driver->info().in_place()) {
     if (auto filled = restore(*buffer, segment->bytes().data(), {}); !filled) return pass_on(filled);
   }
   (*buffer)->cleared_for = nullptr;
@@ -191,7 +191,7 @@ result<> object_factory::record_graph(client_session& session, const v1::RecordG
   if (auto room = check_room(session, parts); !room) return room;
   session_objects& objects = session.objects();
   lasting_total::share part = objects.recorded_parts.add(parts).part;
-  auto graph = translator{objects, m_driver->facts()}.record(request);
+  auto graph = translator{objects, m_driver->info()}.record(request);
   if (!graph) return pass_on(graph);
   return objects.graphs.add(request.graph(), holding(std::move(*graph), std::move(part)));
 }

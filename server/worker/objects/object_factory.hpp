@@ -11,7 +11,7 @@
 namespace clmux::server {
 
 /// What the dispatch thread must not wait for. One thread runs these in order.
-using chore_list = common::mailbox<std::function<void()>>;
+using task_list = common::mailbox<std::function<void()>>;
 
 /// Refuses `what` if it is larger than the limit with that key.
 common::result<> check_size(std::string_view what, std::uint64_t size, std::string_view key, std::uint64_t limit);
@@ -20,8 +20,9 @@ common::result<> check_size(std::string_view what, std::uint64_t size, std::stri
 /// may block.
 class object_factory {
  public:
-  object_factory(driver& device, dispatcher& dispatch, warden& watcher, chore_list& chores, activity_record& record)
-      : m_driver{&device}, m_dispatcher{&dispatch}, m_chores{&chores}, m_programs{device, watcher, record} {}
+  object_factory(driver& device, dispatcher& dispatch, watchdog& watcher, task_list& background,
+                 activity_record& record)
+      : m_driver{&device}, m_dispatcher{&dispatch}, m_background{&background}, m_programs{device, watcher, record} {}
 
   common::result<> add_segment(client_session& session, std::uint64_t number);
   common::result<> create_buffer(client_session& session, const v1::CreateBufferRequest& request,
@@ -44,7 +45,7 @@ class object_factory {
 
   driver* m_driver;
   dispatcher* m_dispatcher;
-  chore_list* m_chores;
+  task_list* m_background;
   program_cache m_programs;
   publications m_publications;
   std::atomic<std::uint64_t> m_live_buffers = 0;

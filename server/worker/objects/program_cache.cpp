@@ -35,7 +35,7 @@ program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, con
   const auto deadline = common::clock::now() + limit;
   if (!built.valid()) {
     // Here the wait holds nobody else up, and an endless kernel can still be dealt with.
-    if (m_driver->policy().builds_stall && !m_warden->await_running_commands(deadline)) {
+    if (m_driver->policy().builds_stall && !m_watchdog->await_running_commands(deadline)) {
       return common::fail(common::error_code::limit_exceeded,
                           "this driver builds only between kernels, and one has run for all of the daemon's "
                           "`build_time` of {}: try again, or have the limit raised",
@@ -44,7 +44,7 @@ program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, con
     built = find_or_start({client, request, std::move(key), code.size()});
   }
   if (built.wait_until(deadline) == std::future_status::ready) return built.get();
-  m_warden->abandon_build(client, [built] { return is_ready(built); });
+  m_watchdog->abandon_build(client, [built] { return is_ready(built); });
   return common::fail(common::error_code::limit_exceeded,
                       "the build has taken longer than the daemon's `build_time` of {}: simplify the program, or have "
                       "the limit raised",

@@ -16,11 +16,11 @@ namespace clmux::server {
 /// Any thread.
 class program_cache {
  public:
-  program_cache(driver& device, warden& watcher, activity_record& record)
-      : m_driver{&device}, m_warden{&watcher}, m_record{&record} {}
+  program_cache(driver& device, watchdog& watcher, activity_record& record)
+      : m_driver{&device}, m_watchdog{&watcher}, m_record{&record} {}
 
   /// `code` stands in for the request's own, which is empty. A build cannot be stopped: past `limit` it is left to the
-  /// warden.
+  /// watchdog.
   common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client,
                                                                      const v1::BuildRequest& request,
                                                                      std::string_view code,
@@ -53,7 +53,7 @@ class program_cache {
   void evict();
 
   driver* m_driver;
-  warden* m_warden;
+  watchdog* m_watchdog;
   activity_record* m_record;
   std::atomic<std::uint64_t> m_own_copies = 0;
   mutable std::mutex m_mutex;

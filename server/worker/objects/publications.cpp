@@ -21,8 +21,8 @@ common::result<std::shared_ptr<publication>> publications::join(std::uint32_t ui
   if (name.empty() || name.size() > common::max_name_size)
     return fail(error_code::invalid, "a published buffer's name has {} bytes: give it from 1 to {}", name.size(),
                 common::max_name_size);
-  struct stat facts {};
-  if (::fstat(file.get(), &facts) != 0 || facts.st_size <= 0)
+  struct stat info {};
+  if (::fstat(file.get(), &info) != 0 || info.st_size <= 0)
     return fail(error_code::invalid, "what is published must be a memfd that is not empty");
 
   const std::lock_guard lock{m_mutex};
@@ -31,7 +31,7 @@ common::result<std::shared_ptr<publication>> publications::join(std::uint32_t ui
   std::erase_if(own.by_file, has_gone);
   std::erase_if(own.by_name, has_gone);
 
-  std::weak_ptr<publication>& known = own.by_file[{facts.st_dev, facts.st_ino}];
+  std::weak_ptr<publication>& known = own.by_file[{info.st_dev, info.st_ino}];
   std::weak_ptr<publication>& named = own.by_name[name];
   std::shared_ptr<publication> joined = known.lock();
   const std::shared_ptr<publication> holder = named.lock();
@@ -46,7 +46,7 @@ common::result<std::shared_ptr<publication>> publications::join(std::uint32_t ui
   if (!joined) {
     known = joined = std::make_shared<publication>();
     joined->file = std::move(file);
-    joined->size = static_cast<std::size_t>(facts.st_size);
+    joined->size = static_cast<std::size_t>(info.st_size);
   }
   if (!holder) named = joined;
   return joined;

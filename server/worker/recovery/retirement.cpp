@@ -29,7 +29,7 @@ class handing_over {
  public:
   handing_over(const retirement& plan, dispatcher& dispatch) : m_plan{plan}, m_dispatch{&dispatch} {}
 
-  bool run(const warden& watcher) {
+  bool run(const watchdog& watcher) {
     m_plan.report_progress();
     if (!on_dispatch_thread([this] { m_dispatch->freeze(); })) return false;
     const auto deadline = clock::now() + m_plan.drain_time;
@@ -154,7 +154,7 @@ class handing_over {
 
 }  // namespace
 
-bool hand_over(const retirement& plan, dispatcher& dispatch, const warden& watcher) {
+bool hand_over(const retirement& plan, dispatcher& dispatch, const watchdog& watcher) {
   // Never destroyed: a task or a copy that missed its deadline may still come to use it.
   static auto& state = *new handing_over{plan, dispatch};
   return state.run(watcher);

@@ -16,6 +16,6 @@ struct retirement {
 
 /// Stops enqueuing, waits for what the driver has, saves the sessions' buffers, and sends each its `v1::Handover`.
 /// Only the exit may follow. False if the dispatch thread did not answer in time, and some got none.
-[[nodiscard]] bool hand_over(const retirement& plan, dispatcher& dispatch, const warden& watcher);
+[[nodiscard]] bool hand_over(const retirement& plan, dispatcher& dispatch, const watchdog& watcher);
 
 }  // namespace clmux::server

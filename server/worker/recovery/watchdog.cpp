@@ -36,14 +36,14 @@ std::optional<oldest_command> oldest_on(const lane_activity& lane) {
 
 }  // namespace
 
-retirement_cause warden::watch() {
+retirement_cause watchdog::watch() {
   std::unique_lock lock{m_mutex};
   for (;;) {
     const auto is_seen = [](const std::optional<sighting>& seen) { return seen.has_value(); };
     if (m_builds.empty() && std::ranges::none_of(m_sightings, is_seen))
-      m_changed.wait(lock, [&] { return m_demand || m_stirred || !m_builds.empty(); });
+      m_changed.wait(lock, [&] { return m_demand || m_dirty || !m_builds.empty(); });
     if (m_changed.wait_for(lock, tick, [&] { return m_demand.has_value(); })) return *m_demand;
-    m_stirred = false;
+    m_dirty = false;
     const time_point now = clock::now();
     if (auto cause = inspect_builds(now)) return *cause;
 
@@ -62,7 +62,7 @@ retirement_cause warden::watch() {
   }
 }
 
-std::optional<retirement_cause> warden::inspect_lane(std::size_t index, time_point now) {
+std::optional<retirement_cause> watchdog::inspect_lane(std::size_t index, time_point now) {
   std::optional<sighting>& seen = m_sightings[index];
   const std::optional<oldest_command> oldest = oldest_on(m_record->lanes[index]);
   if (!oldest || !seen || seen->session != oldest->work.session) {
@@ -96,7 +96,7 @@ std::optional<retirement_cause> warden::inspect_lane(std::size_t index, time_poi
   return cause;
 }
 
-std::optional<retirement_cause> warden::inspect_builds(time_point now) {
+std::optional<retirement_cause> watchdog::inspect_builds(time_point now) {
   std::erase_if(m_builds, [](const abandoned_build& build) { return build.has_ended(); });
   // At least a tick, in which the refusal reaches its client.
   if (m_builds.empty() || now - m_builds.front().since < std::max<clock::duration>(m_orphan_time, tick))
@@ -108,7 +108,7 @@ std::optional<retirement_cause> warden::inspect_builds(time_point now) {
       fmt::format("a build for process {} went on long past the daemon's `build_time`", culprit.pid), culprit};
 }
 
-bool warden::is_draining(const retirement_cause& cause) const {
+bool watchdog::is_draining(const retirement_cause& cause) const {
   for (std::size_t index = 0; index < max_lanes; ++index) {
     const std::optional<oldest_command> oldest = oldest_on(m_record->lanes[index]);
     if (!oldest || !living(oldest->work.session)) continue;
@@ -119,33 +119,33 @@ bool warden::is_draining(const retirement_cause& cause) const {
   return false;
 }
 
-std::shared_ptr<client_session> warden::living(common::session_id session) const {
+std::shared_ptr<client_session> watchdog::living(common::session_id session) const {
   const std::shared_ptr<client_session> found = m_find(session);
   if (!found) return nullptr;
   pollfd socket{found->socket().get(), POLLRDHUP};
   return ::poll(&socket, 1, 0) > 0 ? nullptr : found;
 }
 
-void warden::stir() {
-  if (m_stirred.load(std::memory_order_relaxed)) return;
+void watchdog::mark_dirty() {
+  if (m_dirty.load(std::memory_order_relaxed)) return;
   const std::lock_guard lock{m_mutex};
-  m_stirred = true;
+  m_dirty = true;
   m_changed.notify_one();
 }
 
-void warden::demand(retirement_cause cause) {
+void watchdog::demand(retirement_cause cause) {
   const std::lock_guard lock{m_mutex};
   if (!m_demand) m_demand = std::move(cause);
   m_changed.notify_one();
 }
 
-void warden::abandon_build(activity builder, std::function<bool()> has_ended) {
+void watchdog::abandon_build(activity builder, std::function<bool()> has_ended) {
   const std::lock_guard lock{m_mutex};
   m_builds.push_back({std::move(builder), std::move(has_ended), clock::now()});
   m_changed.notify_one();
 }
 
-bool warden::await_running_commands(time_point deadline) const {
+bool watchdog::await_running_commands(time_point deadline) const {
   std::array<std::uint64_t, max_lanes> awaited{};
   std::ranges::transform(m_record->lanes, awaited.begin(),
                          [](const lane_activity& lane) { return std::min(lane.started.load(), lane.ended + 1); });

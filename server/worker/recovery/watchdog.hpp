@@ -34,12 +34,12 @@ struct retirement_cause {
 
 /// Watches for what only a new process can stop: a kernel or a build that will not end. It goes by the activity record
 /// alone, since the dispatch thread may be stuck in the driver behind that very kernel. It sleeps while all is idle.
-class warden {
+class watchdog {
  public:
   /// Null for a session that has ended.
   using session_finder = std::function<std::shared_ptr<client_session>(common::session_id)>;
 
-  warden(const activity_record& record, session_finder find) : m_record{&record}, m_find{std::move(find)} {}
+  watchdog(const activity_record& record, session_finder find) : m_record{&record}, m_find{std::move(find)} {}
 
   /// For one thread. Returns when the worker must go.
   retirement_cause watch();
@@ -49,7 +49,7 @@ class warden {
   // Any thread.
 
   /// Work may be about to reach the driver. Cheap.
-  void stir();
+  void mark_dirty();
   /// The first demand is kept.
   void demand(retirement_cause cause);
   /// A build that has passed its time, and has `orphan_time` left to end.
@@ -83,7 +83,7 @@ class warden {
   const activity_record* m_record;
   session_finder m_find;
   std::atomic<common::clock::duration> m_orphan_time;
-  std::atomic<bool> m_stirred = false;
+  std::atomic<bool> m_dirty = false;
   /// The watching thread's.
   std::array<std::optional<sighting>, max_lanes> m_sightings;
 

@@ -28,7 +28,7 @@ engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen,
 }
 
 void engine::open_session(const activity& client, session_listener& listener) {
-  tenant& owner = m_tenants[client.session];
+  session_state& owner = m_sessions[client.session];
   owner.id = client.session;
   owner.pid = client.pid;
   owner.uid = client.uid;
@@ -37,20 +37,20 @@ void engine::open_session(const activity& client, session_listener& listener) {
 }
 
 void engine::set_weight(session_id session, std::uint64_t weight) {
-  m_shares.set_weight(m_tenants.at(session).account, weight);
+  m_shares.set_weight(m_sessions.at(session).account, weight);
   m_needs_turns = true;
 }
 
-std::uint64_t engine::device_time_ns(session_id session) const { return m_tenants.at(session).account.charged_ns(); }
+std::uint64_t engine::device_time_ns(session_id session) const { return m_sessions.at(session).account.charged_ns(); }
 
 void engine::freeze(session_id session) {
-  tenant& owner = m_tenants.at(session);
+  session_state& owner = m_sessions.at(session);
   owner.frozen = true;
-  for (line& waiting : owner.lines) {
-    owner.in_lines -= std::erase_if(
-        waiting.entries, [&](const line::entry& entry) { return owner.jobs.at(entry.node).whole == node_id{}; });
+  for (ready_queue& waiting : owner.ready) {
+    owner.ready_count -= std::erase_if(
+        waiting.entries, [&](const ready_queue::entry& entry) { return owner.jobs.at(entry.node).whole == node_id{}; });
   }
-  if (owner.in_lines == 0 && std::exchange(owner.has_turn, false)) std::erase(m_turns, &owner);
+  if (owner.ready_count == 0 && std::exchange(owner.has_turn, false)) std::erase(m_turns, &owner);
   std::erase_if(m_unfolding,
                 [&](const auto& entry) { return entry.first == &owner && !entry.second->run->has_begun(); });
   if (!m_admission.holds_lease(session)) m_admission.release_lease(session);
@@ -59,7 +59,7 @@ void engine::freeze(session_id session) {
 
 std::vector<node_id> engine::enqueued(session_id session) const {
   std::vector<node_id> nodes;
-  for (const auto& [id, node] : m_tenants.at(session).jobs) {
+  for (const auto& [id, node] : m_sessions.at(session).jobs) {
     if (node.lane != nullptr || (node.run && node.run->has_begun())) nodes.push_back(id);
   }
   return nodes;
@@ -75,27 +75,27 @@ std::optional<node_id> engine::oldest_on(std::size_t lane, std::uint64_t number)
 }
 
 void engine::close_session(session_id session) {
-  tenant& owner = m_tenants.at(session);
+  session_state& owner = m_sessions.at(session);
   owner.listener = nullptr;
   owner.graph = {};
   owner.frozen = true;
-  std::erase(m_stirred, &owner);
+  std::erase(m_dirty, &owner);
   std::erase(m_turns, &owner);
   std::erase_if(m_unfolding, [&](const auto& entry) { return entry.first == &owner; });
   m_needs_turns = true;
   m_shares.close(owner.account);
   std::erase_if(owner.jobs, [](const auto& entry) { return entry.second.lane == nullptr; });
   m_admission.release_lease(session);
-  if (owner.jobs.empty()) m_tenants.erase(session);
+  if (owner.jobs.empty()) m_sessions.erase(session);
 }
 
 void engine::add(session_id session, job added, std::span<const common::edge> edges) {
-  tenant& owner = m_tenants.at(session);
+  session_state& owner = m_sessions.at(session);
   if (owner.jobs.empty()) m_shares.arrive(owner.account);
   insert(owner, std::move(added), edges);
 }
 
-engine::job_state& engine::insert(tenant& owner, job&& added, std::span<const common::edge> edges) {
+engine::job_state& engine::insert(session_state& owner, job&& added, std::span<const common::edge> edges) {
   const node_id id = added.id;
   added.profiled |= owner.profiled && std::holds_alternative<launch_command>(added.work);
   owner.graph.add(id);
@@ -104,22 +104,22 @@ engine::job_state& engine::insert(tenant& owner, job&& added, std::span<const co
     owner.graph.add_edge(id, {edge.from, common::gate::started, edge.passes_failure});
     if (edge.passes_failure && owner.unacknowledged_failures.contains(edge.from)) owner.graph.doom(id, m_failure);
   }
-  stir(owner);
+  mark_dirty(owner);
   return owner.jobs.try_emplace(id, std::move(added)).first->second;
 }
 
-bool engine::is_pending(session_id session, node_id node) const { return m_tenants.at(session).jobs.contains(node); }
+bool engine::is_pending(session_id session, node_id node) const { return m_sessions.at(session).jobs.contains(node); }
 
 void engine::forget_failure(session_id session, node_id node) {
-  m_tenants.at(session).unacknowledged_failures.erase(node);
+  m_sessions.at(session).unacknowledged_failures.erase(node);
 }
 
 std::size_t engine::remembered_failures(session_id session) const {
-  return m_tenants.at(session).unacknowledged_failures.size();
+  return m_sessions.at(session).unacknowledged_failures.size();
 }
 
 void engine::request_lease(session_id session, time_point now) {
-  tenant& owner = m_tenants.at(session);
+  session_state& owner = m_sessions.at(session);
   ++owner.leases;
   if (owner.frozen) return;
   m_needs_turns = true;
@@ -131,7 +131,7 @@ void engine::request_lease(session_id session, time_point now) {
 }
 
 void engine::end_lease(session_id session) {
-  tenant& owner = m_tenants.at(session);
+  session_state& owner = m_sessions.at(session);
   if (owner.leases == 0 || --owner.leases != 0) return;
   owner.lease_expired = false;
   m_admission.release_lease(session);
@@ -154,10 +154,10 @@ bool engine::advance(time_point now) {
   if (const auto due = m_admission.next_review(); due && now >= *due) m_needs_turns = true;
   // Pieces with nothing to run end at once, so one replay could keep the thread for all of its length.
   int unfoldings_left = 64;
-  while (!m_stirred.empty() || m_needs_turns || (unfoldings_left-- > 0 && unfold_some())) {
-    while (!m_stirred.empty()) {
-      tenant& owner = *m_stirred.back();
-      m_stirred.pop_back();
+  while (!m_dirty.empty() || m_needs_turns || (unfoldings_left-- > 0 && unfold_some())) {
+    while (!m_dirty.empty()) {
+      session_state& owner = *m_dirty.back();
+      m_dirty.pop_back();
       take_offers(owner);
     }
     if (std::exchange(m_needs_turns, false)) take_turns();
@@ -209,7 +209,7 @@ std::size_t engine::running_commands() const {
 
 std::size_t engine::pending_nodes() const {
   std::size_t count = 0;
-  for (const auto& [id, owner] : m_tenants) count += owner.jobs.size();
+  for (const auto& [id, owner] : m_sessions) count += owner.jobs.size();
   return count;
 }
 
@@ -219,14 +219,14 @@ std::optional<kernel_traits> engine::traits_of(const job& node) const {
   return kernel_traits{m_settings.is_board ? launch->program->serial : 0, launch->signature().prints(), node.leased};
 }
 
-forecast::duration engine::filling_time(const tenant& owner, const job& node) const {
+forecast::duration engine::filling_time(const session_state& owner, const job& node) const {
   const auto& launch = std::get<launch_command>(node.work);
   const bool fills = !node.leased && items_of(launch) >= m_settings.filling_items;
   return fills ? std::max(owner.lengths.alone(launch), forecast::duration{1}) : forecast::duration{};
 }
 
-void engine::stir(tenant& owner) {
-  if (!std::exchange(owner.stirred, true)) m_stirred.push_back(&owner);
+void engine::mark_dirty(session_state& owner) {
+  if (!std::exchange(owner.is_dirty, true)) m_dirty.push_back(&owner);
 }
 
 void engine::collect(lane_state& from) {
@@ -235,7 +235,7 @@ void engine::collect(lane_state& from) {
     const std::optional<command_end> end = from.native->poll();
     if (!end) break;
     ended_any = true;
-    tenant& owner = *from.owner;
+    session_state& owner = *from.owner;
     job_state& node = *from.running.front();
     from.running.pop_front();
     if (node.follows) node.ready_ns = std::max(node.ready_ns, from.last_end_ns);
@@ -256,26 +256,26 @@ void engine::collect(lane_state& from) {
   if (!ended_any) return;
   from.oldest_since = m_now;
   m_needs_turns = true;
-  tenant& owner = *from.owner;
+  session_state& owner = *from.owner;
   const std::optional<node_id> parked = std::exchange(from.parked, std::nullopt);
   if (owner.listener == nullptr) {
-    if (owner.jobs.empty()) m_tenants.erase(session_id{owner.id});
+    if (owner.jobs.empty()) m_sessions.erase(session_id{owner.id});
   } else if (const auto found = parked ? owner.jobs.find(*parked) : owner.jobs.end(); found != owner.jobs.end()) {
     consider(owner, found->second);
   }
 }
 
-void engine::take_offers(tenant& owner) {
+void engine::take_offers(session_state& owner) {
   while (const std::optional<node_id> id = owner.graph.next_offer()) consider(owner, owner.jobs.at(*id));
-  owner.stirred = false;
+  owner.is_dirty = false;
 }
 
-void engine::consider(tenant& owner, job_state& node) {
-  if (node.lane != nullptr || node.in_line || (owner.frozen && node.whole == node_id{})) return;
+void engine::consider(session_state& owner, job_state& node) {
+  if (node.lane != nullptr || node.is_ready || (owner.frozen && node.whole == node_id{})) return;
   const bool runs = !owner.graph.doomed_by(node.id) && !std::holds_alternative<std::monostate>(node.work);
   if (owner.graph.is_free(node.id)) {
     if (runs) {
-      wait_in_line(owner, node);
+      make_ready(owner, node);
     } else if (node.run && !owner.graph.doomed_by(node.id)) {
       offer_to_unfold(owner, node);
     } else {
@@ -296,7 +296,8 @@ void engine::consider(tenant& owner, job_state& node) {
   owner.graph.defer(node.id);
 }
 
-engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& node, forecast::duration expected) {
+engine::lane_state* engine::lane_to_join(const session_state& owner, const job_state& node,
+                                         forecast::duration expected) {
   if (m_settings.is_board || m_lanes_wanted || m_paused) return nullptr;
   // While one that is not pinned waits for a kernel, NVIDIA's driver holds back those of every other queue.
   const auto* transfer = std::get_if<transfer_command>(&node.work);
@@ -325,7 +326,7 @@ engine::lane_state* engine::lane_to_join(const tenant& owner, const job_state& n
   return shared;
 }
 
-void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecast::duration expected) {
+void engine::enqueue(session_state& owner, job_state& node, lane_state& target, forecast::duration expected) {
   // Recorded first, since the driver may crash or stall in the call.
   const auto* launch = std::get_if<launch_command>(&node.work);
   const std::uint64_t number = target.record->started.load(std::memory_order_relaxed);
@@ -368,20 +369,20 @@ void engine::enqueue(tenant& owner, job_state& node, lane_state& target, forecas
   }
   owner.graph.start(node.id);
   m_progressed = true;
-  stir(owner);
+  mark_dirty(owner);
 }
 
 /// The node ends when it is next offered, which is after its predecessors have.
-void engine::refuse(tenant& owner, job_state& node, v1::Outcome outcome) {
+void engine::refuse(session_state& owner, job_state& node, v1::Outcome outcome) {
   node.outcome = outcome;
   owner.graph.doom(node.id, m_failure);
   owner.graph.defer(node.id);
-  // A kernel that has left its line may have been what a lease or an image was waiting for.
+  // A kernel that has left its ready_queue may have been what a lease or an image was waiting for.
   m_needs_turns = true;
-  stir(owner);
+  mark_dirty(owner);
 }
 
-void engine::finish(tenant& owner, job_state& node, const command_end& end) {
+void engine::finish(session_state& owner, job_state& node, const command_end& end) {
   m_progressed = true;
   const node_id id = node.id;
   if (owner.listener == nullptr) {
@@ -396,7 +397,7 @@ void engine::finish(tenant& owner, job_state& node, const command_end& end) {
   owner.graph.end(id, failed ? m_failure : common::failure{});
   owner.listener->on_end(node, {common::raw(id), end.start_ns, end.end_ns, end.status,
                                 static_cast<std::uint16_t>(outcome), end.estimated});
-  stir(owner);
+  mark_dirty(owner);
   const node_id whole = node.whole;
   owner.jobs.erase(id);
   if (whole != node_id{}) piece_ended(owner, whole, outcome, end);

@@ -45,7 +45,7 @@ class engine {
   void open_session(const activity& client, session_listener& listener);
   void set_weight(common::session_id session, std::uint64_t weight);
   /// Keeps its kernels out of batches, so that the activity record shows how long each one runs.
-  void time_kernels(common::session_id session, bool timed) { m_tenants.at(session).timed = timed; }
+  void time_kernels(common::session_id session, bool timed) { m_sessions.at(session).timed = timed; }
   /// Whether the pieces of its replays get their `traced_after`, and whether all its kernels are profiled.
   void trace(common::session_id session, bool traced, bool profiled);
   [[nodiscard]] v1::PendingGraph describe_pending(common::session_id session, time_point now) const;
@@ -71,7 +71,7 @@ class engine {
   void request_lease(common::session_id session, time_point now);
   void end_lease(common::session_id session);
   /// Its requests that have not been undone, granted or not.
-  [[nodiscard]] std::size_t leases(common::session_id session) const { return m_tenants.at(session).leases; }
+  [[nodiscard]] std::size_t leases(common::session_id session) const { return m_sessions.at(session).leases; }
   void set_lease_time(common::clock::duration time);
   [[nodiscard]] const admission& rules() const { return m_admission; }
 
@@ -108,14 +108,14 @@ class engine {
     std::uint64_t number = 0;
     forecast::duration expected{};
     /// Whether it is in a line, or for a replay in `m_unfolding`.
-    bool in_line = false;
+    bool is_ready = false;
     /// Whether it was enqueued behind other commands.
     bool follows = false;
     v1::Outcome outcome = v1::OUTCOME_SUCCEEDED;
   };
 
   /// Free nodes that are alike in what may hold them back, oldest first, so that none blocks one that could start.
-  struct line {
+  struct ready_queue {
     struct entry {
       common::node_id node;
       time_point since;
@@ -125,7 +125,7 @@ class engine {
     std::deque<entry> entries;
   };
 
-  struct tenant {
+  struct session_state {
     common::session_id id{};
     std::uint32_t pid = 0;
     std::uint32_t uid = 0;
@@ -138,16 +138,16 @@ class engine {
     common::scheduler graph;
     std::unordered_map<common::node_id, job_state> jobs;
     std::unordered_set<common::node_id> unacknowledged_failures;
-    std::vector<line> lines;
-    std::size_t in_lines = 0;
+    std::vector<ready_queue> ready;
+    std::size_t ready_count = 0;
     std::size_t leases = 0;
     bool lease_expired = false;
     bool frozen = false;
     bool timed = false;
     bool traced = false;
     bool profiled = false;
-    /// Whether it is in `m_stirred` and in `m_turns`.
-    bool stirred = false;
+    /// Whether it is in `m_dirty` and in `m_turns`.
+    bool is_dirty = false;
     bool has_turn = false;
 
     [[nodiscard]] bool has_outlived_lease(const kernel_traits& kernel) const { return kernel.leased && lease_expired; }
@@ -156,7 +156,7 @@ class engine {
   struct lane_state {
     std::unique_ptr<lane> native;
     lane_activity* record = nullptr;
-    tenant* owner = nullptr;
+    session_state* owner = nullptr;
     std::deque<job_state*> running;
     /// When the oldest of those became the oldest.
     time_point oldest_since;
@@ -170,47 +170,48 @@ class engine {
 
   [[nodiscard]] std::optional<kernel_traits> traits_of(const job& node) const;
   /// What `fair_shares` wants to know of a kernel: what it is expected to take, if it fills the device.
-  [[nodiscard]] forecast::duration filling_time(const tenant& owner, const job& node) const;
-  job_state& insert(tenant& owner, job&& added, std::span<const common::edge> edges);
-  void stir(tenant& owner);
+  [[nodiscard]] forecast::duration filling_time(const session_state& owner, const job& node) const;
+  job_state& insert(session_state& owner, job&& added, std::span<const common::edge> edges);
+  void mark_dirty(session_state& owner);
   void collect(lane_state& from);
-  void take_offers(tenant& owner);
-  void consider(tenant& owner, job_state& node);
-  [[nodiscard]] lane_state* lane_to_join(const tenant& owner, const job_state& node, forecast::duration expected);
+  void take_offers(session_state& owner);
+  void consider(session_state& owner, job_state& node);
+  [[nodiscard]] lane_state* lane_to_join(const session_state& owner, const job_state& node,
+                                         forecast::duration expected);
 
   // engine_turns.cpp
-  void wait_in_line(tenant& owner, job_state& node);
+  void make_ready(session_state& owner, job_state& node);
   void review();
   void take_turns();
-  static double standing_of(const tenant* owner) { return owner->account.standing(); }
-  [[nodiscard]] bool take_turn(tenant& owner);
+  static double standing_of(const session_state* owner) { return owner->account.standing(); }
+  [[nodiscard]] bool take_turn(session_state& owner);
   [[nodiscard]] lane_state* idle_lane(bool for_kernel, bool profiled, lane_state* preferred = nullptr);
   [[nodiscard]] bool leased_kernels_hold_every_lane() const;
 
-  void enqueue(tenant& owner, job_state& node, lane_state& target, forecast::duration expected);
-  void refuse(tenant& owner, job_state& node, v1::Outcome outcome);
-  void finish(tenant& owner, job_state& node, const command_end& end);
+  void enqueue(session_state& owner, job_state& node, lane_state& target, forecast::duration expected);
+  void refuse(session_state& owner, job_state& node, v1::Outcome outcome);
+  void finish(session_state& owner, job_state& node, const command_end& end);
 
-  // engine_findings.cpp
-  [[nodiscard]] v1::PendingCommand::State state_of(const tenant& owner, const job_state& node) const;
+  // engine_reports.cpp
+  [[nodiscard]] v1::PendingCommand::State state_of(const session_state& owner, const job_state& node) const;
 
   // engine_replays.cpp
-  void offer_to_unfold(tenant& owner, job_state& whole);
+  void offer_to_unfold(session_state& owner, job_state& whole);
   /// False if no replay has a piece to give.
   bool unfold_some();
-  void piece_ended(tenant& owner, common::node_id whole, v1::Outcome outcome, const command_end& end);
+  void piece_ended(session_state& owner, common::node_id whole, v1::Outcome outcome, const command_end& end);
 
   settings m_settings;
   admission m_admission;
   fair_shares m_shares;
   std::vector<lane_state> m_lanes;
   std::size_t m_busy_lanes = 0;
-  std::unordered_map<common::session_id, tenant> m_tenants;
+  std::unordered_map<common::session_id, session_state> m_sessions;
 
   /// Sessions whose graphs may have offers.
-  std::vector<tenant*> m_stirred;
+  std::vector<session_state*> m_dirty;
   /// Sessions with nodes in line, in the order of their turns.
-  std::deque<tenant*> m_turns;
+  std::deque<session_state*> m_turns;
   /// Whether the last turns left a kernel waiting for its session's share, which grows with time alone.
   bool m_holding_back = false;
   /// Whether a node waits for want of a lane. Then none joins a busy one, so that the lanes drain.
@@ -218,7 +219,7 @@ class engine {
   bool m_paused = false;
   bool m_needs_turns = false;
   /// Replays that can unfold.
-  std::deque<std::pair<tenant*, job_state*>> m_unfolding;
+  std::deque<std::pair<session_state*, job_state*>> m_unfolding;
   std::vector<common::edge> m_piece_edges;
 
   time_point m_now;

@@ -4,8 +4,8 @@
 
 namespace clmux::server {
 
-void engine::offer_to_unfold(tenant& owner, job_state& whole) {
-  if (whole.run->can_unfold() && !std::exchange(whole.in_line, true)) m_unfolding.emplace_back(&owner, &whole);
+void engine::offer_to_unfold(session_state& owner, job_state& whole) {
+  if (whole.run->can_unfold() && !std::exchange(whole.is_ready, true)) m_unfolding.emplace_back(&owner, &whole);
 }
 
 /// Only a few at a time, so that the driver is busy with the first while the rest are made.
@@ -22,18 +22,18 @@ bool engine::unfold_some() {
     for (const common::edge& edge : m_piece_edges) piece.traced_after.push_back(common::raw(edge.from));
   }
   if (!whole->run->can_unfold()) {
-    whole->in_line = false;
+    whole->is_ready = false;
     m_unfolding.pop_front();
   }
   return true;
 }
 
-void engine::piece_ended(tenant& owner, common::node_id whole, v1::Outcome outcome, const command_end& end) {
+void engine::piece_ended(session_state& owner, common::node_id whole, v1::Outcome outcome, const command_end& end) {
   job_state& node = owner.jobs.at(whole);
   node.run->piece_ended(outcome, end);
   if (!node.run->has_ended()) return offer_to_unfold(owner, node);
 
-  if (node.in_line) std::erase(m_unfolding, std::pair{&owner, &node});
+  if (node.is_ready) std::erase(m_unfolding, std::pair{&owner, &node});
   node.outcome = node.run->outcome();
   finish(owner, node, command_end{node.run->end()});
 }

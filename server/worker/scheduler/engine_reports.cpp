@@ -10,18 +10,18 @@ using common::node_id;
 using pending = v1::PendingCommand;
 
 void engine::trace(common::session_id session, bool traced, bool profiled) {
-  tenant& owner = m_tenants.at(session);
+  session_state& owner = m_sessions.at(session);
   owner.traced = traced;
   owner.profiled = profiled;
 }
 
-pending::State engine::state_of(const tenant& owner, const job_state& node) const {
+pending::State engine::state_of(const session_state& owner, const job_state& node) const {
   if (node.lane != nullptr)
     return node.lane->running.front() == &node ? pending::STATE_RUNNING : pending::STATE_ON_LANE;
   if (node.run || !owner.graph.is_free(node.id)) return pending::STATE_AFTER_OTHERS;
   if (owner.frozen && node.whole == node_id{}) return pending::STATE_NEEDS_WORKER;
   const std::optional<kernel_traits> traits = traits_of(node);
-  if (!traits || !node.in_line) return pending::STATE_NEEDS_LANE;
+  if (!traits || !node.is_ready) return pending::STATE_NEEDS_LANE;
   if (!m_admission.allows({owner.id, *traits, time_point{std::chrono::nanoseconds{node.ready_ns}}})) {
     const bool is_others = m_admission.has_leases() && !m_admission.holds_lease(owner.id);
     return is_others ? pending::STATE_NEEDS_LEASE : pending::STATE_NEEDS_TURN;
@@ -30,7 +30,7 @@ pending::State engine::state_of(const tenant& owner, const job_state& node) cons
 }
 
 v1::PendingGraph engine::describe_pending(common::session_id session, time_point now) const {
-  const tenant& owner = m_tenants.at(session);
+  const session_state& owner = m_sessions.at(session);
   std::vector<node_id> nodes;
   std::unordered_multimap<node_id, node_id> pieces;
   for (const auto& [id, node] : owner.jobs) {

@@ -9,19 +9,19 @@ namespace clmux::server {
 
 using common::session_id;
 
-void engine::wait_in_line(tenant& owner, job_state& node) {
+void engine::make_ready(session_state& owner, job_state& node) {
   const std::optional<kernel_traits> kind = traits_of(node);
-  auto found = std::ranges::find(owner.lines, kind, &line::kernel);
-  if (found == owner.lines.end()) {
-    std::erase_if(owner.lines, [](const line& unused) {
+  auto found = std::ranges::find(owner.ready, kind, &ready_queue::kernel);
+  if (found == owner.ready.end()) {
+    std::erase_if(owner.ready, [](const ready_queue& unused) {
       return unused.entries.empty() && unused.kernel && unused.kernel->image != 0;
     });
-    found = owner.lines.insert(owner.lines.end(), line{kind, {}});
+    found = owner.ready.insert(owner.ready.end(), ready_queue{kind, {}});
   }
   found->entries.push_back({node.id, m_now});
-  node.in_line = true;
+  node.is_ready = true;
   node.ready_ns = common::to_nanoseconds(m_now);
-  ++owner.in_lines;
+  ++owner.ready_count;
   if (!std::exchange(owner.has_turn, true)) m_turns.push_back(&owner);
   m_needs_turns = true;
 }
@@ -29,17 +29,18 @@ void engine::wait_in_line(tenant& owner, job_state& node) {
 void engine::review() {
   m_waiting_kernels.clear();
   const bool all = m_admission.has_leases();
-  for (const tenant* owner : m_turns) {
-    for (const line& waiting : owner->lines) {
+  for (const session_state* owner : m_turns) {
+    for (const ready_queue& waiting : owner->ready) {
       if (waiting.entries.empty() || !waiting.kernel || (!all && *waiting.kernel == kernel_traits{})) continue;
       if (!owner->has_outlived_lease(*waiting.kernel))
         m_waiting_kernels.push_back({owner->id, *waiting.kernel, waiting.entries.front().since});
     }
   }
   const std::optional<session_id> granted = m_admission.review(m_now, m_waiting_kernels);
-  if (const std::optional<session_id> expired = m_admission.just_expired()) m_tenants.at(*expired).lease_expired = true;
+  if (const std::optional<session_id> expired = m_admission.just_expired())
+    m_sessions.at(*expired).lease_expired = true;
   if (granted) {
-    tenant& holder = m_tenants.at(*granted);
+    session_state& holder = m_sessions.at(*granted);
     holder.lease_expired = false;
     holder.listener->on_lease_granted();
   }
@@ -53,25 +54,25 @@ void engine::take_turns() {
   if (is_open() && !std::ranges::is_sorted(m_turns, {}, standing_of))
     std::ranges::stable_sort(m_turns, {}, standing_of);
   for (std::size_t next = 0; next < m_turns.size() && is_open();) {
-    tenant& owner = *m_turns[next];
+    session_state& owner = *m_turns[next];
     if (!take_turn(owner)) {
       ++next;
       continue;
     }
     m_turns.erase(m_turns.begin() + static_cast<std::ptrdiff_t>(next));
-    owner.has_turn = owner.in_lines != 0;
+    owner.has_turn = owner.ready_count != 0;
     if (owner.has_turn) m_turns.insert(std::ranges::upper_bound(m_turns, standing_of(&owner), {}, standing_of), &owner);
     next = 0;
   }
   m_lanes_wanted = !m_turns.empty() && idle_lane(true, false) == nullptr;
 }
 
-bool engine::take_turn(tenant& owner) {
-  line* chosen = nullptr;
+bool engine::take_turn(session_state& owner) {
+  ready_queue* chosen = nullptr;
   lane_state* target = nullptr;
-  for (line& candidate : owner.lines) {
+  for (ready_queue& candidate : owner.ready) {
     if (candidate.entries.empty()) continue;
-    const line::entry& head = candidate.entries.front();
+    const ready_queue::entry& head = candidate.entries.front();
     if (chosen != nullptr && chosen->entries.front().since <= head.since) continue;
     const bool is_kernel = candidate.kernel.has_value();
     const bool expired = is_kernel && owner.has_outlived_lease(*candidate.kernel);
@@ -92,8 +93,8 @@ bool engine::take_turn(tenant& owner) {
 
   job_state& node = owner.jobs.at(chosen->entries.front().node);
   chosen->entries.pop_front();
-  node.in_line = false;
-  --owner.in_lines;
+  node.is_ready = false;
+  --owner.ready_count;
   if (target != nullptr) {
     if (target != &m_lanes.front()) owner.last_lane = target;
     enqueue(owner, node, *target, owner.lengths.expected(node.work));

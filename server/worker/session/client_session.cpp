@@ -46,7 +46,7 @@ client_session::client_session(session_terms terms, const v1::Device& device, en
       m_limits{std::move(terms.limits)},
       m_engine{&runner},
       m_reports{&reports},
-      m_intake{m_identity.id, m_objects, device, runner, [this](const v1::Entry& note) { read_note(note); }},
+      m_entries{m_identity.id, m_objects, device, runner, [this](const v1::Entry& note) { read_note(note); }},
       m_tracing{terms.tracing},
       m_tracer{m_identity.id, reports} {
   if (m_ring) m_channel.emplace(m_ring->layout());
@@ -115,7 +115,7 @@ common::result<> client_session::accept(std::string_view entry) {
   if (m_overran_window)
     return common::fail(common::error_code::invalid, "the client has left more than a window of completions unread");
   m_has_news = true;
-  return m_intake.accept(entry);
+  return m_entries.accept(entry);
 }
 
 common::result<bool> client_session::read_ring() {
@@ -124,7 +124,7 @@ common::result<bool> client_session::read_ring() {
     if (auto accepted = m_channel->read_entry(m_entry).and_then([&] { return accept(m_entry); }); !accepted)
       return common::pass_on(accepted);
   }
-  if (count == 0) m_intake.use_pause();
+  if (count == 0) m_entries.use_pause();
   if (count != 0 && common::take_flag(m_ring->layout().room_wanted)) send_notice(nullptr);
   return count != 0;
 }
@@ -217,7 +217,7 @@ void client_session::on_end(const job& ended, const common::completion_record& r
     spdlog::info("{} of process {} failed: {}", job_text(ended), m_identity.pid,
                  common::driver_status_text(record.driver_status));
   }
-  m_intake.node_ended(ended, record.outcome == v1::OUTCOME_SUCCEEDED);
+  m_entries.node_ended(ended, record.outcome == v1::OUTCOME_SUCCEEDED);
   if (is_internal(ended.id)) return;
   if (m_channel) {
     m_channel->write_completion(record);

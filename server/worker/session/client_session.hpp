@@ -91,7 +91,7 @@ class client_session final : public session_listener {
 
   void enter_engine();
   [[nodiscard]] bool is_open() const { return m_open; }
-  [[nodiscard]] bool has_pending_nodes() const { return m_intake.pending() != 0; }
+  [[nodiscard]] bool has_pending_nodes() const { return m_entries.pending() != 0; }
   common::result<> accept(std::string_view entry);
   /// Accepts a bounded number of the ring's entries. Returns whether there were any.
   common::result<bool> read_ring();
@@ -135,7 +135,7 @@ class client_session final : public session_listener {
   void apply_tracing();
   void read_note(const v1::Entry& note);
   /// `in_client` may be null.
-  void report_findings(const v1::PendingGraph* in_client);
+  void report_pending(const v1::PendingGraph* in_client);
 
   session_identity m_identity;
   common::descriptor m_socket;
@@ -153,7 +153,7 @@ class client_session final : public session_listener {
 
   engine* m_engine;
   report_queue* m_reports;
-  intake m_intake;
+  entry_handler m_entries;
   internal::Tracing m_tracing;
   tracer m_tracer;
   /// The one that the client has yet to answer, or 0.

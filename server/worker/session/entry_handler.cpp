@@ -15,7 +15,7 @@ constexpr auto invalid = common::error_code::invalid;
 
 }  // namespace
 
-result<> intake::accept(std::string_view encoded) {
+result<> entry_handler::accept(std::string_view encoded) {
   if (encoded.size() > common::max_entry_size ||
       !m_entry.ParseFromArray(encoded.data(), static_cast<int>(encoded.size()))) {
     return fail(invalid, "entry {} cannot be decoded", m_sequence + 1);
@@ -39,7 +39,7 @@ result<> intake::accept(std::string_view encoded) {
   }
 }
 
-void intake::node_ended(const job& ended, bool succeeded) {
+void entry_handler::node_ended(const job& ended, bool succeeded) {
   if (!is_internal(ended.id)) --m_pending;
   const auto* fill = std::get_if<fill_command>(&ended.work);
   if (fill == nullptr || fill->buffer->clearing != ended.id) return;
@@ -48,7 +48,7 @@ void intake::node_ended(const job& ended, bool succeeded) {
   if (!succeeded) *fill->buffer->cleared_for = {};
 }
 
-result<> intake::add_node(const v1::Node& node) {
+result<> entry_handler::add_node(const v1::Node& node) {
   const node_id id{node.id()};
   if (node.id() == 0 || is_internal(id) || m_engine->is_pending(m_session, id))
     return fail(invalid, "node {} has an id that is reserved or in use", node.id());
@@ -84,7 +84,7 @@ result<> intake::add_node(const v1::Node& node) {
   return {};
 }
 
-result<std::unique_ptr<replay>> intake::prepare(const v1::Replay& request) {
+result<std::unique_ptr<replay>> entry_handler::prepare(const v1::Replay& request) {
   const auto graph = m_objects->graphs.find(request.graph());
   if (!graph) return pass_on(graph);
   auto updates = translator::updates_of(request, **graph);
@@ -95,7 +95,7 @@ result<std::unique_ptr<replay>> intake::prepare(const v1::Replay& request) {
   return std::make_unique<replay>(*graph, std::move(*updates), first);
 }
 
-void intake::add_leading_pieces(transfer_command& rest) {
+void entry_handler::add_leading_pieces(transfer_command& rest) {
   client_segment* segment = rest.segment.get();
   for (;;) {
     const auto at = segment != nullptr ? static_cast<std::size_t>(rest.host - segment->bytes().data()) : rest.offset;
@@ -109,7 +109,7 @@ void intake::add_leading_pieces(transfer_command& rest) {
   }
 }
 
-void intake::follow_clearing(const std::shared_ptr<device_buffer>& buffer) {
+void entry_handler::follow_clearing(const std::shared_ptr<device_buffer>& buffer) {
   if (buffer->cleared_for != nullptr && *buffer->cleared_for != m_session) {
     *buffer->cleared_for = m_session;
     buffer->clearing = node_id{++m_last_internal};

@@ -11,13 +11,13 @@
 namespace clmux::server {
 
 /// Validates one session's entries, whichever carrier brought them, and acts on them. The dispatch thread's.
-class intake {
+class entry_handler {
  public:
   /// Is given the entries that only inform: `host_span` and `pending`.
   using note_reader = std::function<void(const v1::Entry&)>;
 
-  intake(common::session_id session, session_objects& objects, const v1::Device& device, engine& runner,
-         note_reader on_note)
+  entry_handler(common::session_id session, session_objects& objects, const v1::Device& device, engine& runner,
+                note_reader on_note)
       : m_session{session},
         m_objects{&objects},
         m_translator{objects, device},

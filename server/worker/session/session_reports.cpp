@@ -26,7 +26,7 @@ v1::SessionUsage client_session::usage() const {
   usage.set_buffers(m_objects.buffers.size());
   usage.set_buffer_bytes(m_objects.buffer_bytes.value());
   usage.set_programs(m_objects.programs.size());
-  usage.set_pending(m_intake.pending());
+  usage.set_pending(m_entries.pending());
   if (m_running) usage.set_device_time_ns(m_engine->device_time_ns(m_identity.id));
   usage.set_holds_lease(m_engine->rules().holds_lease(m_identity.id));
   return usage;
@@ -64,7 +64,7 @@ void client_session::read_last_spans() {
 
 void client_session::ask(std::uint64_t question) {
   m_question = question;
-  report_findings(nullptr);
+  report_pending(nullptr);
   v1::Notice notice;
   notice.set_question(question);
   offer_notice(notice);
@@ -73,21 +73,21 @@ void client_session::ask(std::uint64_t question) {
 void client_session::read_note(const v1::Entry& note) {
   if (note.has_host_span() && m_tracing != internal::TRACING_OFF) m_tracer.record(note.host_span());
   if (m_question == 0 || note.pending().question() != m_question) return;
-  report_findings(&note.pending());
+  report_pending(&note.pending());
   m_question = 0;
 }
 
-void client_session::report_findings(const v1::PendingGraph* in_client) {
+void client_session::report_pending(const v1::PendingGraph* in_client) {
   if (!m_running || m_reports->is_backed_up()) return;
   internal::Report message;
-  internal::Findings& findings = *message.mutable_findings();
-  findings.mutable_question()->set_session(common::raw(m_identity.id));
-  findings.mutable_question()->set_number(m_question);
-  *findings.mutable_in_worker() = m_engine->describe_pending(m_identity.id, common::clock::now());
-  if (in_client != nullptr) *findings.mutable_in_client() = *in_client;
-  findings.set_building(m_builds.value() != 0);
-  findings.set_awaits_lease(!m_lease_requests.empty());
-  findings.set_lease_holder(common::raw(m_engine->rules().holder().value_or(common::session_id{})));
+  internal::PendingReport& pending_report = *message.mutable_pending();
+  pending_report.mutable_question()->set_session(common::raw(m_identity.id));
+  pending_report.mutable_question()->set_number(m_question);
+  *pending_report.mutable_in_worker() = m_engine->describe_pending(m_identity.id, common::clock::now());
+  if (in_client != nullptr) *pending_report.mutable_in_client() = *in_client;
+  pending_report.set_building(m_builds.value() != 0);
+  pending_report.set_awaits_lease(!m_lease_requests.empty());
+  pending_report.set_lease_holder(common::raw(m_engine->rules().holder().value_or(common::session_id{})));
   m_reports->put(std::move(message));
 }
 
