@@ -18,12 +18,13 @@ add_subdirectory(docs)
 add_executable(unit_test
   client/core/memory/ranges_test.cpp
   common/os/host_room_test.cpp
+  common/protocol/packing_test.cpp
   common/protocol/scheduler_test.cpp
   common/protocol/wire_test.cpp
   server/worker/scheduler/engine_test.cpp
   server/worker/scheduler/forecast_test.cpp)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
-target_link_libraries(unit_test PRIVATE clmux_engine clmux_ranges clmux_test_support GTest::gtest_main)
+target_link_libraries(unit_test PRIVATE clmux_engine clmux_core clmux_test_support GTest::gtest_main)
 add_test(NAME unit_test COMMAND unit_test)
 set_tests_properties(unit_test PROPERTIES TIMEOUT 300)

@@ -21,7 +21,7 @@ target_include_directories(clmux PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(clmux INTERFACE cxx_std_17)
-target_link_libraries(clmux PRIVATE clmux_graph clmux_icd)
+target_link_libraries(clmux PRIVATE clmux_core clmux_icd)
 # Its threads never end, so it must never be unloaded.
 target_link_options(clmux PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -1,5 +1,6 @@
 #include "client/api/buffer_impl.hpp"
 #include "client/api/command_group.hpp"
+#include "client/core/commands/binding.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -22,13 +23,16 @@ std::shared_ptr<accessor_impl> describe_access(const buffer_impl& source, access
   if (mode != access_mode::read && source.data->bytes->is_published())
     raise(errc::invalid, "a published buffer cannot be written: use read_only, or copy it to another buffer");
   std::byte* root = value_or_throw(source.data->bytes->host_data());
-  return std::make_shared<accessor_impl>(
+  return std::allocate_shared<accessor_impl>(common::pooled<accessor_impl>{},
       accessor_impl{source.data, source.range, part, mode, properties, root + source.range.offset});
 }
 
 std::shared_ptr<accessor_impl> for_command(const buffer_impl& source, command_group* group, access_mode mode,
                                            const box& part, const property_list& properties) {
-  if (group != nullptr) value_or_throw(source.data->bytes->check_size(group->device()));
+  if (group != nullptr) {
+    value_or_throw(source.data->bytes->check_size(group->device()));
+    source.data->bytes->use_spare(group->through());
+  }
   auto made = describe_access(source, mode, part, properties);
   made->is_placeholder = group == nullptr;
   if (group != nullptr) group->require(made);
@@ -43,9 +47,10 @@ std::shared_ptr<accessor_impl> for_host(const std::shared_ptr<buffer_impl>& sour
           "a graph that uses the buffer is still recording: call end_recording before making a host accessor");
   node_request request{.work = host_hold{}};
   made->add_uses(request);
+  value_or_throw(reserve_host_pages(request));
   runtime& process = runtime::get();
   const node_ref hold = process.add(std::move(request));
-  process.wait_for_start(*hold);
+  wait_for_start(process, *hold);
   if (hold->has_ended()) throw to_exception(consequence_of(*hold->failure, "the buffer cannot be read"));
   made->hold = make_parent_owned<host_access>(source, hold);
   if (mode != access_mode::read) made->data->note_writer(nullptr);

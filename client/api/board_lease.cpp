@@ -21,13 +21,15 @@ class lease_impl {
     const auto give_up = [through = m_link] {
       v1::Entry entry;
       entry.set_end_lease(true);
-      runtime::get().send(through, entry);
+      through->send(entry);
     };
     {
       const runtime::transaction ending;
       --m_link->leases;
       dependency_list unfinished;
-      ending.graph().add_unfinished_on(*m_link, unfinished);
+      for (const auto& [id, each] : ending.graph().nodes()) {
+        if (link_for(each) == m_link.get()) unfinished.add(each.state, false);
+      }
       if (!unfinished.empty()) {
         ending.graph().add({.work = host_work{give_up}, .dependencies = std::move(unfinished)});
         return;

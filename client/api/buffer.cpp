@@ -1,5 +1,7 @@
 #include "client/api/buffer_impl.hpp"
 
+#include "client/core/commands/binding.hpp"
+
 namespace clmux::detail {
 namespace {
 
@@ -118,18 +120,24 @@ buffer_impl::buffer_impl(std::shared_ptr<buffer_impl> parent, byte_range part)
 buffer_impl::~buffer_impl() {
   if (range.size == 0 || !data->bytes->has_host_data()) return;
   runtime& process = runtime::get();
+  if (!m_parent) data->bytes->abandon();
   // Memory that only the buffer still holds needs nothing written to it, and nobody can be waiting to reuse it.
   const bool abandoned = m_origin.owner.use_count() == 1;
   const bool has_destination = m_write_back && m_origin.write_back && (m_redirected || !abandoned);
   if (!m_parent) data->is_past_write_back = has_destination;
-  const bool writes = has_destination && data->has_been_written();
+  bool writes = has_destination && data->has_been_written();
   if (!writes && (!m_origin.blocks || abandoned)) {
-    if (data->bytes.use_count() > 1) process.collect_garbage_promptly();
+    if (data->bytes.use_count() > 1) process.note_garbage();
     return;
   }
 
   node_request last{.uses = {{data->bytes, range, use_kind::order_as_writer}}, .kind = "a buffer's write-back"};
   if (writes) last.uses.push_back({data->bytes, range, use_kind::read});
+  if (const common::result<> reserved = reserve_host_pages(last); !reserved) {
+    data->report(consequence_of(reserved.error(), "a buffer was not written back"));
+    writes = false;
+    last.uses.pop_back();
+  }
   const write_back copy{data, std::move(m_origin.write_back), range.offset};
   last.on_behalf_of = runtime::finishing_host_node();
   if (last.on_behalf_of != common::node_id{}) {
@@ -141,7 +149,7 @@ buffer_impl::~buffer_impl() {
 
   last.work = host_hold{};
   const node_ref hold = process.add(std::move(last));
-  process.wait_for_start(*hold);
+  wait_for_start(process, *hold);
   if (hold->has_ended()) {
     data->report(consequence_of(*hold->failure, "a buffer was not written back"));
     return;

@@ -1,6 +1,8 @@
 // How a command group becomes a node of a recorded graph.
 
 #include "client/api/graph_impl.hpp"
+#include "client/api/kernel_impl.hpp"
+#include "client/core/commands/binding.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -18,14 +20,15 @@ void check_recordable(const buffer_data& buffer, const property_list& graph_prop
 
 /// Each buffer that the command names is one of its uses, and is bound already.
 portable_command make_portable(device_work work, const std::vector<use>& uses) {
-  portable_command made{std::move(work.command), std::move(work.code)};
-  std::map<std::uint64_t, std::size_t> positions;
+  portable_command made;
+  made.node.work = std::move(work.command);
+  std::map<common::buffer_id, common::buffer_id> positions;
   for (const use& used : uses) {
     if (!needs_contents(used.kind) && !changes_contents(used.kind)) continue;
-    const common::buffer_id id = value_or_throw(used.data->bind(work.through, {}));
-    if (positions.emplace(common::raw(id), made.buffers.size() + 1).second) made.buffers.push_back(used.data);
+    const common::buffer_id id = value_or_throw(bind_buffer(work.through, *used.data));
+    if (positions.emplace(id, common::buffer_id{made.buffers.size() + 1}).second) made.buffers.push_back(used.data);
   }
-  renumber_buffers(made.command, [&](std::uint64_t number) {
+  wire::renumber_buffers(made.node.work, [&](common::buffer_id number) {
     const auto found = positions.find(number);
     if (found == positions.end())
       raise(errc::device_lost, "the device's worker went while a command was recorded: record it again");
@@ -50,12 +53,14 @@ captured_group command_group::capture(const property_list& graph_properties) {
     check_recordable(*accessor->data, graph_properties);
     captured.buffers.push_back(accessor->data);
   }
+  m_is_recorded = true;
   finish_action(nullptr, false);
 
   graph_command made{.stages_late = m_request.stages_late, .uses = {m_request.uses.begin(), m_request.uses.end()}};
   if (auto* work = std::get_if<device_work>(&m_request.work)) made.work = make_portable(std::move(*work), made.uses);
   if (auto* work = std::get_if<host_work>(&m_request.work)) made.on_host = std::move(work->task);
-  made.work.command.set_name(m_request.name);
+  if (std::holds_alternative<wire::launch>(made.work.node.work)) made.work.code = impl_of(std::get<kernel>(m_action))->bundle->code;
+  made.work.node.name = m_request.name;
   for (std::size_t index = 0; index < m_arguments.size() && made.work.code; ++index) {
     if (m_arguments[index].dynamic) made.parameters.emplace(index, m_arguments[index].dynamic);
   }

@@ -6,6 +6,8 @@
 #include "client/api/event_impl.hpp"
 #include "client/api/executable_impl.hpp"
 #include "client/api/kernel_impl.hpp"
+#include "client/core/commands/binding.hpp"
+#include "client/core/commands/launches.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/launch_check.hpp"
@@ -17,26 +19,16 @@ namespace {
 /// Far past what any driver takes.
 constexpr int max_arguments = 1024;
 
-/// A kernel argument's memory, once it is known.
-struct pointee {
-  int index;
-  std::shared_ptr<storage> data;
-  placement wanted;
-};
-
 }  // namespace
 
-void set_ranges(v1::Launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
+void set_ranges(wire::launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
                 const triple* local, const triple& offset) {
   // SYCL's last dimension is OpenCL's first.
-  const auto reversed = [&](const triple& sizes, auto& into) { into.Add(sizes.rbegin(), sizes.rbegin() + dimensions); };
-  reversed(global, *launch.mutable_global_size());
-  if (local != nullptr) reversed(*local, *launch.mutable_local_size());
-  if (offset != triple{}) reversed(offset, *launch.mutable_global_offset());
-  // As in SYCL, a launch that names no work-group size gets the one that its kernel requires.
-  const auto& required = signature.required_work_group_size();
-  if (local == nullptr && !required.empty())
-    launch.mutable_local_size()->Add(required.begin(), required.begin() + dimensions);
+  const auto reversed = [&](const triple& sizes) { return wire::sizes(sizes.rbegin(), sizes.rbegin() + dimensions); };
+  launch.global = reversed(global);
+  launch.local = local != nullptr ? reversed(*local) : wire::sizes{};
+  launch.offset = offset != triple{} ? reversed(offset) : wire::sizes{};
+  use_required_work_group(launch, signature);
 }
 
 void command_group::depend_on(const std::shared_ptr<event_impl>& earlier) {
@@ -66,17 +58,22 @@ void command_group::set_name(std::string_view name) {
   m_request.name = name;
 }
 
-v1::Argument& command_group::set_argument(int index, memory_argument memory) {
+void command_group::set_argument(int index, memory_source memory, wire::argument plain, std::string_view bytes) {
   if (index < 0 || index >= max_arguments)
     raise(errc::kernel_argument, "there is no argument {}: they count from 0", index);
-  while (m_launch.arguments_size() <= index) {
-    m_launch.add_arguments();
-    m_arguments.emplace_back();
+  const auto position = static_cast<std::size_t>(index);
+  if (m_arguments.empty()) {
+    constexpr std::size_t usual_count = 8;
+    m_arguments.reserve(usual_count);
+    m_launch.arguments.reserve(usual_count);
+    m_launch.data.reserve(usual_count * sizeof(double));
   }
-  m_arguments[static_cast<std::size_t>(index)] = {std::move(memory), true};
-  v1::Argument& argument = *m_launch.mutable_arguments(index);
-  argument.Clear();
-  return argument;
+  if (position >= m_arguments.size()) {
+    m_arguments.resize(position + 1);
+    m_launch.arguments.resize(position + 1);
+  }
+  m_arguments[position] = {std::move(memory), true};
+  m_launch.set(position, plain, bytes);
 }
 
 void command_group::set_launch(const kernel& code, int dimensions, const triple& global, const triple* local,
@@ -86,7 +83,7 @@ void command_group::set_launch(const kernel& code, int dimensions, const triple&
 }
 
 void command_group::set_dynamic_argument(int index, const std::shared_ptr<parameter_impl>& value) {
-  set_argument(index).set_bytes(value->get());
+  set_value(index, value->get());
   m_arguments[static_cast<std::size_t>(index)].dynamic = value;
 }
 
@@ -105,6 +102,8 @@ command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& qu
     raise(errc::invalid, "a dynamic_parameter is for a graph's nodes: use command_graph::add, or pass its value");
   finish_action(queue, profiled);
 
+  if (std::holds_alternative<no_work>(m_request.work) && !std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
+    m_request.work = marker_on(m_link);
   nodes made{std::move(m_request), std::move(m_sequel)};
   if (const auto* graph = std::get_if<std::shared_ptr<executable_impl>>(&m_action))
     (*graph)->replay(*m_target, m_link, profiled, made);
@@ -138,8 +137,8 @@ void command_group::finish_action(const std::shared_ptr<error_sink>& queue, bool
     uses_accessors ? accessor->add_uses(m_request) : accessor->add_order(m_request);
     if (accessor->mode != access_mode::read) accessor->data->note_writer(queue);
   }
-  if (auto* work = std::get_if<device_work>(&m_request.work)) work->command.set_profiled(profiled);
-  m_request.group = queue;
+  if (auto* work = std::get_if<device_work>(&m_request.work)) work->profiled = profiled;
+  m_request.group = queue.get();
 }
 
 bool command_group::finish_launch(const kernel& code) {
@@ -150,9 +149,11 @@ bool command_group::finish_launch(const kernel& code) {
           common::printable(signature.name()));
   }
 
-  boost::container::small_vector<pointee, 4> pointees;
-  for (int index = 0; index < m_launch.arguments_size(); ++index) {
-    const argument_source& source = m_arguments[static_cast<std::size_t>(index)];
+  common::pooled_vector<memory_argument> memory;
+  memory.reserve(m_arguments.size());
+  for (std::size_t position = 0; position < m_arguments.size(); ++position) {
+    const argument_source& source = m_arguments[position];
+    const auto index = static_cast<int>(position);
     const auto subject = [&] { return common::parameter_text(signature, index); };
     if (!source.is_set) raise(errc::kernel_argument, "{} was not set, though a later one was", subject());
     byte_range range;
@@ -165,7 +166,7 @@ bool command_group::finish_launch(const kernel& code) {
         raise(errc::kernel_argument, "{} could change a published buffer: declare it `global const`", subject());
       if ((*accessor)->cover.size != 0) {
         range = (*accessor)->cover;
-        pointees.push_back({index, (*accessor)->data->bytes, placement_in((*accessor)->properties)});
+        memory.push_back({position, (*accessor)->data->bytes.get(), placement_in((*accessor)->properties)});
       }
     } else if (const auto* pointer = std::get_if<const void*>(&source.memory)) {
       const std::optional<usm_pointer> found = find_usm(*pointer);
@@ -174,42 +175,34 @@ bool command_group::finish_launch(const kernel& code) {
               subject());
       }
       range = {found->offset, found->allocation->size() - found->offset};
-      pointees.push_back({index, found->allocation, {}});
+      memory.push_back({position, found->allocation.get()});
       m_request.uses.push_back({found->allocation, {0, found->allocation->size()}, use_kind::modify});
     }
-    m_launch.mutable_arguments(index)->set_offset(range.offset);
-    m_launch.mutable_arguments(index)->set_size(range.size);
+    if (range.size != 0)
+      m_launch.set(position, {.kind = wire::argument_kind::buffer, .offset = range.offset, .size = range.size});
   }
+  m_launch.kernel = chosen.index;
   value_or_throw(common::check_launch(m_launch, signature, device()));
-  if (common::is_empty(m_launch)) {
+  if (m_launch.is_empty()) {
     m_request.uses.clear();
     return false;
   }
 
-  m_launch.set_program(common::raw(value_or_throw(chosen.bundle->code->id_on(m_link))));
-  m_launch.set_kernel(chosen.index);
   // An accessor's location outranks what the kernel would choose for another accessor to the same buffer.
   for (const auto& accessor : m_accessors) {
     const placement wanted = placement_in(accessor->properties);
-    if (wanted.location && accessor->cover.size != 0) value_or_throw(accessor->data->bytes->bind(m_link, wanted));
+    if (wanted.location && accessor->cover.size != 0) value_or_throw(bind_buffer(m_link, *accessor->data->bytes, wanted));
   }
-  v1::ParameterRef first_use;
-  first_use.set_program(m_launch.program());
-  first_use.set_kernel(chosen.index);
-  for (const pointee& target : pointees) {
-    first_use.set_parameter(static_cast<std::uint32_t>(target.index));
-    m_launch.mutable_arguments(target.index)
-        ->set_buffer(common::raw(value_or_throw(target.data->bind(m_link, target.wanted, &first_use))));
-  }
+  auto& work = m_request.work.emplace<device_work>(device_work{m_link, std::move(m_launch)});
+  value_or_throw(bind_launch(work, chosen.bundle->code, memory));
+  // Those that were only required.
   for (const auto& accessor : m_accessors) {
-    const auto is_passed = [&](const pointee& target) { return target.data == accessor->data->bytes; };
-    if (accessor->cover.size != 0 && std::none_of(pointees.begin(), pointees.end(), is_passed))
-      value_or_throw(accessor->data->bytes->bind(m_link, {}));
+    if (accessor->cover.size != 0) value_or_throw(bind_buffer(m_link, *accessor->data->bytes));
   }
-  device_work& work = m_request.work.emplace<device_work>(device_work{.through = m_link, .code = chosen.bundle->code});
-  work.command.mutable_launch()->Swap(&m_launch);
-  if (signature.prints())
-    m_sequel = {.work = host_work{[through = m_link] { print_output(*through); }}, .reports_failure = false};
+  if (signature.prints()) {
+    m_sequel = collect_output(m_link);
+    m_sequel->reports_failure = false;
+  }
   return true;
 }
 
@@ -225,7 +218,7 @@ void handler::set_name(std::string_view name) { m_group->set_name(name); }
 void handler::add_accessor(const detail::accessor_base& data) { m_group->require(impl_of(data)); }
 void handler::set_host_task(std::function<void()> task) { m_group->set_host_task(std::move(task)); }
 void handler::set_value_arg(int index, const void* value, std::size_t size) {
-  m_group->set_argument(index).set_bytes(value, size);
+  m_group->set_value(index, {static_cast<const char*>(value), size});
 }
 
 void handler::set_dynamic_arg(int index, const detail::dynamic_parameter_base& value) {
@@ -237,11 +230,11 @@ void handler::ext_oneapi_graph(const command_graph<graph_state::executable>& gra
 }
 
 void handler::set_pointer_arg(int index, const void* pointer) {
-  m_group->set_argument(index, pointer != nullptr ? detail::command_group::memory_argument{pointer} : nullptr);
+  m_group->set_argument(index, pointer != nullptr ? detail::command_group::memory_source{pointer} : nullptr);
 }
 
 void handler::set_accessor_arg(int index, const detail::accessor_base& data) {
-  m_group->set_argument(index, impl_of(data)->data ? detail::command_group::memory_argument{impl_of(data)} : nullptr);
+  m_group->set_argument(index, impl_of(data)->data ? detail::command_group::memory_source{impl_of(data)} : nullptr);
 }
 
 void handler::set_local_arg(int index, std::size_t element_size, const detail::triple& extent) {
@@ -250,7 +243,7 @@ void handler::set_local_arg(int index, std::size_t element_size, const detail::t
   for (const std::size_t length : extent) {
     if (__builtin_mul_overflow(size, length, &size)) size = std::numeric_limits<std::size_t>::max();
   }
-  m_group->set_argument(index).set_local_size(size);
+  m_group->set_argument(index, nullptr, {.kind = wire::argument_kind::local, .size = size});
 }
 
 void handler::launch(const kernel& code, int dimensions, const detail::triple& global, const detail::triple* local,

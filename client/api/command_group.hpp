@@ -18,7 +18,7 @@ struct captured_group;
 struct parameter_impl;
 
 /// Gives a launch its ranges, from SYCL's. `local` may be null.
-void set_ranges(v1::Launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
+void set_ranges(wire::launch& launch, const v1::KernelSignature& signature, int dimensions, const triple& global,
                 const triple* local, const triple& offset);
 
 /// One end of a copy or a fill.
@@ -42,6 +42,7 @@ class command_group {
       : m_target{&target}, m_link{std::move(through)} {}
 
   [[nodiscard]] const v1::Device& device() const { return m_link->device(); }
+  [[nodiscard]] const std::shared_ptr<link>& through() const { return m_link; }
 
   void require(const std::shared_ptr<const accessor_impl>& accessor);
   void depend_on(const std::shared_ptr<event_impl>& earlier);
@@ -50,8 +51,11 @@ class command_group {
   // command_group.cpp: launches and host tasks.
 
   /// Null for a null pointer.
-  using memory_argument = std::variant<std::nullptr_t, std::shared_ptr<const accessor_impl>, const void*>;
-  v1::Argument& set_argument(int index, memory_argument memory = nullptr);
+  using memory_source = std::variant<std::nullptr_t, std::shared_ptr<const accessor_impl>, const void*>;
+  void set_argument(int index, memory_source memory = nullptr, wire::argument plain = {}, std::string_view bytes = {});
+  void set_value(int index, std::string_view bytes) {
+    set_argument(index, nullptr, {.kind = wire::argument_kind::value, .size = bytes.size()}, bytes);
+  }
   void set_dynamic_argument(int index, const std::shared_ptr<parameter_impl>& value);
   void set_launch(const kernel& code, int dimensions, const triple& global, const triple* local, const triple& offset);
   void set_host_task(std::function<void()> task);
@@ -81,7 +85,7 @@ class command_group {
 
  private:
   struct argument_source {
-    memory_argument memory;
+    memory_source memory;
     bool is_set = false;
     std::shared_ptr<parameter_impl> dynamic;
   };
@@ -107,20 +111,24 @@ class command_group {
   void finish_fill(fill_action& fill, bool profiled);
   void write_on_host(const region& to, bool profiled, std::function<void()> task);
   [[nodiscard]] bool suits_device(const region& end) const;
-  [[nodiscard]] std::uint64_t bind(const region& end) const;
+  /// False unless it is between the device and ordinary memory, and one transfer can do it.
+  bool try_transfer(const copy_action& copy);
+  /// Takes the work and the uses of that node.
+  void become(node_request made);
   void add_uses(const region& end, use_kind kind);
 
   const device_impl* m_target;
   std::shared_ptr<link> m_link;
-  /// `submit` supplies its state.
-  node_request m_request{.state = nullptr};
+  node_request m_request;
   std::optional<node_request> m_sequel;
-  boost::container::small_vector<std::shared_ptr<const accessor_impl>, 4> m_accessors;
+  common::pooled_vector<std::shared_ptr<const accessor_impl>> m_accessors;
   std::vector<recorded_as> m_recorded_events;
   bool m_follows_running_command = false;
   action m_action;
-  v1::Launch m_launch;
-  boost::container::small_vector<argument_source, 8> m_arguments;
+  /// A recorded command runs many times, so it cannot hold what serves one run.
+  bool m_is_recorded = false;
+  wire::launch m_launch;
+  common::pooled_vector<argument_source> m_arguments;
 };
 
 }  // namespace clmux::detail

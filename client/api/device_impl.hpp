@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "client/core/graph/attachment.hpp"
+#include "client/core/recovery/attachment.hpp"
 #include "clmux/context.hpp"
 
 namespace clmux::detail {

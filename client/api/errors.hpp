@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/core/graph/runtime.hpp"
+#include "client/core/graph/waiting.hpp"
 #include "clmux/exception.hpp"
 
 namespace clmux::detail {

@@ -21,7 +21,7 @@ const event_impl& profiled(const event_impl& subject) {
 
 /// Waits for the command, and gives the node whose end is the command's.
 const detail::node_state& last_timed(const event_impl& subject) {
-  detail::enter().wait_for_end(profiled(subject));
+  wait_for_end(detail::enter(), profiled(subject));
   return subject.ends_with_first ? *subject.first : subject;
 }
 
@@ -30,7 +30,7 @@ const detail::node_state& last_timed(const event_impl& subject) {
 event::event() : handle{std::make_shared<event_impl>()} { impl().status = node_status::ended; }
 
 void event::wait() const {
-  if (has_command(impl())) detail::enter().wait_for_end(impl());
+  if (has_command(impl())) wait_for_end(detail::enter(), impl());
 }
 
 void event::wait_and_throw() const {
@@ -48,7 +48,7 @@ void event::wait_and_throw(const std::vector<event>& events) {
 }
 
 bool event::wait_at_most(std::chrono::nanoseconds timeout) const {
-  return !has_command(impl()) || detail::enter().wait_for_end(impl(), common::clock::now() + timeout);
+  return !has_command(impl()) || wait_for_end(detail::enter(), impl(), common::clock::now() + timeout);
 }
 
 info::event_command_status event::query(info::event::command_execution_status) const {
@@ -62,7 +62,7 @@ std::uint64_t event::profile(info::event_profiling::command_submit) const { retu
 std::uint64_t event::profile(info::event_profiling::command_start) const {
   // A host task may be waiting for the very thread that asks.
   const detail::node_state& first = profiled(impl()).first ? *impl().first : impl();
-  detail::enter().wait_for_start(first);
+  wait_for_start(detail::enter(), first);
   return std::max(first.start_ns, impl().submit_ns);
 }
 

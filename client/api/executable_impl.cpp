@@ -1,6 +1,6 @@
 #include "client/api/executable_impl.hpp"
 
-#include "client/core/memory/range_map.hpp"
+#include "client/core/commands/launches.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -33,7 +33,7 @@ class merged_uses {
  public:
   void add(const use& used) {
     if (!needs_contents(used.kind) && !changes_contents(used.kind)) return m_ordering.push_back(used);
-    m_kinds[used.data].for_each(used.range, [&](byte_range /*piece*/, std::optional<use_kind>& so_far) {
+    m_kinds[used.data].update(used.range, [&](byte_range /*piece*/, std::optional<use_kind>& so_far) {
       so_far = so_far ? combined(*so_far, used.kind) : used.kind;
     });
   }
@@ -42,7 +42,7 @@ class merged_uses {
     std::vector<use> uses = std::move(m_ordering);
     for (auto& entry : m_kinds) {
       const std::shared_ptr<storage>& data = entry.first;
-      entry.second.for_each({0, data->size()}, [&](byte_range piece, const std::optional<use_kind>& kind) {
+      entry.second.read({0, data->size()}, [&](byte_range piece, const std::optional<use_kind>& kind) {
         if (!kind) return;
         const bool continues = !uses.empty() && uses.back().data == data && uses.back().kind == *kind &&
                                uses.back().range.end() == piece.offset;
@@ -65,7 +65,7 @@ class merged_uses {
 
 bool are_alike(const graph_command& one, const graph_command& other) {
   const auto kernel_of = [](const portable_command& work) {
-    return work.code ? work.code->kernels()[work.command.launch().kernel()].name() : std::string{};
+    return work.code ? work.signature().name() : std::string{};
   };
   return kernel_of(one.work) == kernel_of(other.work);
 }
@@ -114,14 +114,14 @@ void executable_impl::arrange() {
 
     portable_command& work = part.commands.emplace_back(next.command->work);
     next.id = static_cast<std::uint32_t>(part.commands.size());
-    work.command.set_id(next.id);
+    work.node.id = common::node_id{next.id};
     for (const std::size_t earlier : next.predecessors) {
-      if (m_steps[earlier].stage == next.stage) work.command.add_needs(m_steps[earlier].id);
+      if (m_steps[earlier].stage == next.stage) work.node.needs.push_back(common::node_id{m_steps[earlier].id});
     }
     for (const auto& [argument, value] : next.values)
-      work.command.mutable_launch()->mutable_arguments(argument)->set_bytes(value);
+      std::get<wire::launch>(work.node.work).set_value(static_cast<std::size_t>(argument), value);
     for (const use& used : next.command->uses) part.uses.add(used);
-    m_prints |= work.code && work.code->kernels()[work.command.launch().kernel()].prints();
+    m_prints |= work.code && work.signature().prints();
   }
 
   m_stages.clear();
@@ -133,16 +133,10 @@ void executable_impl::arrange() {
 }
 
 node_request executable_impl::device_node(const stage& part, const std::shared_ptr<link>& through, bool profiled) {
-  device_work work{.through = through, .replayed = part.commands};
-  work.command.set_profiled(profiled);
-  v1::Replay& message = *work.command.mutable_replay();
-  message.set_graph(common::raw(value_or_throw(part.commands->id_on(through))));
-  for (const auto& [place, value] : part.updates) {
-    v1::Replay::Update& update = *message.add_updates();
-    update.set_command(place.first);
-    update.set_argument(static_cast<std::uint32_t>(place.second));
-    update.set_bytes(value);
-  }
+  wire::replay replay{value_or_throw(part.commands->id_on(through))};
+  for (const auto& [place, value] : part.updates)
+    replay.updates.push_back({place.first, static_cast<std::uint32_t>(place.second), value});
+  device_work work{.through = through, .command = std::move(replay), .keeps = part.commands, .profiled = profiled};
   return {.work = std::move(work), .uses = {part.uses.begin(), part.uses.end()}, .kind = replay_kind};
 }
 
@@ -160,7 +154,6 @@ void executable_impl::replay(const device_impl& target, const std::shared_ptr<li
   }
 
   // Each stage starts from a node with no work, and ends in another. The last alone reports a failure.
-  made.first.state = std::make_shared<node_state>();
   made.first.reports_failure = false;
   node_ref start = made.first.state;
   for (const stage& part : m_stages) {
@@ -184,7 +177,7 @@ void executable_impl::replay(const device_impl& target, const std::shared_ptr<li
   }
   made.sequel = {.name = made.first.name, .kind = replay_kind};
   made.sequel->dependencies.add(start, true);
-  if (m_prints) made.sequel->work = host_work{[through] { print_output(*through); }};
+  if (m_prints) made.sequel->work = collect_output(through).work;
 }
 
 void executable_impl::require_updatable() const {

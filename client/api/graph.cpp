@@ -54,17 +54,14 @@ void node::set_ranges(int dimensions, const detail::triple& global, const detail
   detail::enter();
   impl().graph->with_node(impl().position, [&](graph_node& own) {
     detail::graph_command changed = *own.command;
-    if (!changed.work.code || changed.work.command.launch().global_size_size() != dimensions)
+    auto* launch = std::get_if<wire::launch>(&changed.work.node.work);
+    if (launch == nullptr || std::ssize(launch->global) != dimensions)
       detail::raise(errc::invalid,
                     "the node is not a launch of some items in {} dimensions, so it cannot have that range",
                     dimensions);
-    v1::Launch& launch = *changed.work.command.mutable_launch();
-    const v1::KernelSignature& signature = changed.work.code->kernels()[launch.kernel()];
-    launch.clear_global_size();
-    launch.clear_local_size();
-    launch.clear_global_offset();
-    detail::set_ranges(launch, signature, dimensions, global, local, offset);
-    detail::value_or_throw(common::check_launch(launch, signature, own.graph->target.info));
+    const v1::KernelSignature& signature = changed.work.signature();
+    detail::set_ranges(*launch, signature, dimensions, global, local, offset);
+    detail::value_or_throw(common::check_launch(*launch, signature, own.graph->target.info));
     own.command = std::make_shared<const detail::graph_command>(std::move(changed));
   });
 }

@@ -5,6 +5,7 @@
 
 #include "client/api/command_group.hpp"
 #include "client/api/device_impl.hpp"
+#include "client/core/commands/recorded_graph.hpp"
 #include "clmux/graph.hpp"
 
 namespace clmux::detail {

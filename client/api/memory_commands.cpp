@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "client/api/command_group.hpp"
+#include "client/core/commands/transfers.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux {
@@ -52,6 +53,9 @@ void copy_on_host(const region& from, const region& to) {
 void fill_on_host(const region& to, const std::string& pattern) {
   for (const byte_range& run : to.runs) repeat(pattern, {to.host + run.offset, run.size});
 }
+
+/// For one that `suits_device`.
+device_bytes on_device(const region& end) { return {end.data, end.runs[0], end.wanted}; }
 
 }  // namespace
 
@@ -103,35 +107,44 @@ void command_group::set_fill(region to, std::string pattern) {
 void command_group::finish_copy(copy_action& copy, bool profiled) {
   m_request.kind = "a copy";
   if (copy.from.runs.empty()) return;
+  if (suits_device(copy.from) && suits_device(copy.to)) {
+    return become(value_or_throw(
+        copy_on_device(m_link, on_device(copy.from), on_device(copy.to), {.size = copy.from.runs[0].size})));
+  }
+  if (try_transfer(copy)) return;
   add_uses(copy.from, use_kind::read);
   add_uses(copy.to, use_kind::overwrite);
-  if (!suits_device(copy.from) || !suits_device(copy.to)) {
-    return write_on_host(copy.to, profiled, [copy] { copy_on_host(copy.from, copy.to); });
-  }
-  device_work work{m_link};
-  v1::Copy& command = *work.command.mutable_copy();
-  command.set_source(bind(copy.from));
-  command.set_source_offset(copy.from.runs[0].offset);
-  command.set_target(bind(copy.to));
-  command.set_target_offset(copy.to.runs[0].offset);
-  command.set_size(copy.from.runs[0].size);
-  m_request.work = std::move(work);
+  write_on_host(copy.to, profiled, [copy] { copy_on_host(copy.from, copy.to); });
+}
+
+bool command_group::try_transfer(const copy_action& copy) {
+  const bool uploads = !copy.from.data;
+  const region& inside = uploads ? copy.to : copy.from;
+  const region& outside = uploads ? copy.from : copy.to;
+  // Only the pool may drop an owner, whose destructor is the user's code.
+  if (m_is_recorded || copy.owner || outside.data || outside.runs.size() != 1 || !suits_device(inside) ||
+      inside.data->is_published())
+    return false;
+  std::optional<node_request> made =
+      value_or_throw(transfer_in_order(m_link, uploads ? wire::direction::upload : wire::direction::download,
+                                       on_device(inside), outside.host + outside.runs[0].offset, false));
+  if (!made) return false;
+  become(std::move(*made));
+  return true;
 }
 
 void command_group::finish_fill(fill_action& fill, bool profiled) {
   m_request.kind = "a fill";
   if (fill.to.runs.empty()) return;
+  if (suits_device(fill.to) && common::is_fillable(fill.pattern.size(), fill.to.runs[0].offset))
+    return become(value_or_throw(fill_on_device(m_link, on_device(fill.to), std::move(fill.pattern))));
   add_uses(fill.to, use_kind::overwrite);
-  if (!suits_device(fill.to) || !common::is_fillable(fill.pattern.size(), fill.to.runs[0].offset)) {
-    return write_on_host(fill.to, profiled, [fill] { fill_on_host(fill.to, fill.pattern); });
-  }
-  device_work work{m_link};
-  v1::Fill& command = *work.command.mutable_fill();
-  command.set_buffer(bind(fill.to));
-  command.set_offset(fill.to.runs[0].offset);
-  command.set_size(fill.to.runs[0].size);
-  command.set_pattern(std::move(fill.pattern));
-  m_request.work = std::move(work);
+  write_on_host(fill.to, profiled, [fill] { fill_on_host(fill.to, fill.pattern); });
+}
+
+void command_group::become(node_request made) {
+  m_request.work = std::move(made.work);
+  m_request.uses = std::move(made.uses);
 }
 
 void command_group::write_on_host(const region& to, bool profiled, std::function<void()> task) {
@@ -139,21 +152,14 @@ void command_group::write_on_host(const region& to, bool profiled, std::function
   // Once it has claimed part of a USM allocation, every kernel that is given the allocation waits for it.
   m_request.stages_late = profiled || (to.data && to.data->order() == storage::ordering::by_user);
   if (device().in_place() || !suits_device(to)) return;
-  // A node with no command that reads the bytes on the device, and so brings them there.
-  static_cast<void>(bind(to));
-  m_sequel = {.work = device_work{m_link},
-              .uses = {{to.data, to.runs[0], use_kind::read}},
-              .name = m_request.name,
-              .kind = m_request.kind};
+  m_sequel = value_or_throw(bring_to_device(m_link, on_device(to)));
+  m_sequel->name = m_request.name;
+  m_sequel->kind = m_request.kind;
   m_request.reports_failure = false;
 }
 
 bool command_group::suits_device(const region& end) const {
   return end.is_on_device && end.runs.size() == 1 && (end.wanted.location || !end.data->awaits_place(*m_link));
-}
-
-std::uint64_t command_group::bind(const region& end) const {
-  return common::raw(value_or_throw(end.data->bind(m_link, end.wanted)));
 }
 
 void command_group::add_uses(const region& end, use_kind kind) {

@@ -2,6 +2,7 @@
 
 #include "client/api/buffer_impl.hpp"
 #include "client/api/device_impl.hpp"
+#include "client/core/commands/binding.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/allocation_check.hpp"
 #include "common/protocol/constants.hpp"
@@ -22,7 +23,7 @@ std::shared_ptr<buffer_impl> bound_buffer(const std::shared_ptr<link>& through, 
   const std::size_t size = shared.memory.bytes().size();
   auto made = make_parent_owned<buffer_impl>(size, buffer_origin{}, properties,
                                              std::make_shared<const published_bytes>(std::move(shared)));
-  value_or_throw(made->data->bytes->bind(through, {}));
+  value_or_throw(bind_buffer(through, *made->data->bytes));
   return made;
 }
 
@@ -46,7 +47,7 @@ std::optional<published_buffer> published_buffer::open(const context& owner, std
                                                        std::size_t element_size) {
   const std::shared_ptr<link> through = link_for_name(owner, name);
   // This process may just have dropped the last copy.
-  runtime::get().catch_up(through);
+  catch_up(runtime::get(), through);
   auto file = value_or_throw(through->remote->find_published(std::string{name}));
   if (!file) return std::nullopt;
 

@@ -1,5 +1,6 @@
 #include "clmux/queue.hpp"
 #include "client/api/graph_impl.hpp"
+#include "client/core/commands/binding.hpp"
 
 namespace clmux {
 namespace detail {
@@ -74,7 +75,7 @@ bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
   runtime& process = enter();
   if (queue.recorder.graph())
     raise(errc::invalid, "a queue that is being recorded runs nothing to wait for: call end_recording first");
-  return process.wait_for_group(*queue.commands, limit);
+  return wait_for_group(process, *queue.commands, limit);
 }
 
 std::shared_ptr<queue_impl> make_queue(queue_impl::choice chosen, const async_handler& on_errors,
@@ -116,16 +117,17 @@ event queue::submit_group(const std::function<void(handler&)>& describe) {
 
   const bool profiled = has_property<property::queue::enable_profiling>();
   auto [request, sequel, between, last_replay] = group.finish(self.commands, profiled);
-  auto state = std::make_shared<detail::event_impl>();
+  detail::value_or_throw(reserve_host_pages(request));
+  for (const detail::node_request& part : between) detail::value_or_throw(reserve_host_pages(part));
+  auto state = common::make_pooled<detail::event_impl>();
   state->queue = self.commands;
   if (profiled) state->submit_ns = common::now_ns();
   (sequel ? *sequel : request).state = state;
   if (sequel) {
-    if (!request.state) request.state = std::make_shared<detail::node_state>();
     state->first = request.state;
     state->ends_with_first = std::holds_alternative<detail::device_work>(request.work);
     sequel->dependencies.add(request.state, true);
-    sequel->group = self.commands;
+    sequel->group = self.commands.get();
   }
 
   const detail::runtime::transaction adding;
@@ -133,7 +135,7 @@ event queue::submit_group(const std::function<void(handler&)>& describe) {
   if (last_replay != nullptr) request.dependencies.add(std::exchange(*last_replay, state), false);
   adding.graph().add(std::move(request));
   for (detail::node_request& part : between) {
-    part.group = self.commands;
+    part.group = self.commands.get();
     adding.graph().add(std::move(part));
   }
   if (sequel) adding.graph().add(std::move(*sequel));

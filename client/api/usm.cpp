@@ -4,6 +4,7 @@
 
 #include "client/api/buffer_impl.hpp"
 #include "client/api/usm_registry.hpp"
+#include "client/core/commands/binding.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux {
@@ -60,7 +61,7 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
   auto made = make_parent_owned<storage>(storage::description{size, alignment, storage::ordering::by_user, wanted});
   const common::result<std::byte*> data =
       made->check_size(through->device())
-          .and_then([&] { return made->awaits_place(*through) ? common::buffer_id{} : made->bind(through, {}); })
+          .and_then([&] { return made->awaits_place(*through) ? common::buffer_id{} : bind_buffer(through, *made); })
           .and_then([&](common::buffer_id /*id*/) { return made->host_data(); });
   if (!data) {
     // A null pointer could not say that another location has room.
@@ -83,7 +84,8 @@ void free(void* pointer, const context& /*owner*/) {
   const auto entry = detail::allocations().by_address.extract(reinterpret_cast<std::uintptr_t>(pointer));
   lock.unlock();
   if (!entry) detail::raise(errc::invalid, "free was given a pointer that is not the start of a live USM allocation");
-  if (entry.mapped().allocation.use_count() > 1) detail::runtime::get().collect_garbage_promptly();
+  entry.mapped().allocation->abandon();
+  if (entry.mapped().allocation.use_count() > 1) detail::runtime::get().note_garbage();
 }
 
 void free(void* pointer, const queue& owner) {

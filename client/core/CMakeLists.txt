@@ -1,10 +1,33 @@
-# Which nodes follow which, and where each byte is: no threads, and tested without a daemon.
-add_library(clmux_ranges STATIC memory/access_history.cpp memory/residency.cpp)
-target_link_libraries(clmux_ranges PUBLIC clmux_common)
-# GCC takes a source that is included for a header, whose classes may have no private base.
-set_target_properties(clmux_ranges PROPERTIES UNITY_BUILD OFF)
-
-add_library(clmux_graph STATIC
-  graph/attachment.cpp graph/task_graph.cpp graph/graph_reports.cpp memory/host_memory.cpp graph/host_pool.cpp commands/includes.cpp recovery/link_changes.cpp graph/node.cpp
-  commands/program.cpp commands/recorded_graph.cpp graph/runtime.cpp memory/storage.cpp recovery/reconnect.cpp)
-target_link_libraries(clmux_graph PUBLIC clmux_ranges clmux_session)
+add_library(clmux_core STATIC
+  commands/binding.cpp
+  commands/includes.cpp
+  commands/launches.cpp
+  commands/program.cpp
+  commands/recorded_graph.cpp
+  commands/transfers.cpp
+  recovery/attachment.cpp
+  recovery/connection_watcher.cpp
+  recovery/link_changes.cpp
+  recovery/reconnect.cpp
+  graph/graph_reports.cpp
+  graph/host_pool.cpp
+  graph/node.cpp
+  graph/runtime.cpp
+  graph/send_window.cpp
+  graph/staging.cpp
+  graph/task_graph.cpp
+  graph/waiting.cpp
+  memory/access_history.cpp
+  memory/host_memory.cpp
+  memory/host_segment.cpp
+  memory/residency.cpp
+  memory/spare_buffers.cpp
+  memory/staging_ring.cpp
+  memory/storage.cpp)
+target_link_libraries(clmux_core PUBLIC clmux_session)
+# The graph and its memory are one batch, so that the compiler sees all of a command's path.
+get_target_property(sources clmux_core SOURCES)
+set_target_properties(clmux_core PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP commands)
+list(FILTER sources INCLUDE REGEX "^(graph|memory)/")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP graph)

@@ -1,10 +1,32 @@
 # Part of libclmux: see loader_stub.cpp.
 add_library(clmux_icd OBJECT
-  commands/area.cpp objects/buffer.cpp commands/buffer_commands.cpp objects/build.cpp commands/command.cpp objects/context.cpp commands/copies.cpp objects/destructor_callbacks.cpp objects/device.cpp
-  dispatch.cpp objects/event.cpp objects/features.cpp objects/image.cpp commands/image_commands.cpp objects/kernel.cpp commands/launch.cpp commands/mapping.cpp objects/memory.cpp
-  objects/pixel.cpp objects/platform.cpp objects/program.cpp objects/queue.cpp objects/sampler.cpp objects/saved_program.cpp)
-target_link_libraries(clmux_icd PUBLIC clmux_graph)
-set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+  commands/area.cpp
+  commands/buffer_commands.cpp
+  commands/command.cpp
+  commands/copies.cpp
+  commands/image_commands.cpp
+  commands/launch.cpp
+  commands/mapping.cpp
+  dispatch.cpp
+  objects/buffer.cpp
+  objects/build.cpp
+  objects/context.cpp
+  objects/destructor_callbacks.cpp
+  objects/device.cpp
+  objects/event.cpp
+  objects/features.cpp
+  objects/image.cpp
+  objects/kernel.cpp
+  objects/mapping_set.cpp
+  objects/memory.cpp
+  objects/pixel.cpp
+  objects/platform.cpp
+  objects/program.cpp
+  objects/queue.cpp
+  objects/sampler.cpp
+  objects/saved_program.cpp)
+target_link_libraries(clmux_icd PUBLIC clmux_core)
+set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
 add_library(clmux-icd MODULE loader_stub.cpp)
 target_include_directories(clmux-icd PRIVATE "${PROJECT_SOURCE_DIR}" ${OpenCL_INCLUDE_DIRS})

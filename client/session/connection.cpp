@@ -90,6 +90,10 @@ result<> connection::greet(const destination& target, bool ring) {
     return fail(error_code::daemon_unavailable,
                 "what listens in the daemon's directory is not clmuxd: check CLMUX_DIR");
   }
+  if (answer->welcome.version() < common::protocol_version) {
+    return fail(error_code::feature_not_supported,
+                "the running daemon is older than this program's clmux library: upgrade clmuxd, and restart it");
+  }
   if (m_terms.device().name() != target.device.name() || m_terms.device().in_place() != target.device.in_place()) {
     return fail(error_code::device_lost,
                 "the daemon has been restarted with other devices, or other settings for '{}': make a new queue",
@@ -147,12 +151,6 @@ result<> connection::offer(std::uint64_t number, const common::descriptor& segme
     return fail(error_code::limit_exceeded, "this user has too many descriptors in transit: raise `ulimit -n`");
   }
   return no_answer(sent.error().message);
-}
-
-void connection::send(v1::Entry& entry) {
-  entry.set_sequence(++m_sequence);
-  entry.SerializeToString(&m_encoded);
-  m_carrier->send(m_encoded);
 }
 
 std::optional<disconnection> connection::read_notices() {

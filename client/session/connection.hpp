@@ -41,6 +41,11 @@ class connection {
   /// `$CLMUX_TRANSPORT` chooses the carrier. Fails if the daemon no longer has that device as it was listed.
   static common::result<std::shared_ptr<connection>> open(const destination& target);
 
+  /// From parts that are ready for use.
+  connection(common::descriptor socket, v1::Welcome::Attached terms, std::unique_ptr<worker_client> worker,
+             std::unique_ptr<carrier> entries)
+      : m_socket{std::move(socket)}, m_terms{std::move(terms)}, m_worker{std::move(worker)}, m_carrier{std::move(entries)} {}
+
   // Any thread.
 
   [[nodiscard]] const v1::Welcome::Attached& terms() const { return m_terms; }
@@ -54,8 +59,11 @@ class connection {
 
   // One thread at a time.
 
-  /// Gives the entry its place in the sequence.
-  void send(v1::Entry& entry);
+  /// Sends it at once.
+  void send(v1::Entry& entry) {
+    m_carrier->send(entry);
+    m_carrier->publish();
+  }
 
   // The thread that watches the socket.
 
@@ -88,8 +96,6 @@ class connection {
   std::condition_variable m_delivered;
   std::atomic<bool> m_traced = false;
   std::uint64_t m_question = 0;
-  std::uint64_t m_sequence = 0;
-  std::string m_encoded;
   std::shared_ptr<const handover> m_saved_state;
 };
 

@@ -1,5 +1,7 @@
 #include "client/session/inventory.hpp"
 
+#include "common/protocol/constants.hpp"
+
 namespace clmux::detail {
 
 using common::pass_on;
@@ -14,7 +16,7 @@ void inventory::apply(const v1::Entry& entry) {
   if (entry.has_end_lease()) --leases;
 }
 
-result<> inventory::recreate(connection& next, const handover* saved_state, common::segment_id spare) const {
+result<> inventory::recreate(connection& next, const handover* saved_state, common::segment_id unused) const {
   for (const auto& [id, segment] : segments) {
     if (const auto added = next.add_segment(id, segment->file); !added) return pass_on(added);
   }
@@ -26,14 +28,21 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
 
   const common::descriptor* contents = saved_state != nullptr ? saved_state->contents() : nullptr;
   if (contents != nullptr) {
-    if (const auto added = next.add_segment(spare, *contents); !added) return pass_on(added);
+    if (const auto added = next.add_segment(unused, *contents); !added) return pass_on(added);
   }
-  for (auto [id, request] : buffers) {
-    if (const auto offset = contents != nullptr ? saved_state->offset_of(id) : std::nullopt) {
-      request.mutable_contents()->set_segment(common::raw(spare));
-      request.mutable_contents()->set_offset(*offset);
+  // Each call stays well within the daemon's `message_size`.
+  constexpr int batch_size = 512;
+  static_assert(batch_size <= common::max_buffers_in_call);
+  for (auto buffer = buffers.begin(); buffer != buffers.end();) {
+    v1::CreateBuffersRequest batch;
+    for (; buffer != buffers.end() && batch.buffers_size() != batch_size; ++buffer) {
+      v1::CreateBufferRequest& request = *batch.add_buffers() = buffer->second;
+      if (const auto offset = contents != nullptr ? saved_state->offset_of(buffer->first) : std::nullopt) {
+        request.mutable_contents()->set_segment(common::raw(unused));
+        request.mutable_contents()->set_offset(*offset);
+      }
     }
-    if (const auto made = next.worker().call(request); !made) return pass_on(made);
+    if (const auto made = next.worker().call(batch); !made) return pass_on(made);
   }
   for (const auto& [id, buffer] : published) {
     if (const auto made = next.publish(buffer.request, buffer.file->file); !made) return pass_on(made);
@@ -43,7 +52,7 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
   }
   if (contents != nullptr) {
     v1::Entry entry;
-    entry.set_release_segment(common::raw(spare));
+    entry.set_release_segment(common::raw(unused));
     next.send(entry);
   }
   return {};

@@ -24,19 +24,23 @@ struct inventory {
     std::shared_ptr<const parent_only_file> file;
   };
 
+  using buffer_table = std::map<common::buffer_id, v1::CreateBufferRequest>;
+  /// One that has been taken out.
+  using buffer_record = buffer_table::node_type;
+
   std::map<common::segment_id, std::shared_ptr<const parent_only_file>> segments;
   std::map<common::program_id, built_program> programs;
-  /// Each with the location that it was given, and no first use.
-  std::map<common::buffer_id, v1::CreateBufferRequest> buffers;
+  /// Each with the location that it was given, and no first use. Spares are not among them.
+  buffer_table buffers;
   std::map<common::buffer_id, published_buffer> published;
   std::map<common::graph_id, v1::RecordGraphRequest> graphs;
   std::size_t leases = 0;
 
   /// Follows an entry that is not a node.
   void apply(const v1::Entry& entry);
-  /// Gives the buffers what `saved_state` has of them, unless it is null. `spare` is a number that nothing else has.
+  /// Gives the buffers what `saved_state` has of them, unless it is null. `unused` is a number that nothing else has.
   [[nodiscard]] common::result<> recreate(connection& next, const handover* saved_state,
-                                          common::segment_id spare) const;
+                                          common::segment_id unused) const;
 };
 
 common::result<v1::BuildReply> build_as(connection& through, common::program_id id, v1::BuildRequest request);

@@ -34,7 +34,7 @@ std::optional<std::uint32_t> fix_location(const v1::CreateBufferReply& reply, v1
 
 result<std::unique_ptr<session>> session::attach(destination target) {
   return connection::open(target).map([&](std::shared_ptr<connection> first) {
-    return std::unique_ptr<session>{new session{std::move(target), std::move(first)}};
+    return std::make_unique<session>(std::move(target), std::move(first));
   });
 }
 
@@ -140,14 +140,34 @@ std::string session::take_output() {
 }
 
 void session::send(v1::Entry& entry) {
-  if (m_current) m_current->send(entry);
-  if (entry.has_node() || entry.has_acknowledge_failure() || entry.has_host_span() || entry.has_pending()) return;
+  if (m_current) m_current->entries().send(entry);
+  if (entry.has_acknowledge_failure() || entry.has_host_span() || entry.has_pending()) return;
   const std::lock_guard lock{m_mutex};
   if (m_current) {
     m_inventory.apply(entry);
   } else if (!m_ended) {
     m_kept_releases.push_back(entry);
   }
+}
+
+inventory::buffer_record session::set_aside(common::buffer_id buffer, std::uint32_t slot, std::uint64_t ticket) {
+  v1::Entry entry;
+  entry.mutable_set_aside()->set_buffer(common::raw(buffer));
+  entry.mutable_set_aside()->set_slot(slot);
+  entry.mutable_set_aside()->set_ticket(ticket);
+  m_current->entries().send(entry);
+  const std::lock_guard lock{m_mutex};
+  return m_inventory.buffers.extract(buffer);
+}
+
+void session::reuse(inventory::buffer_record spare, std::uint64_t used_size) {
+  v1::Entry entry;
+  entry.mutable_reuse()->set_buffer(common::raw(spare.key()));
+  entry.mutable_reuse()->set_used_size(used_size);
+  m_current->entries().send(entry);
+  spare.mapped().set_used_size(used_size);
+  const std::lock_guard lock{m_mutex};
+  m_inventory.buffers.insert(std::move(spare));
 }
 
 void session::leave() {

@@ -16,6 +16,7 @@ namespace clmux::detail {
 class session {
  public:
   static common::result<std::unique_ptr<session>> attach(destination target);
+  session(destination target, std::shared_ptr<connection> first);
 
   // Any thread, without the runtime's mutex.
 
@@ -48,8 +49,11 @@ class session {
 
   /// Null while it moves, and once it has ended.
   [[nodiscard]] const std::shared_ptr<connection>& current() const { return m_current; }
-  /// Nodes are not sent while it moves.
+  /// For an entry that is not a node. The worker may not see it until the carrier publishes it.
   void send(v1::Entry& entry);
+  /// Both as `send`, and not while it moves.
+  inventory::buffer_record set_aside(common::buffer_id buffer, std::uint32_t slot, std::uint64_t ticket);
+  void reuse(inventory::buffer_record spare, std::uint64_t used_size);
   /// Begins a move.
   void leave();
   /// The calls that the last worker did not answer fail with this, and are not made again: one may have killed it.
@@ -69,8 +73,6 @@ class session {
   common::result<std::shared_ptr<connection>> find_next(const handover* saved_state);
 
  private:
-  session(destination target, std::shared_ptr<connection> first);
-
   /// `record` runs under `m_mutex`, if the object is in the worker that the session has then.
   template <typename Call, typename Record>
   std::invoke_result_t<Call, connection&> through_worker(Call call, Record record);

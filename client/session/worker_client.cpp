@@ -54,8 +54,6 @@ class stream_carrier final : public carrier {
     m_state->context.TryCancel();
   }
 
-  void send(std::string_view entry) override { m_state->outgoing.put(std::string{entry}); }
-
   void exchange(std::vector<common::completion_record>& completions) override {
     const std::lock_guard lock{m_state->incoming_mutex};
     completions.insert(completions.end(), m_state->incoming.begin(), m_state->incoming.end());
@@ -69,9 +67,10 @@ class stream_carrier final : public carrier {
 
   void want_notice(bool /*wanted*/) override {}
   [[nodiscard]] common::wake_word& wake() override { return m_wake; }
-  [[nodiscard]] std::chrono::microseconds spin_time() const override { return {}; }
 
  private:
+  void write(std::string_view entry) override { m_state->outgoing.put(std::string{entry}); }
+
   std::shared_ptr<stream_state> m_state;
   common::wake_word m_wake{};
 };
@@ -89,6 +88,9 @@ class grpc_client final : public worker_client {
   }
   common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) override {
     return invoke(&stub::CreateBuffer, request);
+  }
+  common::result<v1::Reply> call(const v1::CreateBuffersRequest& request) override {
+    return invoke(&stub::CreateBuffers, request);
   }
   common::result<v1::CreateBufferReply> call(const v1::PublishRequest& request) override {
     return invoke(&stub::Publish, request);

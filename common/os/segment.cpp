@@ -19,14 +19,17 @@ struct mappable {
   [[nodiscard]] boost::interprocess::mapping_handle_t get_mapping_handle() const { return {number, false}; }
 };
 
-/// Past either of these the kernel would not return an error: it would send SIGXFSZ, or wake the OOM killer.
-result<> check_host_limits(std::size_t size) {
+/// Past this limit the kernel would not return an error, but send SIGXFSZ.
+result<> check_file_limit(std::size_t size) {
   rlimit file_size{};
-  if (::getrlimit(RLIMIT_FSIZE, &file_size) == 0 && size > file_size.rlim_cur) {
-    return fail(error_code::memory_allocation,
-                "cannot share {} of memory, as this process's files are limited to {}: raise `ulimit -f`",
-                size_text(size), size_text(file_size.rlim_cur));
-  }
+  if (::getrlimit(RLIMIT_FSIZE, &file_size) != 0 || size <= file_size.rlim_cur) return {};
+  return fail(error_code::memory_allocation,
+              "cannot share {} of memory, as this process's files are limited to {}: raise `ulimit -f`",
+              size_text(size), size_text(file_size.rlim_cur));
+}
+
+/// Past this one it would wake the OOM killer.
+result<> check_host_room(std::size_t size) {
   // Finding out costs more than a small segment does.
   constexpr std::size_t large = std::size_t{16} << 20;
   if (const std::optional<host_room> room = size >= large ? available_host_memory() : std::nullopt;
@@ -38,38 +41,30 @@ result<> check_host_limits(std::size_t size) {
   return {};
 }
 
-/// In steps, since a signal undoes the whole of the call that it interrupts, and a profiler's timer always would.
-bool reserve(const descriptor& segment, std::size_t size) {
-  constexpr std::size_t step = std::size_t{1} << 20;
-  for (std::size_t at = 0; at < size; at += step) {
-    const auto length = static_cast<off_t>(std::min(step, size - at));
-    if (TEMP_FAILURE_RETRY(::fallocate(segment.get(), 0, static_cast<off_t>(at), length)) != 0) return false;
-  }
-  return true;
-}
-
 tl::unexpected<error> cannot_allocate(std::size_t size) {
   const std::string cause = std::generic_category().message(errno);
   return fail(error_code::memory_allocation, "cannot allocate {} of shared memory: {}", size_text(size), cause);
 }
 
-/// Its pages are reserved, and then `fill` has its turn before the seals are set.
+/// `fill` has its turn before the seals are set.
 template <typename Fill>
 result<descriptor> create_sealed(std::size_t size, int seals, Fill fill) {
-  if (auto allowed = check_host_limits(size); !allowed) return pass_on(allowed);
+  if (auto allowed = check_file_limit(size); !allowed) return pass_on(allowed);
   descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!segment || !reserve(segment, size) || !fill(segment) || ::fcntl(segment.get(), F_ADD_SEALS, seals) != 0)
-    return cannot_allocate(size);
+  if (!segment || ::ftruncate(segment.get(), static_cast<off_t>(size)) != 0) return cannot_allocate(size);
+  if (const result<> filled = fill(segment); !filled) return pass_on(filled);
+  if (::fcntl(segment.get(), F_ADD_SEALS, seals) != 0) return cannot_allocate(size);
   return segment;
 }
 
 result<descriptor> create_holding(std::string_view bytes, int seals) {
-  return create_sealed(bytes.size(), seals, [&](const descriptor& segment) {
+  return create_sealed(bytes.size(), seals, [&](const descriptor& segment) -> result<> {
+    if (auto reserved = reserve_pages(segment, 0, bytes.size()); !reserved) return reserved;
     for (ssize_t written = 0; !bytes.empty(); bytes.remove_prefix(static_cast<std::size_t>(written))) {
       written = TEMP_FAILURE_RETRY(::write(segment.get(), bytes.data(), bytes.size()));
-      if (written <= 0) return false;
+      if (written <= 0) return cannot_allocate(bytes.size());
     }
-    return true;
+    return {};
   });
 }
 
@@ -81,7 +76,29 @@ bool has_seals(const descriptor& segment, int wanted) {
 }  // namespace
 
 result<descriptor> create_segment(std::size_t size) {
-  return create_sealed(size, size_seals, [](const descriptor& /*segment*/) { return true; });
+  return create_sealed(size, size_seals, [&](const descriptor& segment) { return reserve_pages(segment, 0, size); });
+}
+
+result<descriptor> create_sparse_segment(std::size_t size) {
+  return create_sealed(size, size_seals, [](const descriptor& /*segment*/) { return result<>{}; });
+}
+
+result<> reserve_pages(const descriptor& segment, std::size_t offset, std::size_t size) {
+  if (auto allowed = check_host_room(size); !allowed) return allowed;
+  // In steps, since a signal undoes the whole of the call that it interrupts, and a profiler's timer always would.
+  constexpr std::size_t step = std::size_t{1} << 20;
+  for (std::size_t done = 0; done < size; done += step) {
+    const auto length = static_cast<off_t>(std::min(step, size - done));
+    if (TEMP_FAILURE_RETRY(::fallocate(segment.get(), 0, static_cast<off_t>(offset + done), length)) != 0)
+      return cannot_allocate(size);
+  }
+  return {};
+}
+
+void discard_pages(const descriptor& segment, std::size_t offset, std::size_t size) {
+  // A failure only leaves the pages where they were.
+  ::fallocate(segment.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+              static_cast<off_t>(size));
 }
 
 result<descriptor> segment_holding(std::string_view bytes) { return create_holding(bytes, size_seals); }

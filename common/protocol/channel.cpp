@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <thread>
+#include <utility>
 
 #include "common/protocol/constants.hpp"
 
@@ -30,6 +32,14 @@ void copy_out(const channel_layout& shared, std::uint64_t counter, void* to, std
   std::memcpy(static_cast<char*>(to) + before_end, shared.entries.data(), size - before_end);
 }
 
+void prefetch_for_writing(const std::byte* line) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 }  // namespace
 
 void wake_all(wake_word& word) {
@@ -37,13 +47,13 @@ void wake_all(wake_word& word) {
   if (word.sleepers.load() != 0) ::syscall(SYS_futex, &word.changes, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-void await_change(wake_word& word, std::uint32_t seen, std::chrono::microseconds spin,
+void await_change(wake_word& word, std::uint32_t seen, spinning spin,
                   std::optional<clock::time_point> deadline) {
-  if (spin.count() > 0) {
-    const auto spin_end = std::min(clock::now() + spin, deadline.value_or(clock::time_point::max()));
+  if (spin.time.count() > 0) {
+    const auto spin_end = std::min(clock::now() + spin.time, deadline.value_or(clock::time_point::max()));
     do {
       if (word.changes.load() != seen) return;
-      relax();
+      spin.yields ? std::this_thread::yield() : relax();
     } while (clock::now() < spin_end);
   }
   timespec limit{};
@@ -68,7 +78,16 @@ bool client_channel::write_entry(std::string_view entry) {
   copy_in(*m_shared, m_bytes_written, &length, sizeof length);
   copy_in(*m_shared, m_bytes_written + sizeof length, entry.data(), length);
   m_bytes_written = end;
-  m_shared->entry_bytes_written.store(end);
+  return true;
+}
+
+bool client_channel::publish_entries() {
+  const std::uint64_t size = m_bytes_written - std::exchange(m_bytes_published, m_bytes_written);
+  if (size == 0) return false;
+  m_shared->entry_bytes_written.store(m_bytes_written);
+  // The next entry is most likely as long, and its lines are in the worker's cache from the last lap.
+  for (std::uint64_t ahead = cache_line; ahead <= std::min(size + cache_line, 16 * cache_line); ahead += cache_line)
+    prefetch_for_writing(&m_shared->entries[(m_bytes_written + ahead) % entry_ring_size]);
   return true;
 }
 
@@ -78,7 +97,7 @@ void client_channel::read_completions(std::vector<completion_record>& into) {
   }
 }
 
-result<> worker_channel::read_entry(std::string& into) {
+result<std::string_view> worker_channel::read_entry() {
   const std::uint64_t available = m_shared->entry_bytes_written.load() - m_bytes_read;
   entry_length length = 0;
   if (available < sizeof length || available > entry_ring_size) {
@@ -88,16 +107,34 @@ result<> worker_channel::read_entry(std::string& into) {
   if (length > max_entry_size || length > available - sizeof length) {
     return fail(error_code::invalid, "an entry on the ring claims {} bytes", length);
   }
-  into.resize(length);
-  copy_out(*m_shared, m_bytes_read + sizeof length, into.data(), length);
+  if (m_entry.size() < length) m_entry.resize(length);
+  copy_out(*m_shared, m_bytes_read + sizeof length, m_entry.data(), length);
   m_bytes_read += sizeof length + length;
-  m_shared->entry_bytes_read.store(m_bytes_read);
-  return {};
+  // What follows comes over from the client's core while this entry is handled.
+  const std::uint64_t ready = std::min(available - sizeof length - length, 16 * cache_line);
+  for (std::uint64_t ahead = 0; ahead < ready; ahead += cache_line)
+    __builtin_prefetch(&m_shared->entries[(m_bytes_read + ahead) % entry_ring_size]);
+  return std::string_view{m_entry.data(), length};
 }
 
-void worker_channel::write_completion(const completion_record& record) {
-  m_shared->completions[m_completions_written % window] = record;
-  m_shared->completions_written.store(++m_completions_written);
+void worker_channel::write_completion(const completion_record& record, bool merges) {
+  completion_record written = record;
+  if (m_latest && m_latest_merges && record.outcome == 0 && record.node == m_latest->node + 1 &&
+      m_latest->preceding != UINT8_MAX) {
+    written.preceding = static_cast<std::uint8_t>(m_latest->preceding + 1);
+  } else if (m_latest) {
+    m_shared->completions[m_completions_written++ % window] = *m_latest;
+  }
+  m_latest = written;
+  m_latest_merges = merges && record.outcome == 0;
+}
+
+bool worker_channel::publish_completions() {
+  if (!m_latest) return false;
+  m_shared->completions[m_completions_written++ % window] = *m_latest;
+  m_latest.reset();
+  m_shared->completions_written.store(m_completions_written);
+  return true;
 }
 
 }  // namespace clmux::common

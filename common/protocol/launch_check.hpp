@@ -2,19 +2,15 @@
 
 #include "clmux/v1/device.pb.h"
 #include "clmux/v1/objects.pb.h"
-#include "clmux/v1/submission.pb.h"
-#include "common/base/result.hpp"
+#include "common/protocol/commands.hpp"
 
 namespace clmux::common {
 
 /// Refuses a launch whose arguments or ranges cannot be valid. The library calls it so that `submit` throws; the worker
 /// calls it again, because drivers crash on some of what it refuses.
-result<> check_launch(const v1::Launch& launch, const v1::KernelSignature& kernel, const v1::Device& device);
+result<> check_launch(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device);
 
 /// Such as "argument 1 (float scale) of kernel 'blur'".
 std::string parameter_text(const v1::KernelSignature& kernel, int index);
-
-/// Whether the launch has no work-items, and so runs nothing.
-bool is_empty(const v1::Launch& launch);
 
 }  // namespace clmux::common

@@ -9,20 +9,25 @@
 #include <variant>
 #include <vector>
 
-#include <boost/container/static_vector.hpp>
-
 #include "clmux/v1/objects.pb.h"
-#include "clmux/v1/submission.pb.h"
-#include "common/base/ids.hpp"
+#include "common/protocol/commands.hpp"
 
 namespace clmux::server {
 
 struct native_memory;
 struct native_program;
+class buffer_charge;
 class client_segment;
+
+/// Some of a client's segment that the driver may have pinned. The dispatch thread's.
+struct pin_state {
+  bool is_pinned = false;
+};
 
 /// A buffer as the device has it. It lives until its session and the commands that use it have all let go.
 struct device_buffer {
+  /// Given up last, once the memory has gone back.
+  std::shared_ptr<buffer_charge> charge;
   /// Its range of the client's segment, and what keeps that mapped.
   std::span<std::byte> host;
   std::shared_ptr<client_segment> segment;
@@ -78,26 +83,27 @@ struct sampler_argument {
 
   auto operator<=>(const sampler_argument&) const = default;
 };
-using kernel_argument = std::variant<buffer_argument, local_argument, sampler_argument, std::string>;
+/// Some of `launch_command::values`.
+struct value_argument {
+  std::size_t offset = 0;
+  std::size_t size = 0;
+};
+using kernel_argument = std::variant<buffer_argument, local_argument, sampler_argument, value_argument>;
 
 struct launch_command {
-  using sizes = boost::container::static_vector<std::size_t, 3>;
-
   std::shared_ptr<const built_program> program;
   std::size_t kernel = 0;
-  std::vector<kernel_argument> arguments;
-  sizes global;
-  sizes local;
-  sizes offset;
+  common::pooled_vector<kernel_argument> arguments;
+  common::pooled_vector<char> values;
+  wire::sizes global;
+  wire::sizes local;
+  wire::sizes offset;
 
   [[nodiscard]] const v1::KernelSignature& signature() const { return program->kernels[kernel]; }
 };
 
 struct copy_command {
-  struct pitches {
-    std::size_t row = 0;
-    std::size_t slice = 0;
-  };
+  using pitches = wire::copy::pitches;
 
   std::shared_ptr<device_buffer> source;
   std::size_t source_offset = 0;
@@ -119,19 +125,18 @@ struct fill_command {
 };
 
 struct transfer_command {
-  enum class direction : bool { upload, download };
-
-  direction way = direction::upload;
+  wire::direction way = wire::direction::upload;
   std::shared_ptr<device_buffer> buffer;
   std::size_t offset = 0;
   std::size_t size = 0;
   /// The first byte on the host's side, and the client's segment that has it, if any.
   std::byte* host = nullptr;
   std::shared_ptr<client_segment> segment;
-  /// Unless null, it comes to say whether the driver has pinned the host's side. The dispatch thread's.
-  const bool* pinned = nullptr;
+  /// Of the host's side. Null if that is never pinned.
+  std::shared_ptr<const pin_state> pin;
 
-  [[nodiscard]] bool is_pinned() const { return pinned != nullptr && *pinned; }
+  /// A device that runs in place has the client's memory, with nothing to pin.
+  [[nodiscard]] bool is_pinned() const { return pin ? pin->is_pinned : buffer && buffer->cleared_for == nullptr; }
 
   /// Takes its first bytes out, as a transfer of their own.
   transfer_command split_off(std::size_t bytes) {

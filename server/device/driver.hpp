@@ -45,6 +45,11 @@ struct lane_policy {
   std::chrono::microseconds spin{};
 };
 
+/// A pool's surplus is given back once it has not been used for this long.
+inline constexpr std::chrono::seconds pool_keep_time{1};
+
+enum class trimming : bool { surplus, all };
+
 /// One device's context: the worker's only way to OpenCL. Any thread may call it, and any call may block.
 class driver {
  public:
@@ -62,7 +67,9 @@ class driver {
   /// On NVIDIA's driver both this and the release stall every launch until all running kernels have ended.
   virtual std::shared_ptr<void> pin(std::span<std::byte> host) = 0;
   /// Gives pooled memory back. It stalls as `pin` does.
-  virtual void trim_memory() = 0;
+  virtual void trim_memory(trimming extent) = 0;
+  /// Whether the pool holds more than it may keep from other workers for long. It never blocks.
+  [[nodiscard]] virtual bool has_surplus_memory() const = 0;
   virtual void describe_memory(v1::WorkerUsage& usage) const = 0;
 
   /// `code` stands in for the request's own. Included files are unpacked below the working directory.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "server/device/command.hpp"
 #include "server/shared/activity.hpp"
@@ -17,6 +18,16 @@ inline constexpr std::size_t max_transfer_piece = std::size_t{8} << 20;
 /// What a batch is expected to take at most, and so how late an end may be seen.
 inline constexpr std::chrono::microseconds batch_time{250};
 
+class lane;
+
+/// A command on another lane, whose end `poll` has not yet reported. Each lane numbers its commands from 0.
+struct awaited_command {
+  lane* on = nullptr;
+  std::uint64_t number = 0;
+  /// As for `lane_order::needs`.
+  bool is_needed = false;
+};
+
 /// A command, as a lane is given it.
 struct lane_order {
   /// It lives until `poll` has reported its end.
@@ -24,11 +35,15 @@ struct lane_order {
   /// Which of the lane's earlier commands it needs: bit 0 is the one just before it. If the driver has refused one of
   /// those, it is left out.
   std::uint64_t needs = 0;
+  /// What else must end first. Only for a lane that `can_await`, and valid only during `enqueue`.
+  std::span<const awaited_command> awaited;
   /// The ends of commands that are all expected to be over soon may be reported together.
   std::chrono::nanoseconds expected{};
   bool profiled = false;
   /// Its start and its end must be seen apart from those of its neighbours.
   bool unbatched = false;
+  /// Its end must be seen without those of later commands.
+  bool ends_batch = false;
   /// No lane has any other command.
   bool alone = false;
 };
@@ -51,9 +66,12 @@ class lane {
 
   /// Whether the driver can time its commands.
   [[nodiscard]] virtual bool profiles() const = 0;
+  /// Whether the driver can wait here for another lane, with no risk of waiting for other sessions too.
+  [[nodiscard]] virtual bool can_await() const { return false; }
   virtual void enqueue(const lane_order& order) = 0;
-  /// Until this, the driver need not have seen what was enqueued.
-  virtual void flush() = 0;
+  /// Until this returns true, the driver need not have seen what was enqueued. False asks for another call, as soon as
+  /// the caller has looked for more commands.
+  virtual bool flush() = 0;
   /// Takes the oldest command, if it has ended. Never waits.
   [[nodiscard]] virtual std::optional<command_end> poll() = 0;
   /// 0, or the status that shows that the context is lost and that `poll` may never report again.

@@ -1,28 +1,42 @@
 # What decides when and where commands run needs no device, and is tested without one.
 add_library(clmux_engine STATIC
-  scheduler/admission.cpp scheduler/engine.cpp scheduler/engine_reports.cpp scheduler/engine_replays.cpp scheduler/engine_turns.cpp session/entry_handler.cpp objects/pins.cpp scheduler/replay.cpp scheduler/shares.cpp
+  objects/pins.cpp
+  objects/spare_buffers.cpp
+  objects/user_memory.cpp
+  scheduler/admission.cpp
+  scheduler/engine.cpp
+  scheduler/lane_set.cpp
+  scheduler/pending_report.cpp
+  scheduler/replay.cpp
+  scheduler/replay_queue.cpp
+  scheduler/shares.cpp
+  scheduler/turns.cpp
+  session/entry_handler.cpp
   session/translator.cpp)
+# One batch, so that the compiler sees all of a command's path.
+set_target_properties(clmux_engine PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 target_link_libraries(clmux_engine PUBLIC clmux_common)
 
 add_library(clmux_confinement STATIC
-  sandbox/confinement.cpp sandbox/driver_cache.cpp sandbox/driver_paths.cpp sandbox/landlock.cpp sandbox/system_call_filter.cpp)
+  sandbox/confinement.cpp sandbox/driver_cache.cpp sandbox/driver_paths.cpp sandbox/landlock.cpp
+  sandbox/system_call_filter.cpp)
 target_link_libraries(clmux_confinement PUBLIC clmux_common clmux_supervision PRIVATE PkgConfig::seccomp spdlog::spdlog)
 
 add_executable(clmux-worker
-  recovery/buffer_mover.cpp
-  session/client_session.cpp
   dispatcher.cpp
   main.cpp
   objects/object_factory.cpp
-  supervisor_channel.cpp
-  sandbox/own_icd.cpp
   objects/program_cache.cpp
   objects/publications.cpp
+  recovery/buffer_mover.cpp
   recovery/retirement.cpp
-  session/session_reports.cpp
-  session/tracer.cpp
-  objects/user_memory.cpp
   recovery/watchdog.cpp
+  sandbox/own_icd.cpp
+  session/client_session.cpp
+  session/session_monitor.cpp
+  session/session_transport.cpp
+  session/tracer.cpp
+  supervisor_channel.cpp
   worker.cpp
   worker_service.cpp)
 target_link_libraries(clmux-worker PRIVATE clmux_confinement clmux_engine clmux_device clmux_worker_rpc spdlog::spdlog)

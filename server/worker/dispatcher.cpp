@@ -80,6 +80,7 @@ dispatcher::dispatcher(common::descriptor poller, common::descriptor doorbell, c
                        report_queue& reports, callbacks hooks)
     : m_poller{std::move(poller)},
       m_doorbell{std::move(doorbell)},
+      m_driver{&device},
       m_reports{&reports},
       m_hooks{std::move(hooks)},
       m_policy{device.policy()} {}
@@ -95,12 +96,17 @@ void dispatcher::run() {
     progressed |= read_rings(now);
     if (m_pins && m_pins->tend(*m_engine, now, m_watched.size() > 1)) now = clock::now();
     if (progressed || m_engine->is_running()) m_hooks.on_busy();
-    if (m_engine->advance(now)) {
-      announce();
+    // Clients hear of ends before the driver is given more, which takes a while.
+    const bool has_collected = m_engine->collect(now);
+    if (has_collected) announce();
+    const bool has_scheduled = m_engine->schedule();
+    if (has_scheduled) announce();
+    if (has_collected || has_scheduled) {
       progressed = true;
       m_idle_at = now + idle_time;
     }
     if (progressed) m_last_progress = now;
+    review_pool(now, progressed);
     check_device(now);
     report_when_due(now, progressed);
 
@@ -133,12 +139,12 @@ std::future<void> dispatcher::post(std::function<void()> task) {
 bool dispatcher::open(const std::shared_ptr<client_session>& session) {
   if (m_frozen) return false;
   const common::session_id id = session->identity().id;
-  const session_ring* ring = session->ring();
-  if (!add_watch(m_poller, session->socket(), id, source::socket) ||
+  const session_ring* ring = session->transport().ring();
+  if (!add_watch(m_poller, session->transport().socket(), id, source::socket) ||
       (ring != nullptr && !add_watch(m_poller, ring->doorbell, id, source::doorbell))) {
     spdlog::warn("refusing process {}: {}", session->identity().pid,
                  common::fail_system("cannot watch it").value().message);
-    ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, session->socket().get(), nullptr);
+    ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, session->transport().socket().get(), nullptr);
     return false;
   }
   session->enter_engine();
@@ -175,8 +181,8 @@ void dispatcher::close(client_session& session, const common::error* cause) {
   const session_identity identity = session.identity();
   if (cause != nullptr)
     spdlog::warn("ending the session of process {}: {}", identity.pid, common::printable(cause->message));
-  ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, session.socket().get(), nullptr);
-  if (const session_ring* ring = session.ring())
+  ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, session.transport().socket().get(), nullptr);
+  if (const session_ring* ring = session.transport().ring())
     ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, ring->doorbell.get(), nullptr);
   std::erase_if(m_watched, [&](const watched_session& watched) { return watched.session == &session; });
   m_departed_launches += session.usage().launches();
@@ -185,6 +191,7 @@ void dispatcher::close(client_session& session, const common::error* cause) {
   m_reports->put(std::move(last));
   session.close(cause);
   m_sessions.erase(identity.id);
+  review_pool(clock::now(), true);
   m_hooks.on_session_end(identity);
 }
 
@@ -207,7 +214,7 @@ void dispatcher::report_sessions(bool all) {
 }
 
 void dispatcher::take_census(v1::WorkerUsage& totals) const {
-  totals.set_native_queues(static_cast<std::uint32_t>(m_engine->lane_count()));
+  totals.set_native_queues(static_cast<std::uint32_t>(m_engine->lanes().all().size()));
   totals.set_events(m_engine->pending_nodes());
   totals.set_launches(m_departed_launches);
   for (const auto& [id, session] : m_sessions) totals.set_launches(totals.launches() + session->usage().launches());
@@ -264,7 +271,7 @@ bool dispatcher::read_rings(time_point now) {
 void dispatcher::announce() {
   const bool clients_spin = m_watched.size() <= m_policy.spare_cores;
   for (const watched_session& watched : m_watched) {
-    watched.session->announce_completions(clients_spin ? client_spin_time : 0us);
+    watched.session->transport().announce_completions({clients_spin ? client_spin_time : 0us});
     m_suspect_context |= watched.session->take_driver_error();
   }
 }
@@ -275,7 +282,7 @@ void dispatcher::check_device(time_point now) {
     m_last_check = now;
     const auto stalled_since =
         std::exchange(m_suspect_context, false) ? std::nullopt : std::optional{now - check_interval};
-    if (const std::int32_t status = m_engine->check_context(stalled_since); status != 0) {
+    if (const std::int32_t status = m_engine->lanes().check_context(stalled_since); status != 0) {
       m_hooks.on_lost_context(
           {common::error_code::device_lost,
            fmt::format("{}, most likely from a kernel's stray access", common::driver_status_text(status))});
@@ -287,11 +294,24 @@ void dispatcher::check_device(time_point now) {
   }
 }
 
+/// Releasing memory stalls every launch until the running kernels have ended, so it waits a while for brief ones.
+void dispatcher::review_pool(time_point now, bool may_have_freed) {
+  if (may_have_freed && !m_pool_review_at) m_pool_review_at = now + pool_keep_time;
+  if (!m_pool_review_at || now < *m_pool_review_at) return;
+  m_pool_review_at.reset();
+  if (!m_driver->has_surplus_memory()) return;
+  m_pool_review_at = now + pool_keep_time;
+  constexpr int most_postponements = 10;
+  if (!m_engine->lanes().would_drain_within(2ms, now) && ++m_postponed_trims <= most_postponements) return;
+  m_postponed_trims = 0;
+  m_hooks.on_surplus();
+}
+
 bool dispatcher::stop_watching(time_point quiet_since) {
   bool all_quiet = true;
   std::erase_if(m_watched, [&](const watched_session& watched) {
     if (watched.last_active > quiet_since) return false;
-    const bool quiet = watched.session->stop_watching_ring();
+    const bool quiet = watched.session->transport().stop_watching_ring();
     all_quiet &= quiet;
     return quiet && !watched.session->has_pending_nodes();
   });
@@ -300,7 +320,7 @@ bool dispatcher::stop_watching(time_point quiet_since) {
 
 clock::duration dispatcher::spin_time() const {
   if (m_policy.spare_cores != 0) return m_policy.spin;
-  return m_watched.size() == 1 && m_engine->running_commands() <= 1 ? lone_spin_time : 0us;
+  return m_watched.size() == 1 && m_engine->lanes().running_commands() <= 1 ? lone_spin_time : 0us;
 }
 
 std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
@@ -312,7 +332,7 @@ std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
     limit = *m_idle_at - now;
   }
   for (const auto& review :
-       {m_report_at, m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
+       {m_report_at, m_pool_review_at, m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
     if (review) limit = std::min(limit.value_or(clock::duration::max()), *review - now);
   }
   return limit;

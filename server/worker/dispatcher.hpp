@@ -23,6 +23,8 @@ class dispatcher {
     std::function<void(const session_identity&)> on_session_end;
     /// The device has had no work for a while.
     std::function<void()> on_idle;
+    /// The pool has held more than its share of the device for a while.
+    std::function<void()> on_surplus;
     /// Often, while there is work.
     std::function<void()> on_busy;
     /// A session's kernels have outlasted its lease, and keep the board from the others.
@@ -86,6 +88,7 @@ class dispatcher {
   bool read_rings(time_point now);
   void announce();
   void check_device(time_point now);
+  void review_pool(time_point now, bool may_have_freed);
   void report_when_due(time_point now, bool progressed);
   /// False if a ring has entries after all.
   bool stop_watching(time_point quiet_since);
@@ -96,6 +99,7 @@ class dispatcher {
 
   common::descriptor m_poller;
   common::descriptor m_doorbell;
+  const driver* m_driver;
   report_queue* m_reports;
   callbacks m_hooks;
   lane_policy m_policy;
@@ -119,6 +123,8 @@ class dispatcher {
   bool m_suspect_context = false;
   /// Only commands put it off, so that a worker which is being monitored still trims its memory.
   std::optional<time_point> m_idle_at;
+  std::optional<time_point> m_pool_review_at;
+  int m_postponed_trims = 0;
   /// Set while a session may have news.
   std::optional<time_point> m_report_at;
 };

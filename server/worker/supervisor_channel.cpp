@@ -44,7 +44,7 @@ result<std::optional<session_ring>> open_ring(const internal::Adopt& order,
   if (!order.attach().ring()) return std::nullopt;
   auto memory = common::mapping::open(attachments.at(ring_at));
   if (!memory) return pass_on(memory);
-  if (memory->bytes().size() < sizeof(common::channel_layout))
+  if (memory->bytes().size() < common::layout_size(order.version()))
     return common::fail(error_code::invalid, "the ring's memfd is too small");
   return common::make_doorbell().map([&](descriptor doorbell) {
     return std::optional{session_ring{std::move(*memory), std::move(doorbell)}};
@@ -121,7 +121,7 @@ class order_reader {
                            std::move(*ledger),
                            std::move(attachments[connection_at]),
                            std::move(*ring),
-                           order.tracing()},
+                           order.tracing(), order.version()},
                           std::move(welcome), std::move(connection->client_end));
     return {};
   }

@@ -37,7 +37,7 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, c
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
-  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record());
+  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record(), [self] { return self->take_back_spares(); });
 
   start_thread("dispatch", [self] { self->m_dispatcher->run(); });
   self->set_limits({}, settings.limits());
@@ -63,11 +63,12 @@ dispatcher::callbacks worker::hooks() {
   hooks.on_session_end = [this](const session_identity& ended) { m_background.put([this, ended] { forget(ended); }); };
   hooks.on_idle = [this] {
     m_background.put([this] {
-      m_driver->trim_memory();
+      m_driver->trim_memory(trimming::all);
       // Each of gRPC's threads has an arena, which otherwise stays at its peak.
       ::malloc_trim(0);
     });
   };
+  hooks.on_surplus = [this] { m_background.put([this] { m_driver->trim_memory(trimming::surplus); }); };
   hooks.on_busy = [this] { m_watchdog.mark_dirty(); };
   hooks.on_stuck_lease = [this](session_id holder) {
     m_watchdog.demand(
@@ -97,8 +98,8 @@ void worker::open_session(session_terms terms, v1::Welcome welcome, common::desc
           return;
         }
         std::vector<int> handed{rpc->get()};
-        if (session->ring() != nullptr) handed.push_back(session->ring()->doorbell.get());
-        if (!common::send_packet(session->socket(), welcome, common::blocking::no, handed))
+        if (session->transport().ring() != nullptr) handed.push_back(session->transport().ring()->doorbell.get());
+        if (!common::send_packet(session->transport().socket(), welcome, common::blocking::no, handed))
           m_dispatcher->close(*session, nullptr);
       });
 }
@@ -123,6 +124,13 @@ std::shared_ptr<client_session> worker::find_session(session_id id) const {
   const std::lock_guard lock{m_session_mutex};
   const auto found = m_sessions.find(id);
   return found != m_sessions.end() ? found->second : nullptr;
+}
+
+bool worker::take_back_spares() const {
+  const std::lock_guard lock{m_session_mutex};
+  bool any = false;
+  for (const auto& [id, session] : m_sessions) any |= session->objects().spares.take_back();
+  return any;
 }
 
 std::size_t worker::session_count() const {

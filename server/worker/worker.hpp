@@ -56,6 +56,7 @@ class worker {
 
   [[nodiscard]] activity_record& record() const;
   dispatcher::callbacks hooks();
+  bool take_back_spares() const;
   void forget(const session_identity& ended);
 
   [[noreturn]] void keep_watch();

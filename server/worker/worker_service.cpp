@@ -49,7 +49,15 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   grpc::Status CreateBuffer(grpc::ServerContext* call, const v1::CreateBufferRequest* request,
                             v1::CreateBufferReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
-      return m_worker->factory().create_buffer(session, *request, *reply);
+      return m_worker->factory().create_buffers(session, {&request, 1}, *reply);
+    });
+  }
+
+  grpc::Status CreateBuffers(grpc::ServerContext* call, const v1::CreateBuffersRequest* request, v1::Reply* reply) override {
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      v1::CreateBufferReply last;
+      const auto& all = request->buffers();
+      return m_worker->factory().create_buffers(session, {all.data(), static_cast<std::size_t>(all.size())}, last);
     });
   }
 
@@ -99,7 +107,7 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   grpc::Status Exchange(grpc::ServerContext* call, exchange_stream* stream) override {
     const std::shared_ptr<client_session> session = session_of(*call);
     if (!session) return no_session();
-    auto* completions = session->claim_completions();
+    auto* completions = session->transport().claim_completions();
     if (completions == nullptr) return {grpc::StatusCode::FAILED_PRECONDITION, "the session has a carrier already"};
     std::thread writer{[&] {
       write_completions(*completions, *stream);

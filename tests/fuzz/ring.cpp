@@ -36,16 +36,22 @@ void try_input(std::string_view input) {
       case step::kind::write:
         entry.assign(next.size, static_cast<char>(next.byte));
         if (client.write_entry(entry)) unread.push_back(entry);
+        client.publish_entries();
         break;
       case step::kind::read:
         require(!honest || worker.has_entries() != unread.empty(), "an honest client's entries are noticed");
         if (!worker.has_entries()) break;
-        if (!worker.read_entry(entry)) return require(!honest, "an honest client keeps its session");
+        if (!worker.read_entry().map([&](std::string_view read) { entry = read; }))
+          return require(!honest, "an honest client keeps its session");
+        worker.publish_room();
         require(entry.size() <= common::max_entry_size, "an entry is bounded");
         require(!honest || entry == unread.front(), "an entry arrives as it was written");
         if (honest) unread.pop_front();
         break;
-      case step::kind::complete: worker.write_completion({next.place}); break;
+      case step::kind::complete:
+        worker.write_completion({next.place}, next.byte % 2 == 0);
+        if (next.size % 2 == 0) worker.publish_completions();
+        break;
       case step::kind::scribble:
         honest = false;
         reinterpret_cast<std::uint8_t*>(shared.get())[next.place % sizeof *shared] = next.byte;

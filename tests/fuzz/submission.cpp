@@ -8,6 +8,7 @@
 #include <google/protobuf/text_format.h>
 
 #include "common/protocol/constants.hpp"
+#include "common/protocol/packing.hpp"
 #include "server/worker/session/entry_handler.hpp"
 #include "tests/fuzz/target.hpp"
 
@@ -17,6 +18,7 @@ namespace {
 using namespace server;
 
 constexpr common::session_id session{1};
+constexpr common::graph_id graph_id{1};
 constexpr std::size_t lane_count = 3;
 
 void require_within(const std::shared_ptr<device_buffer>& buffer, std::size_t offset, std::size_t size) {
@@ -51,9 +53,9 @@ struct safety_check {
   void operator()(const launch_command& work) const {
     require(work.kernel == 0 && work.arguments.size() == 3, "every parameter has an argument");
     const auto* pointer = std::get_if<buffer_argument>(work.arguments.data());
-    const auto* value = std::get_if<std::string>(&work.arguments[1]);
+    const auto* value = std::get_if<value_argument>(&work.arguments[1]);
     const auto* local = std::get_if<local_argument>(&work.arguments[2]);
-    require(pointer != nullptr && value != nullptr && value->size() == 4 && local != nullptr && local->size <= 1024,
+    require(pointer != nullptr && value != nullptr && value->size == 4 && value->offset + 4 <= work.values.size() && local != nullptr && local->size <= 1024,
             "arguments fit their parameters");
     if (pointer->buffer) require_within(pointer->buffer, pointer->offset, pointer->size);
     require(pointer->offset % 128 == 0 && (pointer->buffer || pointer->offset == 0), "a pointer is aligned");
@@ -67,7 +69,8 @@ struct safety_check {
 
 struct checking_lane final : lane {
   [[nodiscard]] bool profiles() const override { return true; }
-  void flush() override {}
+  bool flush() override { return true; }
+  [[nodiscard]] bool can_await() const override { return true; }
   std::int32_t check_context() override { return 0; }
 
   void enqueue(const lane_order& order) override { std::visit(safety_check{}, *order.work); }
@@ -103,11 +106,11 @@ void furnish(session_objects& objects, std::array<common::session_id, 2>& cleare
                         "parameters { kind: KIND_VALUE size: 4 } parameters { kind: KIND_LOCAL }")}});
   // Never touched.
   static std::vector<std::byte> memory(3 * max_transfer_piece);
-  require(objects.programs.add(1, program).has_value(), "a program is added");
+  require(objects.programs.add(common::program_id{1}, program).has_value(), "a program is added");
   for (const std::size_t number : {1UL, 2UL}) {
     const std::span host{memory.data(), number == 1 ? 4096 : memory.size()};
     const device_buffer made{.host = host, .native_size = host.size(), .cleared_for = &cleared_for.at(number - 1)};
-    require(objects.buffers.add(number, std::make_shared<device_buffer>(made)).has_value(), "a buffer is added");
+    require(objects.buffers.add(common::buffer_id{number}, std::make_shared<device_buffer>(made)).has_value(), "a buffer is added");
   }
 }
 
@@ -147,14 +150,21 @@ void try_input(std::string_view input) {
     if (entry.ParseFromString(bytes) && entry.has_node() && entry.node().id() == 0 && !entry.node().has_replay()) {
       entry.mutable_node()->set_id(static_cast<std::uint64_t>(recorded.commands_size()) + 1);
       *recorded.add_commands() = entry.node();
-      static_cast<void>(objects.graphs.take(1));
-      if (auto graph = translator{objects, device}.record(recorded)) static_cast<void>(objects.graphs.add(1, *graph));
+      static_cast<void>(objects.graphs.take(graph_id));
+      auto commands = translator::commands_of(recorded);
+      if (!commands) continue;
+      if (auto graph = translator{objects, device}.record(*commands)) static_cast<void>(objects.graphs.add(graph_id, *graph));
       continue;
     }
     entry.Clear();
     entry.set_sequence(++sequence);
-    bytes.insert(0, entry.SerializeAsString());
+    if (wire::is_packed(bytes)) {
+      bytes.replace(1, sizeof sequence, reinterpret_cast<const char*>(&sequence), sizeof sequence);
+    } else {
+      bytes.insert(0, entry.SerializeAsString());
+    }
     if ((expelled = !entries.accept(bytes))) break;
+    if (wire::node packed; wire::unpack(bytes, sequence, packed)) answers.unanswered.insert(common::raw(packed.id));
     if (entry.ParseFromString(bytes) && entry.has_node()) answers.unanswered.insert(entry.node().id());
   }
 
@@ -168,6 +178,7 @@ void try_input(std::string_view input) {
 
 std::vector<std::string> examples() {
   v1::EntryBatch batch;
+  v1::EntryBatch packed;
   std::vector<std::string> all;
   for (const char* text : {
            R"(node { id: 1 launch { program: 1 global_size: [8, 8] local_size: [4, 2] global_offset: [1, 1] arguments
@@ -189,9 +200,16 @@ std::vector<std::string> examples() {
            "release_program: 1",
            "end_lease: true",
        }) {
-    batch.add_entries(parsed<v1::Entry>(text).SerializeAsString());
-    batch.add_entries(std::string(1, static_cast<char>(all.size() * 50)));
-    all.push_back(batch.SerializeAsString());
+    const auto entry = parsed<v1::Entry>(text);
+    wire::node node;
+    std::string scratch;
+    const bool packs = entry.node().id() != 0 && wire::from_message(entry.node(), node);
+    batch.add_entries(entry.SerializeAsString());
+    packed.add_entries(packs ? std::string{wire::pack(0, node, node.work, scratch)} : entry.SerializeAsString());
+    for (v1::EntryBatch* each : {&batch, &packed}) {
+      each->add_entries(std::string(1, static_cast<char>(all.size() * 25)));
+      all.push_back(each->SerializeAsString());
+    }
   }
   return all;
 }

@@ -1,8 +1,5 @@
 #include "client/core/commands/program.hpp"
 
-#include <cstdio>
-
-#include "client/core/graph/runtime.hpp"
 #include "common/os/segment.hpp"
 
 namespace clmux::detail {
@@ -28,6 +25,7 @@ result<std::shared_ptr<program>> program::build(const std::shared_ptr<link>& thr
   made->m_request = std::make_shared<v1::BuildRequest>(std::move(request));
   return made->build_on(through).map([&](const v1::BuildReply& reply) {
     made->m_kernels.assign(reply.kernels().begin(), reply.kernels().end());
+    made->m_first_id.set(through->serial, made->m_id);
     made->m_log = reply.log();
     made->m_names = kernel_names(reply);
     return made;
@@ -39,12 +37,13 @@ program::~program() { release(); }
 void program::release() {
   v1::Entry entry;
   entry.set_release_program(common::raw(m_id));
-  if (std::exchange(m_id, {}) != common::program_id{}) runtime::get().send(m_built_on, entry);
+  if (std::exchange(m_id, {}) != common::program_id{}) m_built_on->send(entry);
   entry.set_release_segment(common::raw(m_code_id));
-  if (std::exchange(m_code_id, {}) != common::segment_id{}) runtime::get().send(m_built_on, entry);
+  if (std::exchange(m_code_id, {}) != common::segment_id{}) m_built_on->send(entry);
 }
 
 result<common::program_id> program::id_on(const std::shared_ptr<link>& through) {
+  if (const common::program_id id = m_first_id.on(through->serial); id != common::program_id{}) return id;
   const std::lock_guard lock{m_mutex};
   if (m_built_on == through && m_id != common::program_id{}) return m_id;
   // Another thread may have moved on to a newer link already.
@@ -71,15 +70,6 @@ result<v1::BuildReply> program::build_on(const std::shared_ptr<link>& through) {
     m_id = made.id;
     return std::move(made.built);
   });
-}
-
-void print_output(link& through) {
-  // One at a time, since each takes all the text that there is.
-  static auto& mutex = *new std::mutex;
-  const std::lock_guard lock{mutex};
-  const std::string text = through.remote->take_output();
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
 }
 
 }  // namespace clmux::detail

@@ -38,9 +38,7 @@ class program {
   std::shared_ptr<link> m_built_on;
   common::program_id m_id{};
   common::segment_id m_code_id{};
+  first_number<common::program_id> m_first_id;
 };
-
-/// Passes on what the session's kernels have printed.
-void print_output(link& through);
 
 }  // namespace clmux::detail

@@ -1,6 +1,7 @@
 #include "client/core/commands/recorded_graph.hpp"
 
-#include "client/core/graph/runtime.hpp"
+#include "client/core/commands/binding.hpp"
+#include "client/core/graph/waiting.hpp"
 
 namespace clmux::detail {
 
@@ -13,7 +14,7 @@ void recorded_graph::release() {
   if (!m_kept_by) return;
   v1::Entry entry;
   entry.set_release_graph(common::raw(m_id));
-  runtime::get().send(std::exchange(m_kept_by, nullptr), entry);
+  std::exchange(m_kept_by, nullptr)->send(entry);
 }
 
 result<common::graph_id> recorded_graph::id_on(const std::shared_ptr<link>& through) {
@@ -24,24 +25,27 @@ result<common::graph_id> recorded_graph::id_on(const std::shared_ptr<link>& thro
   release();
 
   v1::RecordGraphRequest request;
+  std::string packed;
   for (const portable_command& each : m_commands) {
     std::vector<common::buffer_id> ids;
     for (const std::shared_ptr<storage>& data : each.buffers) {
-      const auto id = data->bind(through, {});
+      const auto id = bind_buffer(through, *data);
       if (!id) return pass_on(id);
       ids.push_back(*id);
     }
-    v1::Node& command = *request.add_commands() = each.command;
-    renumber_buffers(command, [&](std::uint64_t position) { return common::raw(ids[position - 1]); });
-    if (!each.code) continue;
-    const auto code = each.code->id_on(through);
-    if (!code) return pass_on(code);
-    command.mutable_launch()->set_program(common::raw(*code));
+    wire::command work = each.node.work;
+    wire::renumber_buffers(work, [&](common::buffer_id position) { return ids[common::raw(position) - 1]; });
+    if (each.code) {
+      const auto code = each.code->id_on(through);
+      if (!code) return pass_on(code);
+      std::get<wire::launch>(work).program = *code;
+    }
+    request.add_packed_commands(std::string{wire::pack(0, each.node, work, packed)});
   }
   auto recorded = through->remote->record_graph(request);
   if (!recorded && recorded.error().code == common::error_code::limit_exceeded) {
     // The call may have overtaken the releases that make room for it.
-    runtime::get().catch_up(through);
+    catch_up(runtime::get(), through);
     recorded = through->remote->record_graph(std::move(request));
   }
   return recorded.map([&](common::graph_id id) {

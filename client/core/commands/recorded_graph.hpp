@@ -12,24 +12,15 @@ namespace clmux::detail {
 /// A launch, a copy, a fill or nothing, apart from any session.
 struct portable_command {
   /// It names each buffer by its position in `buffers`, from 1.
-  v1::Node command;
+  wire::node node;
   std::shared_ptr<program> code;
   std::vector<std::shared_ptr<storage>> buffers;
-};
 
-/// Replaces the number of each buffer in the command with `renumber(number)`.
-template <typename Renumber>
-void renumber_buffers(v1::Node& command, Renumber renumber) {
-  if (command.has_fill()) command.mutable_fill()->set_buffer(renumber(command.fill().buffer()));
-  if (command.has_copy()) {
-    command.mutable_copy()->set_source(renumber(command.copy().source()));
-    command.mutable_copy()->set_target(renumber(command.copy().target()));
+  /// For a launch.
+  [[nodiscard]] const v1::KernelSignature& signature() const {
+    return code->kernels()[std::get<wire::launch>(node.work).kernel];
   }
-  if (!command.has_launch()) return;
-  for (v1::Argument& argument : *command.mutable_launch()->mutable_arguments()) {
-    if (argument.has_buffer()) argument.set_buffer(renumber(argument.buffer()));
-  }
-}
+};
 
 /// Commands that a worker keeps, to replay them on one message. It can give them to a worker that replaces a lost one.
 /// Any thread, without the runtime's mutex.

@@ -32,23 +32,25 @@ void host_pool::add_thread() {
   }
 }
 
-/// Past one thread for each core, more only help if the others are blocked.
-void host_pool::await_stall(std::unique_lock<std::mutex>& lock) {
+/// False if the waiting tasks have all started meanwhile. A thread that waits for the graph's mutex is not blocked.
+bool host_pool::await_stall(std::unique_lock<std::mutex>& lock) {
   static const std::size_t cores = std::thread::hardware_concurrency();
-  if (m_threads <= cores) return;
-  for (std::uint64_t before = m_started + 1; before != m_started && !m_tasks.empty();) {
-    before = m_started;
+  if (m_threads <= cores) return true;
+  while (!m_tasks.empty()) {
+    const std::uint64_t before = m_started;
     lock.unlock();
     std::this_thread::sleep_for(stall_time);
     lock.lock();
+    if (m_started == before && m_may_be_blocked + 1 >= m_threads) return true;
   }
+  return false;
 }
 
 void host_pool::work() {
   std::unique_lock lock{m_mutex};
-  await_stall(lock);
+  const bool is_needed = await_stall(lock);
   m_has_newcomer = false;
-  for (;;) {
+  while (is_needed) {
     ++m_idle;
     const bool has_task = m_posted.wait_for(lock, idle_time, [&] { return !m_tasks.empty(); });
     --m_idle;

@@ -1,20 +1,40 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <memory>
 
-#include "client/core/memory/residency.hpp"
+#include "client/core/graph/graph_mutex.hpp"
+#include "client/core/graph/send_window.hpp"
+#include "client/core/memory/spare_buffers.hpp"
 #include "client/session/session.hpp"
 
 namespace clmux::detail {
 
 /// A session, and the graph's account of it. One that has ended is never used again: a new link takes its place.
 struct link {
-  std::unique_ptr<session> remote;
-  std::atomic<bool> has_ended = false;
+  link(std::unique_ptr<session> attached, graph_mutex& guard) : remote{std::move(attached)}, mutex{guard} {}
 
-  // Guarded by the runtime's mutex. The first three do not change once it has ended.
+  [[nodiscard]] const v1::Device& device() const { return remote->device(); }
+  /// Sends an entry that is not a node, unless the link has ended. Any thread, with or without the mutex.
+  void send(v1::Entry& entry) {
+    mutex.run_locked([&] {
+      if (has_ended) return;
+      remote->send(entry);
+      if (!is_paused) entries().publish();
+    });
+  }
+
+  const std::unique_ptr<session> remote;
+  graph_mutex& mutex;
+  /// Tells it from an earlier link at the same address. Not 0.
+  const std::uint64_t serial = [] {
+    static std::atomic<std::uint64_t> latest;
+    return ++latest;
+  }();
+  std::atomic<bool> has_ended = false;
+  staging_ring staging;
+
+  // Guarded by the mutex. The first three do not change once it has ended.
 
   common::failure ended_by;
   /// A worker that lives on has ended it, so that its kernels may still be running on the segments.
@@ -25,20 +45,15 @@ struct link {
   bool is_paused = false;
   /// Where its kernels find a buffer's bytes. A device's memory that a crash has emptied is a new place.
   place memory = place::segment;
-  /// Nodes sent whose completions have not been read.
-  std::uint32_t outstanding = 0;
-  /// Sendable nodes for which the window has no room: those with no unfinished predecessor, and the rest. Either may
-  /// still name a node that has since been sent or has failed.
-  std::deque<common::node_id> free_backlog;
-  std::deque<common::node_id> chained_backlog;
+  send_window window{*remote};
+  spare_buffers spares{*remote};
   /// The leases that the program holds.
   std::size_t leases = 0;
   /// Threads that are waiting on the carrier's wake word, and will reap.
   std::size_t watchers = 0;
-  /// Whether outstanding nodes keep alive what the program has dropped.
-  bool holds_garbage = false;
 
-  [[nodiscard]] const v1::Device& device() const { return remote->device(); }
+  /// Unless it is paused or has ended.
+  [[nodiscard]] carrier& entries() const { return remote->current()->entries(); }
   [[nodiscard]] bool has_saved(common::buffer_id buffer) const { return saved_state && saved_state->offset_of(buffer); }
 };
 

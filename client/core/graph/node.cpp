@@ -7,8 +7,8 @@ namespace clmux::detail {
 std::string describe(const node_request& request) {
   if (!request.name.empty()) return fmt::format("command '{}'", common::printable(request.name));
   const auto* work = std::get_if<device_work>(&request.work);
-  if (work == nullptr || !work->code) return request.kind;
-  return fmt::format("kernel '{}'", common::printable(work->code->kernels()[work->command.launch().kernel()].name()));
+  if (work == nullptr || work->kernel == nullptr) return request.kind;
+  return fmt::format("kernel '{}'", common::printable(work->kernel->name()));
 }
 
 common::error consequence_of(const common::error& cause, const std::string& subject) {

@@ -9,7 +9,9 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include "client/core/commands/recorded_graph.hpp"
+#include "client/core/memory/staging_ring.hpp"
+#include "client/core/memory/storage.hpp"
+#include "common/protocol/commands.hpp"
 
 namespace clmux::detail {
 
@@ -26,25 +28,49 @@ struct no_work {};
 /// The worker runs it. Its buffers are bound on that link.
 struct device_work {
   std::shared_ptr<link> through;
-  /// Without its id, name and edges.
-  v1::Node command;
-  std::shared_ptr<program> code;
-  /// For a transfer: where its buffer starts in the segment.
+  wire::command command;
+  /// What the command needs beside its buffers: a program, a recorded graph or a segment.
+  std::shared_ptr<const void> keeps;
+  /// For a launch.
+  const v1::KernelSignature* kernel = nullptr;
+
+  /// For a transfer: its first byte on the host.
   std::byte* host = nullptr;
-  /// For a replay.
-  std::shared_ptr<recorded_graph> replayed;
-  /// For a transfer that names its place on the host.
-  std::shared_ptr<host_segment> segment;
+  /// For a small transfer that a copy on the host could stand in for: the program's memory. The node has one use.
+  std::span<std::byte> ordinary;
+  /// Unless null, `host` lies here, and the bytes are copied between that and `ordinary`.
+  staging_ring::reservation staging{nullptr, {}};
+
+  /// It has no command, and the worker need not see it if it has nothing to wait for.
+  bool is_marker = false;
+  // As in `wire::node_header`.
+  bool profiled = false;
+  bool awaited = false;
+  bool leased = false;
+
+  [[nodiscard]] bool is_staged(wire::direction way) const {
+    return staging && std::get<wire::transfer>(command).way == way;
+  }
 };
+
+/// It only passes order and failure on, and does so in the worker, so that commands behind it need not wait for this
+/// process.
+inline device_work marker_on(std::shared_ptr<link> through) { return {.through = std::move(through), .is_marker = true}; }
 
 /// The pool runs it, and destroys it even if it must not run, so that no other thread meets the user's code.
 struct host_work {
   std::function<void()> task;
 };
 
-/// The library's own work, over so soon that the thread which finds it ready runs it under the runtime's mutex.
-struct brief_work {
+/// Up to this, a copy takes less time than giving up the graph's mutex and taking it again may.
+inline constexpr std::size_t small_copy_size = std::size_t{64} << 10;
+/// Up to this, handing a copy to another thread would take longer than making it.
+inline constexpr std::size_t brief_copy_size = std::size_t{1} << 20;
+
+/// A copy or a fill on the host. It never blocks, and holds nothing of the user's.
+struct copy_work {
   std::function<void()> task;
+  std::size_t bytes = 0;
 };
 
 /// It is `running` once the program may use the bytes, and ends when the program says so.
@@ -57,12 +83,12 @@ struct node_group;
 inline constexpr std::string_view host_task_kind = "a host task";
 
 struct node_request {
-  std::variant<no_work, device_work, host_work, brief_work, host_hold> work;
-  boost::container::small_vector<use, 4> uses;
+  std::variant<no_work, device_work, host_work, copy_work, host_hold> work;
+  common::pooled_vector<use> uses;
   dependency_list dependencies;
-  std::shared_ptr<node_state> state = std::make_shared<node_state>();
-  /// The queue that it counts towards, if any.
-  std::shared_ptr<node_group> group;
+  std::shared_ptr<node_state> state = common::make_pooled<node_state>();
+  /// The queue that it counts towards, if any. A `shared_ptr` owns that.
+  node_group* group = nullptr;
   /// Whether its failure becomes one of the group's errors.
   bool reports_failure = true;
   /// For a host node: plan its transfers only once its predecessors have ended, and count them in its time.
@@ -74,18 +100,18 @@ struct node_request {
   const char* kind = "a command";
 };
 
-/// A node that has not ended. It must not be destroyed under the runtime's mutex.
-struct node : node_request, boost::intrusive::list_base_hook<> {
+/// A node that has not ended. Guarded by the graph's mutex.
+struct node : node_request, common::vertex<node>, boost::intrusive::list_base_hook<> {
   explicit node(node_request&& request) : node_request{std::move(request)} {}
 
   /// Whether the transfers that it needs have been planned.
   bool staged = false;
   /// Its place among its queue's commands.
   common::node_id rank{};
-  /// How many nodes had been sent, with this one.
-  std::uint64_t sent_as = 0;
+  /// In one of its link's `send_window`'s queues.
+  boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> in_window;
   /// Unfinished writers of its USM, which it may or may not follow. It fails if one has by the time it ends.
-  dependency_list suspects;
+  node_list suspects;
   /// `v1::Span::after`, while the process is traced.
   std::vector<std::uint64_t> traced_after;
 };
@@ -98,10 +124,12 @@ struct command_error {
 };
 
 /// A queue, as far as the graph knows one. Guarded by the runtime's mutex.
-struct node_group {
+struct node_group : std::enable_shared_from_this<node_group> {
   /// In the order of their ranks.
   boost::intrusive::list<node> unfinished;
   std::vector<command_error> errors;
+  /// Keeps it alive while it has nodes.
+  std::shared_ptr<node_group> self;
 };
 
 /// Null unless it is a device node.

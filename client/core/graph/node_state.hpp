@@ -4,13 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 
-#include <boost/container/small_vector.hpp>
-
+#include "common/base/ids.hpp"
 #include "common/protocol/scheduler.hpp"
 
 namespace clmux::detail {
+
+struct node;
 
 enum class node_status : std::uint8_t { waiting, running, ended };
 
@@ -20,20 +20,24 @@ enum class node_status : std::uint8_t { waiting, running, ended };
 struct node_state {
   common::node_id id{};
   std::atomic<node_status> status = node_status::waiting;
+  /// From when it is added until it ends. Only under the graph's mutex.
+  node* unfinished = nullptr;
   common::failure failure;
   std::uint64_t start_ns = 0;
   std::uint64_t end_ns = 0;
   bool estimated = false;
 
-  [[nodiscard]] bool has_ended() const { return status.load() == node_status::ended; }
+  [[nodiscard]] bool has_ended() const { return status.load(std::memory_order_acquire) == node_status::ended; }
   [[nodiscard]] bool has_failed() const { return has_ended() && failure; }
+  [[nodiscard]] bool has_succeeded() const { return has_ended() && !failure; }
 };
 
 using node_ref = std::shared_ptr<const node_state>;
+using node_list = common::pooled_vector<node_ref>;
 
 /// Ended nodes are swept out only when the list is full, and it then gets room for as many again, so that the cost for
 /// each is constant.
-inline void add_unfinished(std::vector<node_ref>& nodes, const node_ref& added) {
+inline void add_unfinished(node_list& nodes, const node_ref& added) {
   if (nodes.size() == nodes.capacity()) {
     std::erase_if(nodes, [](const node_ref& earlier) { return earlier->has_ended(); });
     nodes.reserve(2 * nodes.size() + 2);
@@ -47,7 +51,7 @@ struct dependency {
   bool passes_failure = false;
 };
 
-struct dependency_list : boost::container::small_vector<dependency, 4> {
+struct dependency_list : common::pooled_vector<dependency> {
   /// Leaves out a node that is null, or that can no longer hold anything back or make it fail.
   void add(const node_ref& on, bool passes_failure) {
     if (on && (!on->has_ended() || (passes_failure && on->failure))) push_back({on, passes_failure});

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 
-#include "client/core/graph/node_state.hpp"
+#include "client/core/memory/range_map.hpp"
 
 namespace clmux::detail {
 
@@ -10,16 +10,41 @@ namespace clmux::detail {
 /// Failure passes from a writer to those that need its bytes; every other edge only orders.
 class access_history {
  public:
-  access_history();
-  ~access_history();
+  /// Adds a node that only follows these, so that many nodes can follow many others at a cost that is linear.
+  using joiner = std::function<node_ref(const dependency_list&)>;
 
-  /// Adds what such a use must follow. Collect for all of a node's uses before recording any.
-  void collect(byte_range range, use_kind kind, dependency_list& into);
+  explicit access_history(std::size_t size = std::numeric_limits<std::size_t>::max()) : m_pieces{size} {}
+
+  /// Adds what such a use must follow. Collect for all of a node's uses before recording any. `join` may be empty.
+  void collect(byte_range range, use_kind kind, dependency_list& into, const joiner& join = {});
   void record(byte_range range, use_kind kind, const node_ref& user);
 
  private:
-  struct pieces;
-  std::unique_ptr<pieces> m_pieces;
+  struct users {
+    node_ref writer;
+    /// A later node that ordered itself as a writer, and left the contents alone.
+    node_ref barrier;
+    /// Since both of those.
+    node_list readers;
+
+    void tidy();
+    bool operator==(const users&) const = default;
+  };
+
+  /// The reads of one range since the last writer. The pieces do not know of them yet, since there may be many pieces.
+  struct recent_reads {
+    byte_range range;
+    node_list readers;
+    /// Unless null, it stands for all that they must follow.
+    node_ref writers;
+  };
+
+  /// The newest is last.
+  recent_reads& reads_of(byte_range range, const joiner& join);
+  void flush_oldest(const joiner& join);
+
+  range_map<users> m_pieces;
+  common::pooled_vector<recent_reads> m_recent;
 };
 
 }  // namespace clmux::detail

@@ -5,81 +5,31 @@
 #include <map>
 #include <set>
 
-#include "client/core/graph/runtime.hpp"
-#include "common/os/segment.hpp"
+#include "client/core/memory/trimming.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
-
-using common::pass_on;
-using common::result;
-
-class host_segment {
- public:
-  host_segment(common::descriptor file, common::mapping memory)
-      : m_file{std::make_shared<parent_only_file>(std::move(file))}, m_memory{std::move(memory)} {}
-  host_segment(const host_segment&) = delete;
-  host_segment& operator=(const host_segment&) = delete;
-  ~host_segment() {
-    for (const share& shared : m_shares) {
-      v1::Entry entry;
-      entry.set_release_segment(common::raw(shared.id));
-      runtime::get().send(shared.with, entry);
-    }
-  }
-
-  [[nodiscard]] std::span<std::byte> bytes() const { return m_memory.bytes(); }
-
-  result<common::segment_id> id_on(const std::shared_ptr<link>& through) {
-    const std::lock_guard lock{m_mutex};
-    std::erase_if(m_shares, [](const share& shared) { return shared.with.expired(); });
-    for (const share& shared : m_shares) {
-      if (shared.with.lock() == through) return shared.id;
-    }
-    auto id = through->remote->add_segment(m_file);
-    if (id) m_shares.push_back({through, *id});
-    return id;
-  }
-
-  /// Offset to size, with no two touching. The allocator's.
-  std::map<std::size_t, std::size_t> gaps;
-
- private:
-  struct share {
-    std::weak_ptr<link> with;
-    common::segment_id id;
-  };
-
-  /// Kept for other devices, and for a worker that replaces a lost one.
-  std::shared_ptr<const parent_only_file> m_file;
-  common::mapping m_memory;
-  std::mutex m_mutex;
-  std::vector<share> m_shares;
-};
-
 namespace {
+
+using common::result;
+using time_point = common::clock::time_point;
 
 /// A new segment has room for a quarter of what is in use, within these bounds, so that descriptors stay few.
 constexpr std::size_t smallest_segment = std::size_t{256} << 10;
 constexpr std::size_t largest_shared_segment = std::size_t{256} << 20;
-/// Empty segments are kept up to this, since new pages cost far more than what is copied into them.
+/// Beyond this, empty segments are closed as soon as they have failed to serve a block.
 constexpr std::size_t most_kept_empty = std::size_t{256} << 20;
+/// Smaller gaps are not worth giving back.
+constexpr std::size_t least_discarded = std::size_t{256} << 10;
+/// A discarded range is never used again, so each costs new segments, and they cost descriptors.
+constexpr std::size_t most_segments_for_discarding = 256;
 
-constexpr std::size_t round_up(std::size_t size, std::size_t step) { return (size + step - 1) / step * step; }
-
-result<std::shared_ptr<host_segment>> make_segment(std::size_t size) {
-  auto file = common::create_segment(size);
-  if (!file) return pass_on(file);
-  return common::mapping::open(*file).map(
-      [&](common::mapping memory) { return std::make_shared<host_segment>(std::move(*file), std::move(memory)); });
-}
-
-/// Best fit over all segments.
+/// Best fit over all segments. Its mutex may be taken under the graph's, so it destroys no segment under its own.
 class allocator {
  public:
   struct taken {
     std::shared_ptr<host_segment> segment;
-    std::size_t offset;
+    byte_range range;
   };
 
   /// Never destroyed: buffers in statics outlive any destructor of ours.
@@ -93,64 +43,139 @@ class allocator {
     auto best = m_gaps.lower_bound({size, nullptr, 0});
     if (best == m_gaps.end()) {
       const std::size_t roomy = std::clamp(m_in_use / 4, smallest_segment, largest_shared_segment);
+      const bool keeps_too_much = m_kept_empty > most_kept_empty;
       lock.unlock();
-      auto segment = make_segment(round_up(std::max(size, roomy), page_size));
-      if (!segment && size < roomy) segment = make_segment(round_up(size, page_size));
-      if (!segment) return pass_on(segment);
+      if (keeps_too_much) close_empty(time_point::max());
+      auto segment = host_segment::create(round_up(std::max(size, roomy), page_size));
+      if (!segment) {
+        close_empty(time_point::max());
+        segment = host_segment::create(round_up(size, page_size));
+      }
+      if (!segment) return common::pass_on(segment);
       lock.lock();
-      m_segments.emplace((*segment)->bytes().data(), *segment);
-      m_kept_empty += (*segment)->bytes().size();
-      best = add_gap(*segment, 0, (*segment)->bytes().size());
+      const std::span<std::byte> bytes = (*segment)->bytes();
+      arena& added = m_arenas.emplace(bytes.data(), arena{std::move(*segment), bytes.size()}).first->second;
+      m_kept_empty += added.usable;
+      best = add_gap(added, 0, bytes.size());
     }
-    const auto [room, segment, offset] = *best;
-    remove_gap(segment, offset);
-    if (room == segment->bytes().size()) m_kept_empty -= room;
-    if (room > size) add_gap(segment, offset + size, room - size);
+    const auto [room, home, offset] = *best;
+    remove_gap(*home, offset);
+    if (room > size) add_gap(*home, offset + size, room - size);
+    if (home->in_use == 0) m_kept_empty -= home->usable;
+    home->in_use += size;
     m_in_use += size;
-    return taken{segment, offset};
+    if (!home->is_sparse()) home->sparse_since.reset();
+    return taken{home->segment, {offset, size}};
   }
 
-  /// The caller's reference may be the segment's last.
-  void give_back(const std::shared_ptr<host_segment>& segment, byte_range range) {
+  void give_back(const host_segment& segment, byte_range range) {
     const std::lock_guard lock{m_mutex};
+    arena& home = m_arenas.at(segment.bytes().data());
+    home.in_use -= range.size;
     m_in_use -= range.size;
-    if (segment->gaps.contains(range.end())) range.size += remove_gap(segment, range.end());
-    if (const auto after = segment->gaps.lower_bound(range.offset); after != segment->gaps.begin()) {
+    if (home.gaps.contains(range.end())) range.size += remove_gap(home, range.end());
+    if (const auto after = home.gaps.lower_bound(range.offset); after != home.gaps.begin()) {
       const auto [offset, size] = *std::prev(after);
-      if (offset + size == range.offset) range = {offset, remove_gap(segment, offset) + range.size};
+      if (offset + size == range.offset) range = {offset, remove_gap(home, offset) + range.size};
     }
-    if (range.size == segment->bytes().size()) {
-      if (m_kept_empty + range.size > most_kept_empty)
-        return static_cast<void>(m_segments.erase(segment->bytes().data()));
-      m_kept_empty += range.size;
+    add_gap(home, range.offset, range.size);
+    if (home.in_use == 0) m_kept_empty += home.usable;
+    if (home.in_use == 0 || (home.is_sparse() && !home.sparse_since)) {
+      home.sparse_since = common::clock::now();
+      request_trim();
     }
-    add_gap(segment, range.offset, range.size);
   }
 
   /// The one segment that could have that byte, or null.
   std::shared_ptr<host_segment> at_or_below(const std::byte* address) {
     const std::lock_guard lock{m_mutex};
-    const auto above = m_segments.upper_bound(address);
-    return above != m_segments.begin() ? std::prev(above)->second : nullptr;
+    const auto above = m_arenas.upper_bound(address);
+    return above != m_arenas.begin() ? std::prev(above)->second.segment : nullptr;
+  }
+
+  void close_empty(time_point stale_before) {
+    std::vector<std::shared_ptr<host_segment>> closed;
+    const std::lock_guard lock{m_mutex};
+    for (auto next = m_arenas.begin(); next != m_arenas.end();) {
+      arena& each = next->second;
+      if (each.in_use != 0 || each.sparse_since >= stale_before) {
+        ++next;
+        continue;
+      }
+      while (!each.gaps.empty()) remove_gap(each, each.gaps.begin()->first);
+      m_kept_empty -= each.usable;
+      closed.push_back(std::move(each.segment));
+      next = m_arenas.erase(next);
+    }
+  }
+
+  /// Returns whether any segment is still empty or nearly so.
+  bool discard_gaps(time_point stale_before) {
+    std::vector<taken> discarded;
+    bool any_left = false;
+    {
+      const std::lock_guard lock{m_mutex};
+      for (auto& [start, each] : m_arenas) {
+        if (each.in_use != 0 && each.sparse_since && each.sparse_since < stale_before) {
+          each.sparse_since.reset();
+          if (m_arenas.size() <= most_segments_for_discarding) take_large_gaps(each, discarded);
+        }
+        any_left |= each.sparse_since.has_value();
+      }
+    }
+    for (const taken& each : discarded) each.segment->discard(each.range);
+    return any_left;
   }
 
  private:
-  /// Size, segment and offset.
-  using gap = std::tuple<std::size_t, std::shared_ptr<host_segment>, std::size_t>;
+  struct arena {
+    std::shared_ptr<host_segment> segment;
+    /// The bytes that have not been discarded.
+    std::size_t usable = 0;
+    std::size_t in_use = 0;
+    /// Offset to size, with no two touching.
+    std::map<std::size_t, std::size_t> gaps;
+    /// Since when freed blocks have left it empty, or else nearly so.
+    std::optional<time_point> sparse_since;
 
-  std::set<gap>::iterator add_gap(const std::shared_ptr<host_segment>& segment, std::size_t offset, std::size_t size) {
-    segment->gaps.emplace(offset, size);
-    return m_gaps.emplace(size, segment, offset).first;
+    [[nodiscard]] bool is_sparse() const { return in_use <= usable / 4; }
+  };
+
+  /// Size, arena and offset.
+  using gap = std::tuple<std::size_t, arena*, std::size_t>;
+
+  std::set<gap>::iterator add_gap(arena& home, std::size_t offset, std::size_t size) {
+    home.gaps.emplace(offset, size);
+    return m_gaps.emplace(size, &home, offset).first;
   }
 
-  std::size_t remove_gap(const std::shared_ptr<host_segment>& segment, std::size_t offset) {
-    const std::size_t size = segment->gaps.extract(offset).mapped();
-    m_gaps.erase({size, segment, offset});
+  std::size_t remove_gap(arena& home, std::size_t offset) {
+    const std::size_t size = home.gaps.extract(offset).mapped();
+    m_gaps.erase({size, &home, offset});
     return size;
   }
 
+  /// The whole pages of its gaps, as far as those are reserved.
+  void take_large_gaps(arena& home, std::vector<taken>& into) {
+    for (const auto& [offset, size] : std::map{home.gaps}) {
+      if (size < least_discarded) continue;
+      remove_gap(home, offset);
+      std::size_t kept_from = offset;
+      const std::size_t pages_end = (offset + size) / page_size * page_size;
+      for (std::size_t at = round_up(offset, page_size), end = 0; at < pages_end; at = end) {
+        end = std::min(round_up(at + 1, common::slab_size), pages_end);
+        if (!home.segment->is_reserved({at, end - at})) continue;
+        if (kept_from != at) add_gap(home, kept_from, at - kept_from);
+        kept_from = end;
+        home.usable -= end - at;
+        into.push_back({home.segment, {at, end - at}});
+      }
+      if (kept_from != offset + size) add_gap(home, kept_from, offset + size - kept_from);
+    }
+  }
+
   std::mutex m_mutex;
-  std::map<const std::byte*, std::shared_ptr<host_segment>> m_segments;
+  std::map<const std::byte*, arena> m_arenas;
   std::set<gap> m_gaps;
   std::size_t m_in_use = 0;
   std::size_t m_kept_empty = 0;
@@ -164,37 +189,42 @@ void repeat(std::string_view pattern, std::span<std::byte> bytes) {
     std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
 }
 
-std::optional<shared_bytes> find_shared(const std::shared_ptr<link>& through, std::span<const std::byte> bytes) {
-  shared_bytes found{allocator::get().at_or_below(bytes.data())};
-  if (!found.segment) return std::nullopt;
-  const std::span<std::byte> all = found.segment->bytes();
+std::shared_ptr<host_segment> segment_holding(std::span<const std::byte> bytes) {
+  std::shared_ptr<host_segment> found = allocator::get().at_or_below(bytes.data());
+  if (!found) return nullptr;
+  const std::span<std::byte> all = found->bytes();
   const std::size_t offset =
       reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
-  if (offset > all.size() || bytes.size() > all.size() - offset) return std::nullopt;
-  const result<common::segment_id> id = found.segment->id_on(through);
-  if (!id) return std::nullopt;
-  found.place.set_segment(common::raw(*id));
-  found.place.set_offset(offset);
-  return found;
+  return offset <= all.size() && bytes.size() <= all.size() - offset ? found : nullptr;
+}
+
+bool trim_host_memory(time_point stale_before) {
+  allocator::get().close_empty(stale_before);
+  return allocator::get().discard_gaps(stale_before);
 }
 
 result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment) {
   alignment = std::max(alignment, common::buffer_alignment);
   const std::size_t padded = round_up(size, common::buffer_alignment) + (alignment - common::buffer_alignment);
   return allocator::get().take(padded).map([&](allocator::taken space) {
-    return std::unique_ptr<host_block>{new host_block{std::move(space.segment), {space.offset, padded}, alignment}};
+    return std::unique_ptr<host_block>{new host_block{std::move(space.segment), space.range, size, alignment}};
   });
 }
 
-host_block::host_block(std::shared_ptr<host_segment> segment, byte_range range, std::size_t alignment)
-    : m_segment{std::move(segment)}, m_range{range}, m_data{&m_segment->bytes()[round_up(range.offset, alignment)]} {}
+host_block::host_block(std::shared_ptr<host_segment> segment, byte_range range, std::size_t size, std::size_t alignment)
+    : m_segment{std::move(segment)},
+      m_range{range},
+      m_data{&m_segment->bytes()[round_up(range.offset, alignment)]},
+      m_size{size} {}
 
-host_block::~host_block() { allocator::get().give_back(m_segment, m_range); }
+host_block::~host_block() { allocator::get().give_back(*m_segment, m_range); }
+
+result<> host_block::reserve(byte_range range) const { return m_segment->reserve({offset() + range.offset, range.size}); }
 
 result<> host_block::locate(const std::shared_ptr<link>& through, v1::CreateBufferRequest& request) const {
   return m_segment->id_on(through).map([&](common::segment_id id) {
     request.set_segment(common::raw(id));
-    request.set_offset(static_cast<std::uint64_t>(m_data - m_segment->bytes().data()));
+    request.set_offset(offset());
   });
 }
 

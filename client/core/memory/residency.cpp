@@ -2,30 +2,9 @@
 
 #include <algorithm>
 #include <optional>
-#include <vector>
-
-#include "client/core/memory/range_map.hpp"
 
 namespace clmux::detail {
 namespace {
-
-struct holder {
-  place where{};
-  /// The transfer that brings the bytes there, if any.
-  node_ref arrival;
-
-  bool operator==(const holder&) const = default;
-};
-
-struct whereabouts {
-  /// Empty for bytes that have never been written, which need no moving.
-  boost::container::small_vector<holder, 2> holders;
-  node_ref writer;
-  /// Whether `writer` needs nothing of what was there.
-  bool overwritten = false;
-
-  bool operator==(const whereabouts&) const = default;
-};
 
 /// Neighbouring pieces that one transfer will move.
 struct run {
@@ -35,7 +14,7 @@ struct run {
   dependency_list arrivals;
 };
 
-void extend(std::vector<run>& runs, byte_range piece, place device, const whereabouts& known, const holder& source) {
+void extend(common::pooled_vector<run>& runs, byte_range piece, place device, const whereabouts& known, const holder& source) {
   if (runs.empty() || runs.back().range.end() != piece.offset || runs.back().device != device)
     runs.push_back({{piece.offset, 0}, device});
   runs.back().range.size += piece.size;
@@ -58,31 +37,25 @@ const holder* holder_at(const whereabouts& known, const transfer_planner& planne
 }
 
 void add_holder(range_map<whereabouts>& pieces, byte_range range, const holder& added) {
-  pieces.for_each(range, [&](byte_range /*piece*/, whereabouts& known) {
-    auto& holders = known.holders;
-    holders.erase(
-        std::remove_if(holders.begin(), holders.end(), [&](const holder& old) { return old.where == added.where; }),
-        holders.end());
-    holders.push_back(added);
+  pieces.update(range, [&](byte_range /*piece*/, whereabouts& known) {
+    std::erase_if(known.holders, [&](const holder& old) { return old.where == added.where; });
+    known.holders.insert(std::ranges::upper_bound(known.holders, added.where, {}, &holder::where), added);
   });
 }
 
 }  // namespace
 
-struct residency::pieces : range_map<whereabouts> {};
-
 residency::residency(std::size_t size, bool segment_has_contents, bool keeps_downloads)
-    : m_pieces{std::make_unique<pieces>()}, m_keeps_downloads{keeps_downloads} {
-  if (segment_has_contents && size != 0) add_holder(*m_pieces, {0, size}, {place::segment});
+    : m_pieces{size}, m_keeps_downloads{keeps_downloads} {
+  if (segment_has_contents && size != 0) add_holder(m_pieces, {0, size}, {place::segment});
 }
 
-residency::~residency() = default;
-
 bool residency::fetch(byte_range range, place where, transfer_planner& planner, dependency_list& into) {
-  std::vector<run> downloads;
+  if (settled_at(where) != nullptr) return true;
+  common::pooled_vector<run> downloads;
   bool stale = false;
   bool lost = false;
-  m_pieces->for_each(range, [&](byte_range piece, const whereabouts& known) {
+  m_pieces.read(range, [&](byte_range piece, const whereabouts& known) {
     if (known.holders.empty()) return;
     if (const holder* there = holder_at(known, planner, where)) return into.add(there->arrival, true);
     stale = true;
@@ -96,12 +69,12 @@ bool residency::fetch(byte_range range, place where, transfer_planner& planner, 
   for (const run& needed : downloads) {
     const node_ref download = planner.download(needed.device, needed.range, needed.writers, needed.arrivals);
     if (where == place::segment) into.add(download, true);
-    if (m_keeps_downloads || where != place::segment) add_holder(*m_pieces, needed.range, {place::segment, download});
+    if (m_keeps_downloads || where != place::segment) add_holder(m_pieces, needed.range, {place::segment, download});
   }
   if (where == place::segment) return true;
 
-  std::vector<run> uploads;
-  m_pieces->for_each(range, [&](byte_range piece, const whereabouts& known) {
+  common::pooled_vector<run> uploads;
+  m_pieces.read(range, [&](byte_range piece, const whereabouts& known) {
     if (known.holders.empty() || holder_at(known, planner, where) != nullptr) return;
     extend(uploads, piece, where, known, *holder_at(known, planner, place::segment));
   });
@@ -109,17 +82,22 @@ bool residency::fetch(byte_range range, place where, transfer_planner& planner, 
     needed.arrivals.insert(needed.arrivals.end(), needed.writers.begin(), needed.writers.end());
     const node_ref upload = planner.upload(where, needed.range, needed.arrivals);
     into.add(upload, true);
-    add_holder(*m_pieces, needed.range, {where, upload});
+    add_holder(m_pieces, needed.range, {where, upload});
   }
   return true;
 }
 
 void residency::claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into) {
+  if (whereabouts* all = settled_at(where); all != nullptr && m_pieces.is_all(range)) {
+    all->writer = writer;
+    all->overwritten = kind == use_kind::overwrite;
+    return;
+  }
   // A node that may write all of a USM allocation need not touch what is still arriving, so a later reader of those
   // bytes cannot count on following it, and must follow the transfer itself.
-  std::vector<std::pair<byte_range, holder>> arriving;
+  common::pooled_vector<std::pair<byte_range, holder>> arriving;
   const bool downloads_unrecorded = !m_keeps_downloads && where == place::segment && kind == use_kind::modify;
-  m_pieces->for_each(range, [&](byte_range piece, const whereabouts& known) {
+  m_pieces.read(range, [&](byte_range piece, const whereabouts& known) {
     // With no download on record, those who count on the segment must follow the node that awaits it.
     if (downloads_unrecorded && !known.holders.empty() &&
         std::ranges::find(known.holders, where, &holder::where) == known.holders.end())
@@ -130,8 +108,8 @@ void residency::claim(byte_range range, use_kind kind, place where, const node_r
       if (old.where == where && kind == use_kind::modify) arriving.emplace_back(piece, old);
     }
   });
-  m_pieces->assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
-  for (const auto& [piece, kept] : arriving) add_holder(*m_pieces, piece, kept);
+  m_pieces.assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
+  for (const auto& [piece, kept] : arriving) add_holder(m_pieces, piece, kept);
 }
 
 bool residency::depends_on(place device, std::size_t size) {
@@ -139,19 +117,28 @@ bool residency::depends_on(place device, std::size_t size) {
     return each.where == place::segment && (!each.arrival || (each.arrival->has_ended() && !each.arrival->failure));
   };
   bool depends = false;
-  m_pieces->for_each({0, size}, [&](byte_range /*piece*/, const whereabouts& known) {
+  m_pieces.read({0, size}, [&](byte_range /*piece*/, const whereabouts& known) {
     depends |= std::ranges::find(known.holders, device, &holder::where) != known.holders.end() &&
                std::ranges::none_of(known.holders, is_safe);
   });
   return depends;
 }
 
-void residency::last_writers(byte_range range, dependency_list& into) {
-  m_pieces->for_each(range, [&](byte_range /*piece*/, const whereabouts& known) { into.add(known.writer, true); });
+bool residency::is_in_segment(byte_range range) {
+  bool all = true;
+  m_pieces.read(range, [&](byte_range /*piece*/, const whereabouts& known) {
+    all &= !known.holders.empty() && known.holders.front() == holder{place::segment};
+  });
+  return all;
+}
+
+whereabouts* residency::settled_at(place where) {
+  whereabouts* all = m_pieces.only();
+  return all != nullptr && all->holders.size() == 1 && all->holders.front() == holder{where} ? all : nullptr;
 }
 
 void residency::blame(byte_range range, const node_ref& writer) {
-  m_pieces->for_each(range, [&](byte_range /*piece*/, whereabouts& known) {
+  m_pieces.update(range, [&](byte_range /*piece*/, whereabouts& known) {
     if (known.overwritten && !known.writer->has_ended()) return;
     known.writer = writer;
     known.overwritten = false;

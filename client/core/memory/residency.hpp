@@ -1,8 +1,6 @@
 #pragma once
 
-#include <memory>
-
-#include "client/core/graph/node_state.hpp"
+#include "client/core/memory/range_map.hpp"
 
 namespace clmux::detail {
 
@@ -22,13 +20,40 @@ class transfer_planner {
   virtual node_ref upload(place device, byte_range range, const dependency_list& after) = 0;
 };
 
+struct holder {
+  place where{};
+  /// The transfer that brings the bytes there, if any.
+  node_ref arrival;
+
+  bool operator==(const holder&) const = default;
+};
+
+/// Where some bytes are.
+struct whereabouts {
+  /// In the order of their places. Empty for bytes that have never been written, which need no moving.
+  common::pooled_vector<holder> holders;
+  node_ref writer;
+  /// Whether `writer` needs nothing of what was there.
+  bool overwritten = false;
+
+  /// Forgets the nodes that have succeeded.
+  void tidy() {
+    for (holder& each : holders) {
+      if (each.arrival && each.arrival->has_succeeded()) each.arrival.reset();
+    }
+    if (!writer || !writer->has_succeeded()) return;
+    writer.reset();
+    overwritten = false;
+  }
+  bool operator==(const whereabouts&) const = default;
+};
+
 /// Which places hold each byte of a buffer, or will once known nodes have ended. It is told of a node when that becomes
 /// sendable, since commands need not run in the order of submission.
 class residency {
  public:
   /// Without `keeps_downloads` the segment is not trusted after one, for memory whose writers may still be running.
   residency(std::size_t size, bool segment_has_contents, bool keeps_downloads);
-  ~residency();
 
   /// Plans the transfers of what is stale at `where`, and adds those that a reader there must follow. Fetch for all of
   /// a node's uses before claiming for any. False if some of the contents were only on a device that is gone.
@@ -39,14 +64,24 @@ class residency {
   /// Whether any of the first `size` bytes is at that device, and not safely in the segment.
   [[nodiscard]] bool depends_on(place device, std::size_t size);
 
-  /// Adds the nodes that last claimed the range, or were blamed for it.
-  void last_writers(byte_range range, dependency_list& into);
+  /// Whether the range can be read in the segment now, with no transfer.
+  [[nodiscard]] bool is_in_segment(byte_range range);
+
+  /// Visits the nodes that last claimed the range or were blamed for it, unless they are known to have succeeded.
+  template <typename Visit>
+  void for_each_writer(byte_range range, Visit visit) {
+    m_pieces.read(range, [&](byte_range /*piece*/, const whereabouts& known) {
+      if (known.writer) visit(known.writer);
+    });
+  }
   /// For a writer that has failed, whoever has claimed the range since, except where one has yet to overwrite it.
   void blame(byte_range range, const node_ref& writer);
 
  private:
-  struct pieces;
-  std::unique_ptr<pieces> m_pieces;
+  /// Null unless all bytes are there and nowhere else, and none is on its way. That is how a kernel leaves them.
+  whereabouts* settled_at(place where);
+
+  range_map<whereabouts> m_pieces;
   bool m_keeps_downloads;
 };
 

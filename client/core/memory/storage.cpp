@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "client/core/graph/runtime.hpp"
+#include "client/core/graph/link.hpp"
 #include "common/protocol/allocation_check.hpp"
 #include "common/protocol/locations.hpp"
 
@@ -15,30 +15,73 @@ using common::pass_on;
 using common::result;
 
 storage::storage(const description& wanted)
-    : m_description{wanted}, m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {
+    : m_description{wanted}, m_history{std::max<std::size_t>(wanted.size, 1)}, m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {
   if (wanted.published) m_host_data = wanted.published->memory.bytes().data();
 }
 
 storage::~storage() {
+  if (m_bindings.size() == 1 && can_be_spare_on(*m_bindings.front().through)) {
+    const binding& bound = m_bindings.front();
+    if (bound.through->mutex.run_locked([&] { return bound.through->spares.put(bound.id, m_block); })) return;
+  }
   // No command of the worker's uses the range any more, so it can be reused before this arrives.
   for (const binding& bound : m_bindings) {
     v1::Entry entry;
     entry.set_release_buffer(common::raw(bound.id));
-    runtime::get().send(bound.through, entry);
+    bound.through->send(entry);
   }
 }
 
 result<std::byte*> storage::host_data() {
   if (std::byte* data = m_host_data.load(); data != nullptr || size() == 0) return data;
   const std::lock_guard lock{m_block_mutex};
-  if (!m_block) {
-    auto block = host_block::allocate(size(), m_description.alignment);
-    if (!block) return pass_on(block);
-    m_block = std::move(*block);
-    if (m_description.contents != nullptr) std::memcpy(m_block->data(), m_description.contents, size());
-    m_host_data.store(m_block->data());
+  if (m_block) return m_block->data();
+  return host_block::allocate(capacity(), m_description.alignment)
+      .and_then([this](std::unique_ptr<host_block> block) { return adopt(std::move(block)); })
+      .map([this] { return m_block->data(); });
+}
+
+result<> storage::adopt(std::unique_ptr<host_block> block) {
+  if (m_description.contents != nullptr) {
+    if (auto reserved = block->reserve({0, size()}); !reserved) return reserved;
+    std::memcpy(block->data(), m_description.contents, size());
   }
-  return m_block->data();
+  m_block = std::move(block);
+  m_host_data.store(m_block->data());
+  return {};
+}
+
+result<> storage::reserve(byte_range range) {
+  if (is_published() || size() == 0) return {};
+  return host_data().and_then([&](std::byte* /*data*/) { return m_block->reserve(range); });
+}
+
+common::buffer_id storage::known_id(const link& through) const { return m_first_id.on(through.serial); }
+
+/// A board's memories are small and their sizes are promised, so there nothing is rounded up or kept.
+bool storage::can_be_spare_on(const link& through) const {
+  const v1::Device& device = through.device();
+  return size() != 0 && !is_published() && !m_description.holds_image && !device.has_locations() &&
+         device.type() != v1::DEVICE_TYPE_ACCELERATOR && capacity() <= device.max_allocation_size();
+}
+
+void storage::use_spare(const std::shared_ptr<link>& through) {
+  if (has_host_data()) return;
+  const std::lock_guard lock{m_bind_mutex};
+  take_spare(through);
+}
+
+void storage::take_spare(const std::shared_ptr<link>& through) {
+  const std::lock_guard lock{m_block_mutex};
+  if (m_block || !can_be_spare_on(*through)) return;
+  std::optional<spare_buffers::buffer> spare =
+      through->mutex.run_locked([&] { return through->spares.take(size(), capacity(), m_description.alignment); });
+  if (!spare) return;
+  const bool has_pages = !through->device().in_place() || spare->block->reserve({0, size()});
+  if (has_pages && adopt(std::move(spare->block))) return add_binding({through, spare->id});
+  v1::Entry entry;
+  entry.set_release_buffer(common::raw(spare->id));
+  through->send(entry);
 }
 
 result<> storage::check_size(const v1::Device& device) const { return common::check_allocation(device, size()); }
@@ -55,28 +98,36 @@ std::optional<std::uint64_t> storage::location() {
 }
 
 bool storage::awaits_place(const link& through) {
+  if (!through.device().has_locations()) return false;
   const std::lock_guard lock{m_bind_mutex};
-  return through.device().has_locations() && !m_description.wanted.location && binding_on(through) == nullptr;
+  return !m_description.wanted.location && binding_on(through) == nullptr;
 }
 
 result<common::buffer_id> storage::bind(const std::shared_ptr<link>& through, const placement& wanted,
                                         const v1::ParameterRef* first_use) {
+  if (const common::buffer_id id = known_id(*through); id != common::buffer_id{} && wanted.is_open()) return id;
   const std::lock_guard lock{m_bind_mutex};
   const result<placement> where = merged(*through, wanted);
   if (!where) return pass_on(where);
+  if (!has_host_data()) take_spare(through);
   if (const binding* bound = binding_on(*through)) return bound->id;
 
-  const result<binding> made = create_buffer(through, *where, first_use);
-  if (!made) return pass_on(made);
-  m_description.wanted = *where;
-  std::vector<binding> bindings{*made};
-  const runtime::transaction swapping;
-  std::ranges::copy_if(m_bindings, std::back_inserter(bindings), [&](const binding& old) {
-    return !old.through->has_ended ||
-           (old.through->has_saved(old.id) && m_residency.depends_on(old.through->memory, size()));
+  return create_buffer(through, *where, first_use).map([&](const binding& made) {
+    m_description.wanted = *where;
+    add_binding(made);
+    return made.id;
   });
-  m_bindings.swap(bindings);
-  return made->id;
+}
+
+void storage::add_binding(const binding& made) {
+  made.through->mutex.run_locked([&] {
+    std::erase_if(m_bindings, [&](const binding& old) {
+      return old.through->has_ended &&
+             !(old.through->has_saved(old.id) && m_residency.depends_on(old.through->memory, size()));
+    });
+    m_bindings.insert(m_bindings.begin(), made);
+  });
+  m_first_id.set(made.through->serial, made.id);
 }
 
 const storage::binding* storage::binding_at(place device) const {
@@ -112,6 +163,10 @@ result<storage::binding> storage::create_buffer(const std::shared_ptr<link>& thr
                                                 const v1::ParameterRef* first_use) {
   if (const auto data = check_size(through->device()).and_then([&] { return host_data(); }); !data)
     return pass_on(data);
+  // Kernels that run in place touch the segment, and bytes pass through it from one device to another.
+  if (through->device().in_place() || !m_bindings.empty()) {
+    if (auto reserved = reserve({0, size()}); !reserved) return pass_on(reserved);
+  }
   v1::Placement placed;
   if (through->device().has_locations()) {
     if (where.location) placed.set_location(static_cast<std::uint32_t>(*where.location));
@@ -120,31 +175,23 @@ result<storage::binding> storage::create_buffer(const std::shared_ptr<link>& thr
     first_use = nullptr;
   }
 
-  auto reply = request_buffer(through, placed, first_use);
-  if (!reply && reply.error().code != error_code::device_lost) {
-    // The call may have overtaken the releases that make room for it, or that free its name.
-    runtime::get().catch_up(through);
-    reply = request_buffer(through, placed, first_use);
-  }
-  if (!reply) return pass_on(reply);
-  return binding{through, reply->id, reply->location};
-}
-
-result<session::made_buffer> storage::request_buffer(const std::shared_ptr<link>& through, const v1::Placement& where,
-                                                     const v1::ParameterRef* first_use) {
+  const auto as_binding = [&](const session::made_buffer& made) { return binding{through, made.id, made.location}; };
   if (const published_bytes* shared = m_description.published.get()) {
     v1::PublishRequest request;
     request.set_name(shared->name);
     request.set_exclusive(shared->is_new && m_bindings.empty());
-    *request.mutable_placement() = where;
-    return through->remote->publish(std::move(request), shared->file);
+    *request.mutable_placement() = placed;
+    return through->remote->publish(std::move(request), shared->file).map(as_binding);
   }
   v1::CreateBufferRequest request;
-  request.set_size(size());
+  request.set_size(can_be_spare_on(*through) ? capacity() : size());
+  request.set_used_size(size());
   request.set_holds_image(m_description.holds_image);
-  *request.mutable_placement() = where;
+  *request.mutable_placement() = placed;
   if (first_use != nullptr) *request.mutable_first_use() = *first_use;
-  return m_block->locate(through, request).and_then([&] { return through->remote->create_buffer(std::move(request)); });
+  return m_block->locate(through, request)
+      .and_then([&] { return through->remote->create_buffer(std::move(request)); })
+      .map(as_binding);
 }
 
 }  // namespace clmux::detail

@@ -7,7 +7,11 @@
 #include <vector>
 
 #include "client/core/memory/access_history.hpp"
+#include "client/core/memory/first_number.hpp"
 #include "client/core/memory/host_memory.hpp"
+#include "client/core/memory/residency.hpp"
+#include "clmux/v1/device.pb.h"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
 
@@ -15,6 +19,8 @@ namespace clmux::detail {
 struct placement {
   std::optional<std::uint64_t> location;
   std::optional<std::uint32_t> channel;
+
+  [[nodiscard]] bool is_open() const { return !location && !channel; }
 };
 
 /// Bytes that never change, which processes share under a name.
@@ -27,7 +33,7 @@ struct published_bytes {
 };
 
 /// The bytes of a root buffer or a USM allocation. Its nodes share it, so it is released after the last has ended.
-/// It takes nothing from the host or a device until it is used. It must not be destroyed under the runtime's mutex.
+/// It takes nothing from the host or a device until it is used. It may be destroyed under the graph's mutex.
 class storage {
  public:
   enum class ordering : bool {
@@ -67,8 +73,17 @@ class storage {
 
   // Any thread, without the runtime's mutex.
 
-  /// Its range of a segment; null if it is empty.
+  /// Its range of a segment; null if it is empty. The host must not touch it before `reserve`.
   common::result<std::byte*> host_data();
+  /// Gives host pages to some of its bytes.
+  common::result<> reserve(byte_range range);
+  /// If it has never been used, it takes the place of one of that link's spare buffers, if one fits.
+  void use_spare(const std::shared_ptr<link>& through);
+  /// 0 unless it is bound there, and that is quick to tell.
+  [[nodiscard]] common::buffer_id known_id(const link& through) const;
+  /// The program has dropped it, so only nodes keep it.
+  void abandon() { m_is_abandoned = true; }
+  [[nodiscard]] bool is_abandoned() const { return m_is_abandoned; }
   /// Whether it has ever been used.
   [[nodiscard]] bool has_host_data() const { return m_host_data.load() != nullptr; }
   /// Null unless it has. Also under the runtime's mutex.
@@ -97,9 +112,14 @@ class storage {
   [[nodiscard]] common::result<placement> merged(const link& through, const placement& wanted) const;
   common::result<binding> create_buffer(const std::shared_ptr<link>& through, const placement& where,
                                         const v1::ParameterRef* first_use);
-
-  common::result<session::made_buffer> request_buffer(const std::shared_ptr<link>& through, const v1::Placement& where,
-                                                      const v1::ParameterRef* first_use);
+  /// Its size, rounded up so that a later buffer can take its place.
+  [[nodiscard]] std::size_t capacity() const { return common::size_class(size()); }
+  [[nodiscard]] bool can_be_spare_on(const link& through) const;
+  /// Under `m_bind_mutex`.
+  void take_spare(const std::shared_ptr<link>& through);
+  void add_binding(const binding& made);
+  /// Under `m_block_mutex`.
+  common::result<> adopt(std::unique_ptr<host_block> block);
 
   description m_description;
   std::mutex m_block_mutex;
@@ -109,7 +129,9 @@ class storage {
   /// Guards `m_description.wanted`, and is held while a buffer is made. Changing `m_bindings` takes both it and the
   /// runtime's mutex.
   std::mutex m_bind_mutex;
-  std::vector<binding> m_bindings;
+  common::pooled_vector<binding> m_bindings;
+  first_number<common::buffer_id> m_first_id;
+  std::atomic<bool> m_is_abandoned = false;
 
   access_history m_history;
   residency m_residency;

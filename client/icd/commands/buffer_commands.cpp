@@ -41,13 +41,13 @@ template <typename Pointer>
 void transfer_buffer(cl_command_queue target, cl_mem handle, cl_bool blocking, size_t offset, size_t size,
                      Pointer* pointer, cl_uint waits, const cl_event* awaited, cl_event* done) {
   constexpr bool writes = std::is_const_v<Pointer>;
-  command moving{target, writes ? CL_COMMAND_WRITE_BUFFER : CL_COMMAND_READ_BUFFER, {waits, awaited, done}};
+  command moving{target, writes ? CL_COMMAND_WRITE_BUFFER : CL_COMMAND_READ_BUFFER, {waits, awaited, done}, blocking};
   const memory& buffer = memory::buffer_in(moving.owner(), handle);
   const area inside = buffer.part(offset, size);
   const area outside = area::on_host(pointer);
   buffer.require_host_access(!writes, writes);
   if (size != 0) add_copy(moving, writes ? outside : inside, writes ? inside : outside, {size});
-  moving.submit(blocking);
+  moving.submit();
 }
 
 template <typename Pointer>
@@ -56,14 +56,14 @@ void transfer_rectangle(cl_command_queue target, cl_mem handle, cl_bool blocking
                         size_t buffer_slice_pitch, size_t host_row_pitch, size_t host_slice_pitch, Pointer* pointer,
                         cl_uint waits, const cl_event* awaited, cl_event* done) {
   constexpr bool writes = std::is_const_v<Pointer>;
-  command moving{target, writes ? CL_COMMAND_WRITE_BUFFER_RECT : CL_COMMAND_READ_BUFFER_RECT, {waits, awaited, done}};
+  command moving{target, writes ? CL_COMMAND_WRITE_BUFFER_RECT : CL_COMMAND_READ_BUFFER_RECT, {waits, awaited, done}, blocking};
   const memory& buffer = memory::buffer_in(moving.owner(), handle);
   const extent size = extent_of(region);
   const area inside = rectangle{buffer_origin, buffer_row_pitch, buffer_slice_pitch}.in(buffer, size);
   const area outside = rectangle{host_origin, host_row_pitch, host_slice_pitch}.in(pointer, size);
   buffer.require_host_access(!writes, writes);
   add_copy(moving, writes ? outside : inside, writes ? inside : outside, size);
-  moving.submit(blocking);
+  moving.submit();
 }
 
 void copy_buffer(cl_command_queue target, cl_mem source, cl_mem destination, size_t source_offset,

@@ -1,5 +1,6 @@
 #include "client/icd/commands/command.hpp"
 
+#include "client/core/commands/binding.hpp"
 #include "client/icd/entry.hpp"
 
 namespace clmux::icd {
@@ -12,8 +13,8 @@ queue::role role_of(cl_command_type type) {
 
 }  // namespace
 
-command::command(cl_command_queue target, cl_command_type type, const event_terms& events)
-    : m_queue{&queue::from(target)}, m_type{type}, m_done{events.done}, m_has_wait_list{events.count != 0} {
+command::command(cl_command_queue target, cl_command_type type, const event_terms& events, cl_bool blocking)
+    : m_queue{&queue::from(target)}, m_type{type}, m_done{events.done}, m_blocks{blocking != CL_FALSE}, m_has_wait_list{events.count != 0} {
   process();
   for (cl_event handle : given_list(events.count, events.awaited, CL_INVALID_EVENT_WAIT_LIST)) {
     const event& awaited = event::from(handle, CL_INVALID_EVENT_WAIT_LIST);
@@ -27,21 +28,26 @@ const std::shared_ptr<detail::link>& command::link() {
   return m_link;
 }
 
-detail::node_ref command::then(detail::node_request&& part) {
-  if (!m_parts.empty()) part.dependencies.add(m_parts.back().state, true);
-  return add(std::move(part));
+void command::then(detail::node_request&& part) {
+  if (!m_parts.empty()) part.dependencies.add(latest(), true);
+  add(std::move(part));
 }
 
-detail::node_ref command::add(detail::node_request&& part) {
-  if (auto* work = std::get_if<detail::device_work>(&part.work)) work->command.set_profiled(is_profiled());
-  return m_parts.emplace_back(std::move(part)).state;
+void command::add(detail::node_request&& part) {
+  if (auto* work = std::get_if<detail::device_work>(&part.work)) {
+    work->profiled = is_profiled();
+    // A program that asks for a read's event often goes on to enqueue more before it waits.
+    work->awaited = m_done != nullptr && m_type == CL_COMMAND_READ_BUFFER;
+  } else {
+    allocated(owner(), detail::reserve_host_pages(part));
+  }
+  m_parts.push_back(std::move(part));
 }
 
-void command::submit(cl_bool blocking) {
-  // On the worker, so that the commands behind it need not wait for this process.
-  if (m_parts.empty()) add({.work = detail::device_work{link()}, .kind = "a marker"});
+void command::submit() {
+  if (m_parts.empty()) add({.work = detail::marker_on(link()), .kind = "a marker"});
   const detail::node_ref last = m_parts.back().state;
-  m_parts.back().group = m_queue->commands;
+  m_parts.back().group = m_queue->commands.get();
   detail::dependency_list& dependencies = m_parts.front().dependencies;
   dependencies.insert(dependencies.end(), m_awaited.begin(), m_awaited.end());
   ref<event> done;
@@ -52,9 +58,9 @@ void command::submit(cl_bool blocking) {
     m_queue->place(role_of(m_type), m_has_wait_list, last, dependencies);
     for (detail::node_request& part : m_parts) adding.graph().add(std::move(part));
   }
-  if (blocking != CL_FALSE) {
+  if (m_blocks) {
     const callbacks_expected waiting;
-    process().wait_for_end(*last);
+    detail::wait_for_end(process(), *last);
     const bool has_failures = m_queue->take_failures();
     for (const detail::dependency& awaited : m_awaited)
       require(!awaited.on->has_failed(), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);

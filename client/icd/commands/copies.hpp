@@ -20,9 +20,4 @@ void add_upload(command& into, const std::shared_ptr<detail::storage>& data, det
 void add_host_uses(const command& user, detail::node_request& node, const area& used, const extent& size,
                    detail::use_kind kind);
 
-/// Both throw if there is no room for it.
-std::byte* host_data_of(const context& owner, detail::storage& data);
-std::uint64_t bind_storage(const context& owner, const std::shared_ptr<detail::link>& through, detail::storage& data,
-                           const v1::ParameterRef* first_use = nullptr);
-
 }  // namespace clmux::icd

@@ -13,7 +13,7 @@ void transfer_image(cl_command_queue target, cl_mem handle, cl_bool blocking, co
                     const size_t* region, size_t row_pitch, size_t slice_pitch, Pointer* pointer, cl_uint waits,
                     const cl_event* awaited, cl_event* done) {
   constexpr bool writes = std::is_const_v<Pointer>;
-  command moving{target, writes ? CL_COMMAND_WRITE_IMAGE : CL_COMMAND_READ_IMAGE, {waits, awaited, done}};
+  command moving{target, writes ? CL_COMMAND_WRITE_IMAGE : CL_COMMAND_READ_IMAGE, {waits, awaited, done}, blocking};
   const memory& image = memory::image_in(moving.owner(), handle);
   const image_region part = region_in(image, origin, region);
   const area inside = image.start().at(part.origin);
@@ -21,7 +21,7 @@ void transfer_image(cl_command_queue target, cl_mem handle, cl_bool blocking, co
                                     CL_INVALID_VALUE);
   image.require_host_access(!writes, writes);
   add_copy(moving, writes ? outside : inside, writes ? inside : outside, part.size);
-  moving.submit(blocking);
+  moving.submit();
 }
 
 void copy_image(cl_command_queue target, cl_mem source, cl_mem destination, const size_t* source_origin,

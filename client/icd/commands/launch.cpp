@@ -1,4 +1,5 @@
-#include "client/icd/commands/copies.hpp"
+#include "client/core/commands/launches.hpp"
+#include "client/icd/commands/command.hpp"
 #include "client/icd/entry.hpp"
 #include "client/icd/objects/kernel.hpp"
 #include "common/protocol/launch_check.hpp"
@@ -16,22 +17,19 @@ struct work_range {
 };
 
 /// Refuses what has an error of its own. `check_launch` finds the rest.
-void set_range(v1::Launch& launch, const work_range& range, const v1::KernelSignature& signature,
-               const v1::Device& info) {
+void set_range(wire::launch& launch, const work_range& range, const v1::Device& device) {
   require(range.dimensions >= 1 && range.dimensions <= 3, CL_INVALID_WORK_DIMENSION);
-  if (range.global == nullptr) return launch.add_global_size(0);
+  if (range.global == nullptr) return launch.global.push_back(0);
   for (int axis = 0; axis < static_cast<int>(range.dimensions); ++axis) {
-    launch.add_global_size(range.global[axis]);
+    launch.global.push_back(range.global[axis]);
     if (range.offset != nullptr) {
       require(range.offset[axis] <= ~range.global[axis], CL_INVALID_GLOBAL_OFFSET);
-      launch.add_global_offset(range.offset[axis]);
+      launch.offset.push_back(range.offset[axis]);
     }
     if (range.local != nullptr) {
-      require(axis < info.max_work_item_sizes_size() && range.local[axis] <= info.max_work_item_sizes(axis),
+      require(axis < device.max_work_item_sizes_size() && range.local[axis] <= device.max_work_item_sizes(axis),
               CL_INVALID_WORK_ITEM_SIZE);
-      launch.add_local_size(range.local[axis]);
-    } else if (axis < signature.required_work_group_size_size()) {
-      launch.add_local_size(signature.required_work_group_size(axis));
+      launch.local.push_back(range.local[axis]);
     }
   }
 }
@@ -41,40 +39,35 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
   context& home = running.owner();
   require(code.source->owner == &home, CL_INVALID_CONTEXT);
   const v1::KernelSignature& signature = code.signature();
-  const std::shared_ptr<detail::link>& through = running.link();
 
-  detail::node_request node{.work = detail::device_work{.through = through, .code = code.code}};
-  v1::Launch& launch = *std::get<detail::device_work>(node.work).command.mutable_launch();
-  for (const kernel::argument& argument : code.arguments) {
-    require(argument.is_set, CL_INVALID_KERNEL_ARGS);
-    *launch.add_arguments() = argument.value;
-    if (!argument.value.has_buffer()) continue;
+  detail::node_request node;
+  auto& work = node.work.emplace<detail::device_work>();
+  work.through = running.link();
+  auto& launch = work.command.emplace<wire::launch>(code.launch);
+  common::pooled_vector<detail::memory_argument> memory;
+  memory.reserve(code.arguments.size());
+  node.uses.reserve(static_cast<size_t>(std::ranges::count_if(launch.arguments, &wire::argument::has_buffer)));
+  for (size_t index = 0; index < code.arguments.size(); ++index) {
+    require(code.arguments[index].is_set, CL_INVALID_KERNEL_ARGS);
+    const wire::argument& argument = launch.arguments[index];
+    if (!argument.has_buffer()) continue;
     // Kernels write through `const` and CL_MEM_READ_ONLY too, and drivers let them.
-    node.uses.push_back(
-        {argument.data.lock(), {argument.value.offset(), argument.value.size()}, detail::use_kind::modify});
+    node.uses.push_back({code.arguments[index].data.lock(), {argument.offset, argument.size}, detail::use_kind::modify});
     require(node.uses.back().data != nullptr, CL_INVALID_MEM_OBJECT);
+    memory.push_back({index, node.uses.back().data.get()});
   }
-  set_range(launch, range, signature, home.target.info);
+  set_range(launch, range, home.target.info);
+  detail::use_required_work_group(launch, signature);
   if (const common::result<> checked = common::check_launch(launch, signature, home.target.info); !checked)
     throw refusal{checked.error().code == common::error_code::nd_range ? CL_INVALID_WORK_GROUP_SIZE
                                                                        : CL_OUT_OF_RESOURCES};
-  if (common::is_empty(launch)) return running.submit();
+  if (launch.is_empty()) return running.submit();
 
-  launch.set_program(common::raw(home.value_or_refuse(code.code->id_on(through))));
-  launch.set_kernel(code.index);
-  v1::ParameterRef first_use;
-  first_use.set_program(launch.program());
-  first_use.set_kernel(code.index);
-  auto used = node.uses.begin();
-  for (int index = 0; index < launch.arguments_size(); ++index) {
-    if (!launch.arguments(index).has_buffer()) continue;
-    first_use.set_parameter(static_cast<std::uint32_t>(index));
-    launch.mutable_arguments(index)->set_buffer(bind_storage(home, through, *used++->data, &first_use));
-  }
+  allocated(home, detail::bind_launch(work, code.code, memory));
   running.then(std::move(node));
   if (signature.prints()) {
     running.stop_timing();
-    running.then({.work = detail::host_work{[through] { detail::print_output(*through); }}, .kind = "printing"});
+    running.then(detail::collect_output(running.link()));
   }
   running.submit();
 }

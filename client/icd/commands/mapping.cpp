@@ -11,29 +11,8 @@ namespace {
 using detail::use_kind;
 using std::size_t;
 
-bool intersect(const mapped_region& first, const mapped_region& second) {
-  const auto lengths = [](const extent& size) { return triple{size.width, size.rows, size.slices}; };
-  for (size_t axis = 0; axis < first.origin.size(); ++axis) {
-    if (first.origin[axis] >= second.origin[axis] + lengths(second.size)[axis] ||
-        second.origin[axis] >= first.origin[axis] + lengths(first.size)[axis])
-      return false;
-  }
-  return true;
-}
-
-/// Empty if nothing is mapped there. Of several, it is the latest.
-std::optional<mapped_region> take_mapping(memory& mapped, void* pointer) {
-  const std::lock_guard lock{mapped.mappings_mutex};
-  const auto found =
-      std::ranges::find(mapped.mappings.rbegin(), mapped.mappings.rend(), pointer, &mapped_region::pointer);
-  if (found == mapped.mappings.rend()) return std::nullopt;
-  const mapped_region taken = *found;
-  mapped.mappings.erase(std::next(found).base());
-  return taken;
-}
-
 /// Returns where the program finds the region, as ordinary memory.
-area map(command& mapping, memory& mapped, cl_bool blocking, cl_map_flags flags, const triple& origin,
+area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& origin,
          const extent& size) {
   const bool discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
   require(discards || (flags & ~cl_map_flags{CL_MAP_READ | CL_MAP_WRITE}) == 0, CL_INVALID_VALUE);
@@ -46,10 +25,10 @@ area map(command& mapping, memory& mapped, cl_bool blocking, cl_map_flags flags,
   if (mapped.info.host_pointer != nullptr) {
     seen = mapped.host_start().at(origin);
     // Its contents are read before the program can change them.
-    host_data_of(mapping.owner(), *inside.data);
+    allocated(mapping.owner(), inside.data->host_data());
     if (!discards) add_copy(mapping, inside, seen, size);
   } else {
-    seen.host = host_data_of(mapping.owner(), *inside.data);
+    seen.host = allocated(mapping.owner(), inside.data->host_data());
     detail::node_request node{.stages_late = writes || mapping.is_profiled(), .kind = "a mapping"};
     add_host_uses(mapping, node, inside, size,
                   !writes    ? use_kind::read
@@ -58,17 +37,12 @@ area map(command& mapping, memory& mapped, cl_bool blocking, cl_map_flags flags,
     mapping.then(std::move(node));
   }
 
-  const mapped_region region{seen.host + seen.offset, origin, size, writes};
-  {
-    const std::lock_guard lock{mapped.mappings_mutex};
-    for (const mapped_region& other : mapped.mappings)
-      require(!writes || !other.is_written || !intersect(region, other), CL_INVALID_OPERATION);
-    mapped.mappings.push_back(region);
-  }
+  const mapped_region region{seen.host + seen.offset, origin, size, seen.row_pitch, seen.slice_pitch, writes};
+  require(mapped.mappings.add(region), CL_INVALID_OPERATION);
   try {
-    mapping.submit(blocking);
+    mapping.submit();
   } catch (const refusal&) {
-    take_mapping(mapped, region.pointer);
+    mapped.mappings.take(region.pointer);
     throw;
   }
   return seen;
@@ -76,23 +50,23 @@ area map(command& mapping, memory& mapped, cl_bool blocking, cl_map_flags flags,
 
 void* map_buffer(cl_command_queue target, cl_mem handle, cl_bool blocking, cl_map_flags flags, size_t offset,
                  size_t size, cl_uint waits, const cl_event* awaited, cl_event* done) {
-  command mapping{target, CL_COMMAND_MAP_BUFFER, {waits, awaited, done}};
+  command mapping{target, CL_COMMAND_MAP_BUFFER, {waits, awaited, done}, blocking};
   memory& buffer = memory::buffer_in(mapping.owner(), handle);
   require(size != 0 && buffer.holds(offset, size), CL_INVALID_VALUE);
-  const area seen = map(mapping, buffer, blocking, flags, {offset}, {size});
+  const area seen = map(mapping, buffer, flags, {offset}, {size});
   return seen.host + seen.offset;
 }
 
 void* map_image(cl_command_queue target, cl_mem handle, cl_bool blocking, cl_map_flags flags, const size_t* origin,
                 const size_t* region, size_t* row_pitch, size_t* slice_pitch, cl_uint waits, const cl_event* awaited,
                 cl_event* done) {
-  command mapping{target, CL_COMMAND_MAP_IMAGE, {waits, awaited, done}};
+  command mapping{target, CL_COMMAND_MAP_IMAGE, {waits, awaited, done}, blocking};
   memory& image = memory::image_in(mapping.owner(), handle);
   const image_region part = region_in(image, origin, region);
   const v1::Image& shape = image.info.image->shape;
   require(row_pitch != nullptr && (slice_pitch != nullptr || reported_slice_pitch(shape, image.start()) == 0),
           CL_INVALID_VALUE);
-  const area seen = map(mapping, image, blocking, flags, part.origin, part.size);
+  const area seen = map(mapping, image, flags, part.origin, part.size);
   *row_pitch = seen.row_pitch;
   if (slice_pitch != nullptr) *slice_pitch = reported_slice_pitch(shape, seen);
   return seen.host + seen.offset;
@@ -114,7 +88,7 @@ void unmap(cl_command_queue target, cl_mem handle, void* pointer, cl_uint waits,
            cl_event* done) {
   command unmapping{target, CL_COMMAND_UNMAP_MEM_OBJECT, {waits, awaited, done}};
   memory& mapped = memory::any_in(unmapping.owner(), handle);
-  const std::optional<mapped_region> region = take_mapping(mapped, pointer);
+  const std::optional<mapped_region> region = mapped.mappings.take(pointer);
   if (!region) throw refusal{CL_INVALID_VALUE};
   if (region->is_written) {
     write_back(unmapping, mapped, *region);

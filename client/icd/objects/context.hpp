@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "client/core/graph/runtime.hpp"
+#include "client/core/graph/waiting.hpp"
 #include "client/icd/objects/platform.hpp"
 
 namespace clmux::icd {

@@ -19,9 +19,12 @@ class callbacks_expected {
   ~callbacks_expected() { m_is_expected = m_outer; }
 
   /// Makes the call now if that is expected, and otherwise on a thread of the pool. Calls keep their order.
+  /// Under the graph's mutex, now is as soon as that is free.
   static void call(std::function<void()> callback);
 
  private:
+  static void call_in_order(const std::function<void()>& callback);
+
   static inline thread_local bool m_is_expected = false;
   bool m_outer;
 };
@@ -40,6 +43,11 @@ class destructor_callbacks {
     callbacks_expected::call([calls = std::move(m_calls), subject = m_subject] {
       for (auto call = calls.rbegin(); call != calls.rend(); ++call) call->first(subject, call->second);
     });
+  }
+
+  [[nodiscard]] bool is_empty() {
+    const std::lock_guard lock{m_mutex};
+    return m_calls.empty();
   }
 
   void add(function notify, void* user_data) {

@@ -33,7 +33,7 @@ void wait_for_events(cl_uint count, const cl_event* handles) {
   bool has_failed = false;
   bool others_have_failed = false;
   for (const ref<event>& each : awaited) {
-    process().wait_for_end(*each->parts.last);
+    detail::wait_for_end(process(), *each->parts.last);
     has_failed |= each->parts.last->has_failed();
     others_have_failed |= each->source && each->source->take_failures();
   }

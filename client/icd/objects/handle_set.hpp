@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <mutex>
 #include <unordered_set>
 
@@ -23,7 +25,10 @@ class handle_set {
   void remove(Handle destroyed) {
     const std::lock_guard lock{m_mutex};
     m_handles.erase(destroyed);
+    ++m_removals;
   }
+  /// While this stays the same, a handle that was one is still the same object's.
+  [[nodiscard]] std::uint64_t removals() const { return m_removals.load(std::memory_order_relaxed); }
   [[nodiscard]] bool contains(Handle given) {
     const std::lock_guard lock{m_mutex};
     return m_handles.contains(given);
@@ -32,6 +37,7 @@ class handle_set {
  private:
   std::mutex m_mutex;
   std::unordered_set<Handle> m_handles;
+  std::atomic<std::uint64_t> m_removals = 0;
 };
 
 }  // namespace clmux::icd

@@ -1,6 +1,7 @@
 #include "client/icd/objects/kernel.hpp"
 
 #include "client/icd/entry.hpp"
+#include "client/icd/objects/handle_set.hpp"
 #include "client/icd/objects/memory.hpp"
 #include "client/icd/objects/sampler.hpp"
 
@@ -30,6 +31,7 @@ cl_kernel clone_kernel(cl_kernel handle) {
   const kernel& original = kernel::from(handle);
   ref<kernel> clone = kernel::make(*original.source, original.index);
   clone->arguments = original.arguments;
+  clone->launch = original.launch;
   return hand_over(std::move(clone));
 }
 
@@ -68,12 +70,18 @@ bool suits(const v1::Parameter& parameter, cl_mem_object_type type) {
   return declared == names.end() || declared->second == type;
 }
 
-void set_memory(kernel::argument& set, const context& home, const v1::Parameter& parameter, bool is_image,
-                const given_argument& given) {
+void set_memory(kernel& subject, cl_uint index, const v1::Parameter& parameter, bool is_image, const given_argument& given) {
   require(given.size == sizeof(cl_mem), CL_INVALID_ARG_SIZE);
-  if (!is_image && given.as<cl_mem>() == nullptr) return;
+  kernel::argument_source& source = subject.arguments[index];
+  if (!is_image && given.as<cl_mem>() == nullptr) {
+    source = {.is_set = true};
+    return subject.launch.set(index, {});
+  }
   require(given.value != nullptr, CL_INVALID_ARG_VALUE);
+  const std::uint64_t removals = handle_set<cl_mem>::get().removals();
+  if (source.handle != nullptr && source.handle == given.as<cl_mem>() && source.removals == removals) return;
   const memory* passed = memory::find(given.as<cl_mem>());
+  const context& home = *subject.source->owner;
   require(passed != nullptr && passed->info.image.has_value() == is_image && &passed->owner().target == &home.target,
           CL_INVALID_MEM_OBJECT);
   if (const std::optional<image_layout>& image = passed->info.image) {
@@ -84,12 +92,13 @@ void set_memory(kernel::argument& set, const context& home, const v1::Parameter&
     require(!forbids(CL_MEM_WRITE_ONLY, CL_KERNEL_ARG_ACCESS_READ_ONLY) &&
                 !forbids(CL_MEM_READ_ONLY, CL_KERNEL_ARG_ACCESS_WRITE_ONLY),
             CL_INVALID_ARG_VALUE);
-    *set.value.mutable_image() = image->shape;
   }
-  set.value.set_buffer(0);
-  set.value.set_offset(passed->info.range.offset);
-  set.value.set_size(passed->info.range.size);
-  set.data = passed->data();
+  subject.launch.set(index,
+                     {.kind = is_image ? wire::argument_kind::image : wire::argument_kind::buffer,
+                      .offset = passed->info.range.offset,
+                      .size = passed->info.range.size},
+                     is_image ? passed->info.image->shape.SerializeAsString() : std::string{});
+  source = {true, passed->data(), given.as<cl_mem>(), removals};
 }
 
 void set_kernel_argument(cl_kernel handle, cl_uint index, size_t size, const void* value) {
@@ -97,34 +106,32 @@ void set_kernel_argument(cl_kernel handle, cl_uint index, size_t size, const voi
   require(index < subject.arguments.size(), CL_INVALID_ARG_INDEX);
   const v1::Parameter& parameter = subject.signature().parameters(static_cast<int>(index));
   const given_argument given{size, value};
-  kernel::argument set{.is_set = true};
   switch (const auto kind =
               parameter.kind() != v1::Parameter::KIND_UNKNOWN ? parameter.kind() : given.apparent_kind()) {
     case v1::Parameter::KIND_BUFFER:
     case v1::Parameter::KIND_IMAGE:
-      set_memory(set, *subject.source->owner, parameter, kind == v1::Parameter::KIND_IMAGE, given);
-      break;
+      return set_memory(subject, index, parameter, kind == v1::Parameter::KIND_IMAGE, given);
     case v1::Parameter::KIND_LOCAL:
       require(value == nullptr, CL_INVALID_ARG_VALUE);
       require(size != 0, CL_INVALID_ARG_SIZE);
-      set.value.set_local_size(size);
+      subject.launch.set(index, {.kind = wire::argument_kind::local, .size = size});
       break;
     case v1::Parameter::KIND_VALUE:
       require(value != nullptr, CL_INVALID_ARG_VALUE);
       require(size != 0 && (parameter.size() == 0 || size == parameter.size()), CL_INVALID_ARG_SIZE);
-      set.value.set_bytes(value, size);
+      subject.launch.set_value(index, {static_cast<const char*>(value), size});
       break;
     case v1::Parameter::KIND_SAMPLER: {
       require(size == sizeof(cl_sampler), CL_INVALID_ARG_SIZE);
       require(value != nullptr, CL_INVALID_ARG_VALUE);
       const sampler* passed = sampler::find(given.as<cl_sampler>());
       require(passed != nullptr, CL_INVALID_SAMPLER);
-      *set.value.mutable_sampler() = passed->modes;
+      subject.launch.set(index, {wire::argument_kind::sampler}, passed->modes.SerializeAsString());
       break;
     }
     default: throw refusal{CL_INVALID_ARG_VALUE};
   }
-  subject.arguments[index] = std::move(set);
+  subject.arguments[index] = {.is_set = true};
 }
 
 answer kernel_info(cl_kernel handle, cl_kernel_info name) {
@@ -172,7 +179,7 @@ answer work_group_info(cl_kernel handle, cl_device_id target, cl_kernel_work_gro
     }
     case CL_KERNEL_LOCAL_MEM_SIZE: {
       cl_ulong size = signature.local_memory_size();
-      for (const kernel::argument& each : asked.arguments) size += each.value.local_size();
+      for (const wire::argument& each : asked.launch.arguments) size += each.kind == wire::argument_kind::local ? each.size : 0;
       return answer::of<cl_ulong>(size);
     }
     case CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE:

@@ -7,12 +7,13 @@ namespace clmux::icd {
 /// As OpenCL allows, setting an argument must not overlap any other call on the same kernel.
 class kernel : public object<kernel, cl_kernel, CL_INVALID_KERNEL> {
  public:
-  struct argument {
+  struct argument_source {
     bool is_set = false;
-    /// A buffer's number is left for the launch to fill in.
-    v1::Argument value;
     /// A kernel keeps no memory object alive.
     std::weak_ptr<detail::storage> data;
+    /// The memory object that it was set to, if any, and `handle_set::removals` then.
+    cl_mem handle = nullptr;
+    std::uint64_t removals = 0;
   };
 
   /// `position` is among the kernels of the program's executable.
@@ -20,17 +21,22 @@ class kernel : public object<kernel, cl_kernel, CL_INVALID_KERNEL> {
       : source{&home},
         code{home.add_kernel()},
         index{position},
-        arguments(static_cast<std::size_t>(signature().parameters_size())) {}
+        arguments(static_cast<std::size_t>(signature().parameters_size())) {
+    launch.kernel = index;
+    launch.arguments.resize(arguments.size());
+  }
   kernel(const kernel&) = delete;
   kernel& operator=(const kernel&) = delete;
   ~kernel() { source->drop_kernel(); }
 
-  [[nodiscard]] const v1::KernelSignature& signature() const { return code->kernels().at(index); }
+  [[nodiscard]] const v1::KernelSignature& signature() const { return code->kernels()[index]; }
 
   const ref<program> source;
   const std::shared_ptr<detail::program> code;
   const std::uint32_t index;
-  std::vector<argument> arguments;
+  std::vector<argument_source> arguments;
+  /// What each launch starts as: with its arguments, but no ranges and no numbers of the worker's.
+  wire::launch launch;
 };
 
 }  // namespace clmux::icd

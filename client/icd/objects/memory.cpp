@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "client/core/commands/binding.hpp"
 #include "client/icd/commands/copies.hpp"
 #include "client/icd/entry.hpp"
 #include "client/icd/objects/handle_set.hpp"
@@ -30,10 +31,7 @@ answer memory_info(cl_mem handle, cl_mem_info name) {
       return answer::of<std::size_t>(info.image ? info.image->slice_pitch * info.image->shape.depth()
                                                 : info.range.size);
     case CL_MEM_HOST_PTR: return answer::of<void*>(info.host_pointer);
-    case CL_MEM_MAP_COUNT: {
-      const std::lock_guard lock{asked.mappings_mutex};
-      return answer::of<cl_uint>(static_cast<cl_uint>(asked.mappings.size()));
-    }
+    case CL_MEM_MAP_COUNT: return answer::of<cl_uint>(static_cast<cl_uint>(asked.mappings.size()));
     case CL_MEM_REFERENCE_COUNT: return answer::of<cl_uint>(asked.references);
     case CL_MEM_CONTEXT: return answer::of<cl_context>(asked.owner().handle());
     case CL_MEM_ASSOCIATED_MEMOBJECT: return answer::of<cl_mem>(info.parent ? info.parent->handle() : nullptr);
@@ -89,8 +87,8 @@ ref<memory> memory::allocate(context& home, description wanted, const void* cont
   // Memory for the host is often only mapped, and then takes none of a discrete device's.
   const bool is_for_host = (wanted.flags & CL_MEM_USE_HOST_PTR) != 0 ||
                            ((wanted.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !home.target.info.in_place());
-  if (!is_for_host && !bytes->awaits_place(*through)) bind_storage(home, through, *bytes);
-  if (contents != wanted.host_pointer) host_data_of(home, *bytes);
+  if (!is_for_host && !bytes->awaits_place(*through)) allocated(home, detail::bind_buffer(through, *bytes));
+  if (contents != wanted.host_pointer) allocated(home, bytes->host_data());
   return make(home, std::move(wanted), bytes);
 }
 
@@ -139,7 +137,8 @@ memory::memory(context& home, description wanted, std::shared_ptr<detail::storag
 
 memory::~memory() {
   handle_set<cl_mem>::get().remove(handle());
-  if (m_life.use_count() > 1) detail::runtime::get().collect_garbage_promptly();
+  if (!info.parent) m_life->bytes->abandon();
+  if (m_life.use_count() > 1) detail::runtime::get().note_garbage(!m_life->callbacks.is_empty());
 }
 
 area memory::start() const {

@@ -4,6 +4,7 @@
 
 #include "client/icd/commands/area.hpp"
 #include "client/icd/objects/context.hpp"
+#include "client/icd/objects/mapping_set.hpp"
 
 namespace clmux::icd {
 
@@ -16,14 +17,6 @@ struct image_layout {
   std::size_t slice_pitch = 0;
 
   [[nodiscard]] extent whole() const { return {shape.width() * pixel_size, shape.height(), shape.depth()}; }
-};
-
-/// A region that the program has mapped. Its origin is in bytes, rows and slices.
-struct mapped_region {
-  void* pointer = nullptr;
-  triple origin{};
-  extent size;
-  bool is_written = false;
 };
 
 /// A buffer, a sub-buffer or an image.
@@ -82,8 +75,7 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
   void on_destruction(destructor_callbacks<cl_mem>::function notify, void* user_data);
 
   const description info;
-  std::mutex mappings_mutex;
-  std::vector<mapped_region> mappings;
+  mapping_set mappings;
 
  private:
   /// What commands keep alive after the program has released the object. The callbacks run first.

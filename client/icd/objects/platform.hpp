@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "client/core/graph/attachment.hpp"
+#include "client/core/recovery/attachment.hpp"
 #include "client/icd/objects/object.hpp"
 
 namespace clmux::icd {

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "client/core/commands/program.hpp"
 #include "client/icd/objects/context.hpp"
 
 namespace clmux::icd {

@@ -55,7 +55,7 @@ void flush_queue(cl_command_queue handle) { queue::from(handle); }
 void finish_queue(cl_command_queue handle) {
   queue& awaited = queue::from(handle);
   const callbacks_expected waiting;
-  process().wait_for_group(*awaited.commands);
+  detail::wait_for_group(process(), *awaited.commands);
   require(!awaited.take_failures(), CL_OUT_OF_RESOURCES);
 }
 

@@ -35,7 +35,7 @@ class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
   /// What every new command follows. In order, that is the latest command.
   detail::node_ref m_barrier;
   /// Out of order: the commands that no marker yet follows.
-  std::vector<detail::node_ref> m_unmarked;
+  detail::node_list m_unmarked;
 };
 
 }  // namespace clmux::icd

@@ -13,6 +13,7 @@ std::ptrdiff_t memory_arguments(const launch_command& launch) {
 }  // namespace
 
 cl_int argument_setter::set_all() {
+  m_known->resize(m_launch->arguments.size());
   for (cl_uint index = 0; index < m_launch->arguments.size(); ++index) {
     const cl_int status = std::visit([&](const auto& value) { return set(index, value); }, m_launch->arguments[index]);
     if (status != CL_SUCCESS) return status;
@@ -29,15 +30,28 @@ cl_int argument_setter::copy_back(cl_event* event) {
   return CL_SUCCESS;
 }
 
-cl_int argument_setter::set(cl_uint index, const std::string& value) {
-  return clSetKernelArg(kernel(), index, value.size(), value.data());
+cl_int argument_setter::set_unless_same(cl_uint index, bool is_memory, std::string_view identity, const void* value) {
+  known_argument& known = (*m_known)[index];
+  if (known.is_memory == is_memory && std::string_view{known.bytes.data(), known.size} == identity) return CL_SUCCESS;
+  const cl_int status = clSetKernelArg(kernel(), index, is_memory ? sizeof(cl_mem) : identity.size(), value);
+  known.is_memory = is_memory;
+  const bool is_kept = status == CL_SUCCESS && identity.size() <= known.bytes.size();
+  known.size = static_cast<std::uint8_t>(is_kept ? identity.copy(known.bytes.data(), identity.size()) : 0);
+  return status;
+}
+
+cl_int argument_setter::set(cl_uint index, const value_argument& value) {
+  const char* bytes = &m_launch->values[value.offset];
+  return set_unless_same(index, false, {bytes, value.size}, bytes);
 }
 
 cl_int argument_setter::set(cl_uint index, const local_argument& local) {
+  (*m_known)[index] = {};
   return clSetKernelArg(kernel(), index, std::max<std::size_t>(local.size, 1), nullptr);
 }
 
 cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
+  (*m_known)[index] = {};
   cl_sampler& known = m_launch->program->native->samplers[sampler]();
   if (known == nullptr) {
     known = clCreateSampler(m_device->context(), sampler.normalized ? CL_TRUE : CL_FALSE, sampler.addressing,
@@ -47,6 +61,12 @@ cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
 }
 
 cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
+  if (pointer.buffer && pointer.offset == 0 && !pointer.image) {
+    cl_mem whole = part_of(pointer);
+    const std::uint64_t& serial = pointer.buffer->memory->serial;
+    return set_unless_same(index, true, {reinterpret_cast<const char*>(&serial), sizeof serial}, &whole);
+  }
+  (*m_known)[index] = {};
   if (pointer.offset % m_device->info.base_alignment() != 0)
     return clSetKernelArgSVMPointer(kernel(), index, &pointer.buffer->host[pointer.offset]);
   cl_mem memory = nullptr;
@@ -59,7 +79,8 @@ cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
 
 cl_mem argument_setter::part_of(const buffer_argument& pointer) {
   native_memory& memory = *pointer.buffer->memory;
-  memory.shadow.is_current = false;
+  // Not written without need, as the dispatch thread may share its cache line.
+  if (memory.shadow.is_current) memory.shadow.is_current = false;
   if (pointer.offset == 0) return memory.buffer();
   return views_of(memory).find_or_create({pointer.offset, pointer.size, {}}, [&] {
     const cl_buffer_region region{pointer.offset, pointer.size};

@@ -15,7 +15,7 @@ class argument_setter {
  public:
   argument_setter(const open_device& device, cl_command_queue queue, const launch_command& launch,
                   enqueued_command& made)
-      : m_device{&device}, m_queue{queue}, m_launch{&launch}, m_made{&made} {}
+      : m_device{&device}, m_queue{queue}, m_launch{&launch}, m_made{&made}, m_known{&launch.program->native->arguments[launch.kernel]} {}
 
   [[nodiscard]] cl_kernel kernel() const { return m_launch->program->native->kernels[m_launch->kernel](); }
   cl_int set_all();
@@ -29,7 +29,9 @@ class argument_setter {
     shadow_image shadow;
   };
 
-  cl_int set(cl_uint index, const std::string& value);
+  /// Calls the driver unless the argument has those bytes already. For a memory object they are its serial number.
+  cl_int set_unless_same(cl_uint index, bool is_memory, std::string_view identity, const void* value);
+  cl_int set(cl_uint index, const value_argument& value);
   cl_int set(cl_uint index, const local_argument& local);
   cl_int set(cl_uint index, const sampler_argument& sampler);
   cl_int set(cl_uint index, const buffer_argument& pointer);
@@ -49,6 +51,7 @@ class argument_setter {
   cl_command_queue m_queue;
   const launch_command* m_launch;
   enqueued_command* m_made;
+  std::vector<known_argument>* m_known;
   cl_int m_status = CL_SUCCESS;
   /// A kernel does not keep its arguments alive, and a later one could replace a shadow.
   std::vector<cl::Memory> m_shadows;

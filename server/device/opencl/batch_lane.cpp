@@ -1,5 +1,7 @@
 #include "server/device/opencl/batch_lane.hpp"
 
+#include <utility>
+
 #include "common/base/clock.hpp"
 #include "server/device/opencl/output_capture.hpp"
 
@@ -35,20 +37,21 @@ bool use_driver_times(const cl::Event& event, std::uint64_t enqueued_ns, command
 }  // namespace
 
 void batch_lane::enqueue(const lane_order& order) {
-  const std::uint64_t number = m_given.load(std::memory_order_relaxed);
-  at(number).order = order;
-  m_given.store(number + 1, std::memory_order_release);
+  at(m_enqueued).order = order;
+  m_given.store(++m_enqueued, std::memory_order_release);
 }
 
-void batch_lane::feed_at_once(const lane_order& order) {
-  const std::uint64_t number = m_given.load(std::memory_order_relaxed);
-  at(number).order = order;
-  submit(at(number));
-  end_batch(number, number + 1);
-  at(number).batch_end = number + 1;
+void batch_lane::submit_at_once(const lane_order& order) {
+  at(m_enqueued).order = order;
+  submit(at(m_enqueued++));
+}
+
+void batch_lane::end_lone_batch() {
+  end_batch(m_enqueued - 1, m_enqueued);
+  at(m_enqueued - 1).batch_end = m_enqueued;
   // `feed` reads these in the opposite order, so it never takes the command for a waiting one.
-  m_fed.store(number + 1, std::memory_order_relaxed);
-  m_given.store(number + 1, std::memory_order_release);
+  m_fed.store(m_enqueued, std::memory_order_relaxed);
+  m_given.store(m_enqueued, std::memory_order_release);
 }
 
 bool batch_lane::feed() {
@@ -60,9 +63,10 @@ bool batch_lane::feed() {
   for (std::chrono::nanoseconds expected = at(end).order.expected;;) {
     prefetch_after(end, given);
     slot& last = at(end++);
-    submit(last);
+    if (end > m_submitted) submit(last);
+    if (last.order.ends_batch || last.order.unbatched) break;
     if (end == given) given = m_given.load(std::memory_order_acquire);
-    if (end == given || end - first == batch_size || last.order.unbatched || at(end).order.unbatched) break;
+    if (end == given || end - first == batch_size || at(end).order.unbatched) break;
     if ((expected += at(end).order.expected) > batch_time) break;
   }
   end_batch(first, end);
@@ -79,16 +83,27 @@ void batch_lane::prefetch_after(std::uint64_t number, std::uint64_t given) {
   };
   if (number + 3 < given) __builtin_prefetch(&at(number + 3), 1);
   if (number + 2 < given) prefetch(at(number + 2).order.work, sizeof(command));
-  if (const auto* launch = number + 1 < given ? std::get_if<launch_command>(at(number + 1).order.work) : nullptr)
+  if (const auto* launch = number + 1 < given ? std::get_if<launch_command>(at(number + 1).order.work) : nullptr) {
     prefetch(launch->arguments.data(), launch->arguments.size() * sizeof(kernel_argument));
+    prefetch(launch->values.data(), launch->values.size());
+  }
 }
 
 void batch_lane::submit(slot& next) {
-  const bool runs = (next.order.needs & m_dropped) == 0;
+  const bool runs = !std::exchange(next.is_left_out, false) && (next.order.needs & m_dropped) == 0;
   const bool has_event = m_keeps_events || (next.order.profiled && m_profiles);
   next.enqueued_ns = common::now_ns();
   next.status = runs ? enqueue_command(*m_device, queue(), *next.order.work, has_event, next.made) : CL_SUCCESS;
   m_dropped = m_dropped << 1 | (runs && next.status == CL_SUCCESS ? 0U : 1U);
+  ++m_submitted;
+}
+
+bool batch_lane::is_over(cl_event event) {
+  cl_int state = CL_QUEUED;
+  // A lost context can report CL_COMPLETE along with its error.
+  const cl_int status = clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, nullptr);
+  note(status);
+  return status == CL_SUCCESS && state <= CL_COMPLETE;
 }
 
 std::optional<command_end> batch_lane::poll() {

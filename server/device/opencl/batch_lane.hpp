@@ -31,14 +31,21 @@ class batch_lane : public lane {
     std::uint64_t enqueued_ns = 0;
     /// In a batch's first slot: the number after its last.
     std::uint64_t batch_end = 0;
+    /// It needs a command on another lane that the driver did not take.
+    bool is_left_out = false;
   };
 
   /// Without `keeps_events`, only profiled commands have events.
   batch_lane(const open_device& device, cl::CommandQueue queue, bool profiles, bool keeps_events)
       : m_device{&device}, m_queue{std::move(queue)}, m_profiles{profiles}, m_keeps_events{keeps_events} {}
 
-  /// In place of `enqueue`, while no lane has a command: then the feeding thread is not in the driver.
-  void feed_at_once(const lane_order& order);
+  /// In place of `enqueue`, while no lane has a command: then the feeding thread is not in the driver. The batch stays
+  /// open, either for `end_lone_batch`, or for `feed` once another command has been enqueued.
+  void submit_at_once(const lane_order& order);
+  void end_lone_batch();
+  /// The number of the next command. The dispatch thread's.
+  [[nodiscard]] std::uint64_t next_number() const { return m_enqueued; }
+  [[nodiscard]] std::uint64_t oldest_number() const { return m_taken; }
 
   /// In `feed`, after the batch's commands.
   virtual void end_batch(std::uint64_t first, std::uint64_t end) = 0;
@@ -50,6 +57,8 @@ class batch_lane : public lane {
   void note(cl_int status) {
     if (status != CL_SUCCESS && m_lost_with == CL_SUCCESS) m_lost_with = status;
   }
+  /// Whether the event's command has ended, well or badly.
+  [[nodiscard]] bool is_over(cl_event event);
 
  private:
   void submit(slot& next);
@@ -70,9 +79,11 @@ class batch_lane : public lane {
   alignas(common::cache_line) std::atomic<std::uint64_t> m_fed = 0;
   /// Which commands the driver did not take, in the order of `lane_order::needs`.
   alignas(common::cache_line) std::uint64_t m_dropped = 0;
+  std::uint64_t m_submitted = 0;
 
   // The dispatch thread's.
   alignas(common::cache_line) std::uint64_t m_taken = 0;
+  std::uint64_t m_enqueued = 0;
   /// The end of the last batch that was seen to have ended, and when it was.
   std::uint64_t m_ended = 0;
   std::uint64_t m_seen_ns = 0;

@@ -67,7 +67,8 @@ class opencl_driver final : public driver {
   /// Creating such a buffer pins its memory. The device gives it none until a command uses it, and none does.
   std::shared_ptr<void> pin(std::span<std::byte> host) override { return wrap(host).value_or(nullptr); }
 
-  void trim_memory() override { m_pool.trim(); }
+  void trim_memory(trimming extent) override { m_pool.trim(extent); }
+  [[nodiscard]] bool has_surplus_memory() const override { return m_pool.has_surplus(); }
   void describe_memory(v1::WorkerUsage& usage) const override { m_pool.describe(usage); }
 
   common::result<built_program> build(const v1::BuildRequest& request, std::string_view code) override {
@@ -97,8 +98,6 @@ void prepare_driver_environment() {
   constexpr int keep_existing = 0;
   // NVIDIA runs only eight queues side by side unless told.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", keep_existing);
-  // Otherwise PoCL compiles a kernel again for each new work-group size, on a thread that all sessions need.
-  ::setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", keep_existing);
 }
 
 common::result<std::unique_ptr<driver>> driver::open(const internal::Start& settings) {

@@ -25,7 +25,7 @@ struct enqueuer {
   cl_int operator()(const launch_command& launch) const {
     argument_setter arguments{device, queue, launch, made};
     if (const cl_int status = arguments.set_all(); status != CL_SUCCESS) return status;
-    const auto or_null = [](const launch_command::sizes& sizes) { return sizes.empty() ? nullptr : sizes.data(); };
+    const auto or_null = [](const wire::sizes& sizes) { return sizes.empty() ? nullptr : sizes.data(); };
     const cl_int status =
         clEnqueueNDRangeKernel(queue, arguments.kernel(), static_cast<cl_uint>(launch.global.size()),
                                or_null(launch.offset), launch.global.data(), or_null(launch.local), 0, nullptr,
@@ -54,7 +54,7 @@ struct enqueuer {
 
   cl_int operator()(const transfer_command& transfer) const {
     const device_buffer& buffer = *transfer.buffer;
-    if (transfer.way == transfer_command::direction::upload) {
+    if (transfer.way == wire::direction::upload) {
       return clEnqueueWriteBuffer(queue, for_writing(buffer), CL_FALSE, transfer.offset, transfer.size, transfer.host,
                                   0, nullptr, event);
     }

@@ -12,7 +12,7 @@ void feeder::start(std::vector<batch_lane*> lanes, std::chrono::microseconds spi
       if (m_stopping) return;
       bool fed = false;
       for (batch_lane* each : lanes) fed |= each->feed();
-      if (!fed) common::await_change(m_work, seen, spin, std::nullopt);
+      if (!fed) common::await_change(m_work, seen, {spin}, std::nullopt);
     }
   }};
 }

@@ -16,12 +16,34 @@ class event_lane final : public batch_lane {
   event_lane(const open_device& device, cl::CommandQueue queue, const std::function<void()>* on_end)
       : batch_lane{device, std::move(queue), true, true}, m_on_end{on_end} {}
 
-  void flush() override {
+  /// A driver that calls back runs on the host, where a command that waits keeps nothing from others.
+  [[nodiscard]] bool can_await() const override { return m_on_end != nullptr; }
+
+  void enqueue(const lane_order& order) override {
+    if (!order.awaited.empty()) await(order.awaited);
+    batch_lane::enqueue(order);
+  }
+
+  bool flush() override {
     while (feed()) continue;
     note(clFlush(queue()));
+    return true;
   }
 
  private:
+  void await(std::span<const awaited_command> commands) {
+    std::vector<cl_event> events;
+    for (const awaited_command& each : commands) {
+      auto& other = static_cast<event_lane&>(*each.on);
+      while (other.feed()) continue;
+      if (each.is_needed && other.at(each.number).made.last() == nullptr) at(next_number()).is_left_out = true;
+      if (cl_event last = other.last_event(other.oldest_number(), each.number + 1)) events.push_back(last);
+    }
+    while (feed()) continue;
+    if (!events.empty())
+      note(clEnqueueBarrierWithWaitList(queue(), static_cast<cl_uint>(events.size()), events.data(), nullptr));
+  }
+
   void end_batch(std::uint64_t first, std::uint64_t end) override {
     if (m_on_end == nullptr) return;
     cl_event last = last_event(first, end);
@@ -32,12 +54,7 @@ class event_lane final : public batch_lane {
 
   [[nodiscard]] bool has_ended(std::uint64_t first, std::uint64_t end) override {
     cl_event last = last_event(first, end);
-    if (last == nullptr) return true;
-    cl_int state = CL_QUEUED;
-    // A lost context can report CL_COMPLETE along with its error.
-    const cl_int status = clGetEventInfo(last, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, nullptr);
-    note(status);
-    return status == CL_SUCCESS && state <= CL_COMPLETE;
+    return last == nullptr || is_over(last);
   }
 
   /// Null if the driver took none of the batch.
@@ -51,7 +68,7 @@ class event_lane final : public batch_lane {
 
 /// Pinned host memory with a word for each lane, and on the device the numbers that may be copied into those words.
 struct flag_board {
-  /// A flag counts commands modulo this.
+  /// A flag counts batches modulo this.
   static constexpr cl_uint numbers = 256;
   static_assert(numbers > lane_depth);
 
@@ -83,7 +100,7 @@ common::result<std::shared_ptr<flag_board>> make_flag_board(const open_device& d
   return board;
 }
 
-/// Follows each batch with a copy of its end's number into pinned memory. NVIDIA's driver completes the events of all
+/// Follows each batch with a copy of its number into pinned memory. NVIDIA's driver completes the events of all
 /// queues in launch order, so through events one long kernel would hold back every session.
 class flag_lane final : public batch_lane {
  public:
@@ -99,28 +116,63 @@ class flag_lane final : public batch_lane {
   ~flag_lane() override { m_feeder->stop(); }
 
   void enqueue(const lane_order& order) override {
-    if (order.alone) return feed_at_once(order);
+    if (order.alone) {
+      submit_at_once(order);
+      m_lone_batch = lone_batch::open;
+      if (order.unbatched || order.ends_batch) flush_lone_batch();
+      return;
+    }
+    m_lone_batch = lone_batch::none;
     batch_lane::enqueue(order);
     m_feeder->wake();
   }
 
-  void flush() override {}
+  /// A flag costs as much as a small transfer, so commands that have come during the first one's call share its flag.
+  bool flush() override {
+    if (m_lone_batch == lone_batch::open) {
+      m_lone_batch = lone_batch::due;
+      return false;
+    }
+    if (m_lone_batch == lone_batch::due) flush_lone_batch();
+    return true;
+  }
 
  private:
+  enum class lone_batch : std::uint8_t { none, open, due };
+
+  void flush_lone_batch() {
+    m_lone_batch = lone_batch::none;
+    end_lone_batch();
+  }
+
+  /// A flag behind a profiled command makes its times far slower to get. Its event is as good if no earlier kernel can
+  /// hold that back, and if it is brief, since asking for a status slows others' launches.
+  bool is_watched_by_event(std::uint64_t first) {
+    const slot& only = at(first);
+    return only.order.alone && only.order.expected <= batch_time && only.made.last() != nullptr;
+  }
+
   void end_batch(std::uint64_t first, std::uint64_t end) override {
-    note(clEnqueueReadBuffer(queue(), m_board->table(), CL_FALSE, end % flag_board::numbers * sizeof(cl_uint),
-                             sizeof(cl_uint), m_flag, 0, nullptr, nullptr));
+    if (is_watched_by_event(first)) return note(clFlush(queue()));
+    m_flag_before[first % lane_depth] = std::exchange(m_latest_flag, (m_latest_flag + 1) % flag_board::numbers);
+    note(clEnqueueReadBuffer(queue(), m_board->table(), CL_FALSE, m_latest_flag * sizeof(cl_uint), sizeof(cl_uint),
+                             m_flag, 0, nullptr, nullptr));
     bool needs_flush = !m_launches_at_once;
     for (; first != end; ++first) needs_flush |= std::holds_alternative<transfer_command>(*at(first).order.work);
     if (needs_flush) note(clFlush(queue()));
   }
 
-  /// The flag holds the end of the batch before this one, or of a later one.
   [[nodiscard]] bool has_ended(std::uint64_t first, std::uint64_t /*end*/) override {
-    return std::atomic_ref{*m_flag}.load(std::memory_order_acquire) != first % flag_board::numbers;
+    if (is_watched_by_event(first)) return is_over(at(first).made.last());
+    return std::atomic_ref{*m_flag}.load(std::memory_order_acquire) != m_flag_before[first % lane_depth];
   }
 
-  std::shared_ptr<flag_board> m_board;
+  /// The dispatch thread's.
+  lone_batch m_lone_batch = lone_batch::none;
+  /// By each batch's first command: what the flag holds until the batch has ended. Written by whichever thread feeds.
+  alignas(common::cache_line) std::array<cl_uint, lane_depth> m_flag_before{};
+  cl_uint m_latest_flag = 0;
+  alignas(common::cache_line) std::shared_ptr<flag_board> m_board;
   cl_uint* m_flag;
   std::shared_ptr<feeder> m_feeder;
   /// Then a flush only costs time. Should the driver ever wait for one, `check_context` makes it.

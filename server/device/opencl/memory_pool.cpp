@@ -1,8 +1,7 @@
 #include "server/device/opencl/memory_pool.hpp"
 
-#include <bit>
-
 #include "common/base/text.hpp"
+#include "common/protocol/constants.hpp"
 #include "common/protocol/locations.hpp"
 
 namespace clmux::server {
@@ -10,12 +9,6 @@ namespace {
 
 using common::error_code;
 using common::size_text;
-
-/// Eight sizes for each doubling: similar buffers share blocks, and at most an eighth is wasted.
-std::size_t size_class(std::size_t size) {
-  const std::size_t step = std::max<std::size_t>(512, std::bit_floor(size) / 8);
-  return (size + step - 1) / step * step;
-}
 
 }  // namespace
 
@@ -49,7 +42,7 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
     }
     fresh->location = fresh->location.value_or(0);
   } else {
-    fresh->size = std::min<std::size_t>(size_class(request.host.size()), m_device->info.max_allocation_size());
+    fresh->size = std::min<std::size_t>(common::size_class(request.host.size()), m_device->info.max_allocation_size());
   }
 
   if (block pooled = reuse({fresh->size, fresh->location, fresh->channel})) return pooled;
@@ -66,9 +59,10 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
 
 memory_pool::block memory_pool::reuse(const shelf& wanted) {
   const std::lock_guard lock{m_mutex};
-  const auto found = m_free.find(wanted);
-  if (found == m_free.end()) return nullptr;
-  block memory = std::move(m_free.extract(found).mapped());
+  const auto [oldest, end] = m_free.equal_range(wanted);
+  if (oldest == end) return nullptr;
+  // The newest, so that what is not needed grows stale.
+  block memory = std::move(m_free.extract(std::prev(end)).mapped());
   account& held = m_accounts[memory->location];
   held.pooled -= memory->size;
   held.used += memory->size;
@@ -94,7 +88,7 @@ common::result<> memory_pool::charge(const native_memory& fresh) {
     // Half, since other workers and the driver itself use the same memory. An unknown size allows no slack at all.
     crowded = held.pooled != 0 && held.used + held.pooled > capacity.value_or(0) / 2;
   }
-  if (crowded) trim();
+  if (crowded) trim(trimming::all);
   return {};
 }
 
@@ -107,7 +101,17 @@ std::optional<std::uint64_t> memory_pool::capacity_of(std::optional<location_id>
   return size != 0 ? std::optional{size} : std::nullopt;
 }
 
+std::uint64_t memory_pool::allowance_at(std::optional<location_id> location) const {
+  return capacity_of(location).value_or(0) / 32;
+}
+
+bool memory_pool::has_surplus() const {
+  const std::lock_guard lock{m_mutex};
+  return std::ranges::any_of(m_accounts, [&](const auto& held) { return held.second.pooled > allowance_at(held.first); });
+}
+
 void memory_pool::give_back(block memory) {
+  memory->freed_at = common::clock::now();
   const std::lock_guard lock{m_mutex};
   account& held = m_accounts[memory->location];
   held.used -= memory->size;
@@ -116,12 +120,24 @@ void memory_pool::give_back(block memory) {
   m_free.emplace(place, std::move(memory));
 }
 
-void memory_pool::trim() {
+void memory_pool::trim(trimming extent) {
   const std::lock_guard trimming{m_trim_mutex};
   std::multimap<shelf, block> released;
   {
     const std::lock_guard lock{m_mutex};
-    released.swap(m_free);
+    auto left = m_accounts;
+    const auto stale_before = common::clock::now() - pool_keep_time;
+    // Largest first, since each release stalls launches.
+    for (auto after = m_free.end(); after != m_free.begin();) {
+      const native_memory& memory = *std::prev(after)->second;
+      std::uint64_t& pooled = left[memory.location].pooled;
+      if (extent == trimming::all || (pooled > allowance_at(memory.location) && memory.freed_at <= stale_before)) {
+        pooled -= memory.size;
+        released.insert(m_free.extract(std::prev(after)));
+      } else {
+        --after;
+      }
+    }
   }
   for (auto& [place, memory] : released) {
     memory.reset();

@@ -18,7 +18,8 @@ class memory_pool {
   explicit memory_pool(const open_device& device);
 
   common::result<std::shared_ptr<native_memory>> take(const buffer_request& request);
-  void trim();
+  void trim(trimming extent);
+  [[nodiscard]] bool has_surplus() const;
   void describe(v1::WorkerUsage& usage) const;
 
  private:
@@ -35,6 +36,8 @@ class memory_pool {
   block reuse(const shelf& wanted);
   common::result<> charge(const native_memory& fresh);
   [[nodiscard]] std::optional<std::uint64_t> capacity_of(std::optional<location_id> location) const;
+  /// What may stay pooled there for long.
+  [[nodiscard]] std::uint64_t allowance_at(std::optional<location_id> location) const;
   void give_back(block memory);
 
   const open_device* m_device;

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
+#include "common/base/clock.hpp"
 #include "server/device/command.hpp"
 #include "server/device/opencl/opencl.hpp"
 
@@ -57,8 +61,15 @@ struct shadow_image {
   bool is_current = false;
 };
 
+inline std::uint64_t next_memory_serial() {
+  static std::atomic<std::uint64_t> latest;
+  return ++latest;
+}
+
 struct native_memory {
   cl::Buffer buffer;
+  /// Tells it from an earlier one that had the same handle.
+  std::uint64_t serial = next_memory_serial();
   /// Shared with the commands that use any of them.
   std::shared_ptr<view_set> views;
   shadow_image shadow;
@@ -67,13 +78,24 @@ struct native_memory {
   std::optional<std::uint32_t> location;
   std::optional<std::uint32_t> channel;
   common::session_id cleared_for{};
+  /// When it last came back to the pool.
+  common::clock::time_point freed_at;
+};
+
+/// What a kernel's argument was last set to. With a size of 0, that is not known.
+struct known_argument {
+  std::array<char, 30> bytes{};
+  std::uint8_t size = 0;
+  bool is_memory = false;
 };
 
 struct native_program {
   cl::Program program;
   /// As `built_program::kernels`. Once built, only the enqueuing thread sets their arguments.
   std::vector<cl::Kernel> kernels;
-  /// That thread's too.
+  // That thread's too.
+  /// By the kernel's position.
+  std::unordered_map<std::size_t, std::vector<known_argument>> arguments;
   std::map<sampler_argument, cl::Sampler> samplers;
 };
 

@@ -32,13 +32,13 @@ result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferR
     return fail(error_code::invalid, "{} bytes at {} are not an aligned range of segment {}", request.size(),
                 request.offset(), request.segment());
   }
-  const auto range = objects.find_range(request.segment(), request.offset(), request.size());
+  const auto range = objects.find_range(common::segment_id{request.segment()}, request.offset(), request.size());
   if (!range) return pass_on(range);
   buffer_request resolved{range->bytes, range->segment, request.placement()};
   if (!request.has_first_use()) return resolved;
 
   const v1::ParameterRef& use = request.first_use();
-  const auto program = objects.programs.find(use.program());
+  const auto program = objects.programs.find(common::program_id{use.program()});
   if (!program) return pass_on(program);
   const auto& kernels = (*program)->kernels;
   if (use.kernel() >= kernels.size() ||
@@ -50,22 +50,21 @@ result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferR
   return resolved;
 }
 
-/// Counts what `make` returns towards the session's memory, and gives it to the session.
-template <typename Make>
-result<> add_buffer(client_session& session, std::uint64_t number, std::uint64_t size, v1::CreateBufferReply& reply,
-                    Make make) {
-  session_objects& objects = session.objects();
-  auto [held, part] = objects.buffer_bytes.add(size);
-  if (const std::uint64_t limit = session.limits().session_memory(); limit != 0 && held + size > limit) {
-    return fail(error_code::limit_exceeded,
-                "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
-                "buffers, or have the limit raised",
-                size_text(size), size_text(held), size_text(limit));
-  }
-  const result<std::shared_ptr<device_buffer>> buffer = make();
-  if (!buffer) return pass_on(buffer);
-  if ((*buffer)->location) reply.set_location(*(*buffer)->location);
-  return objects.buffers.add(number, holding(*buffer, std::move(part)));
+/// Counts the bytes towards the session's memory, for as long as the result is held.
+result<lasting_total::share> charge_session(client_session& session, std::uint64_t size) {
+  auto [held, part] = session.objects().buffer_bytes.add(size);
+  const std::uint64_t limit = session.limits().session_memory();
+  if (limit == 0 || held + size <= limit) return std::move(part);
+  return fail(error_code::limit_exceeded,
+              "cannot allocate {}: this process holds {}, and the daemon's `session_memory` is {}. Release "
+              "buffers, or have the limit raised",
+              size_text(size), size_text(held), size_text(limit));
+}
+
+result<> give_buffer(client_session& session, std::uint64_t number, std::shared_ptr<device_buffer> buffer,
+                     v1::CreateBufferReply& reply) {
+  if (buffer->location) reply.set_location(*buffer->location);
+  return session.objects().buffers.add(common::buffer_id{number}, std::move(buffer));
 }
 
 result<> check_code_size(const v1::BuildRequest& request, std::uint64_t code_size, const v1::Limits& limits) {
@@ -97,7 +96,7 @@ result<> check_size(std::string_view what, std::uint64_t size, std::string_view 
 
 result<> object_factory::add_segment(client_session& session, std::uint64_t number) {
   // Claimed even if it is then refused, since the next offer is behind it.
-  const auto offered = session.claim_segment(number);
+  const auto offered = session.transport().claim_segment(number);
   if (!offered) return pass_on(offered);
   auto [held, part] = session.objects().mapped_segments.add(1);
   if (m_live_segments >= max_segments || held >= max_session_segments) {
@@ -107,7 +106,7 @@ result<> object_factory::add_segment(client_session& session, std::uint64_t numb
   }
   auto mapped = common::mapping::open(*offered);
   if (!mapped) return pass_on(mapped);
-  return session.objects().segments.add(number,
+  return session.objects().segments.add(common::segment_id{number},
                                         holding(keep(std::move(*mapped), m_dispatcher->pins()), std::move(part)));
 }
 
@@ -124,27 +123,59 @@ std::shared_ptr<client_segment> object_factory::keep(common::mapping memory, pin
       std::shared_ptr<const common::mapping>{new common::mapping{std::move(memory)}, release}, pins);
 }
 
-result<> object_factory::create_buffer(client_session& session, const v1::CreateBufferRequest& request,
-                                       v1::CreateBufferReply& reply) {
-  auto resolved = check_room(session).and_then([&] { return resolve(session.objects(), request); });
+template <typename Make>
+std::invoke_result_t<Make> object_factory::with_room(client_session& session, Make make) {
+  auto made = make();
+  if (!made && made.error().code != error_code::invalid && m_take_back_spares()) made = make();
+  session.review_spares();
+  return made;
+}
+
+result<std::shared_ptr<device_buffer>> object_factory::make_buffer(client_session& session,
+                                                                   const v1::CreateBufferRequest& request) {
+  const std::uint64_t size = request.used_size() != 0 ? request.used_size() : request.size();
+  const auto resolved = resolve(session.objects(), request);
   if (!resolved) return pass_on(resolved);
-  return add_buffer(session, request.buffer(), request.size(), reply, [&]() -> result<std::shared_ptr<device_buffer>> {
-    auto buffer = allocate(session, std::move(*resolved));
-    if (buffer) (*buffer)->holds_image = request.holds_image();
-    if (!buffer || !request.has_contents()) return buffer;
-    if (m_driver->info().in_place())
-      return fail(error_code::invalid, "a device that runs in place has no copy to fill");
-    return session.objects()
-        .find_range(request.contents().segment(), request.contents().offset(), request.size())
-        .and_then(
-            [&](const segment_range& range) { return restore(*buffer, range.bytes.data(), session.identity().id); })
-        .map([&] { return *buffer; });
+  if (!is_rounding(size, request.size()))
+    return fail(error_code::invalid, "a buffer of {} bytes cannot count as {}", request.size(), size);
+  auto buffer = with_room(session, [&] {
+    return charge_session(session, size).and_then([&](lasting_total::share part) {
+      return allocate(session, *resolved, size, std::move(part));
+    });
   });
+  if (buffer) (*buffer)->holds_image = request.holds_image();
+  return buffer;
+}
+
+result<> object_factory::create_buffers(client_session& session,
+                                        std::span<const v1::CreateBufferRequest* const> requests,
+                                        v1::CreateBufferReply& reply) {
+  if (std::cmp_greater(requests.size(), common::max_buffers_in_call))
+    return fail(error_code::invalid, "one call makes at most {} buffers", common::max_buffers_in_call);
+  if (auto room = check_room(session, requests.size()); !room) return room;
+  std::vector<std::shared_ptr<device_buffer>> buffers;
+  std::vector<first_contents> contents;
+  for (const v1::CreateBufferRequest* request : requests) {
+    const auto buffer = make_buffer(session, *request);
+    if (!buffer) return pass_on(buffer);
+    buffers.push_back(*buffer);
+    if (!request->has_contents()) continue;
+    if (m_driver->info().in_place()) return fail(error_code::invalid, "a device that runs in place has no copy to fill");
+    const v1::SegmentRef& source = request->contents();
+    auto range = session.objects().find_range(common::segment_id{source.segment()}, source.offset(), request->size());
+    if (!range) return pass_on(range);
+    contents.push_back({*buffer, std::move(*range)});
+  }
+  if (auto filled = restore(contents, session.identity().id); !filled) return filled;
+  for (std::size_t index = 0; index < requests.size(); ++index) {
+    if (auto given = give_buffer(session, requests[index]->buffer(), buffers[index], reply); !given) return given;
+  }
+  return {};
 }
 
 result<> object_factory::publish(client_session& session, const v1::PublishRequest& request,
                                  v1::CreateBufferReply& reply) {
-  auto offered = session.claim_segment(request.buffer());
+  auto offered = session.transport().claim_segment(request.buffer());
   if (!offered) return pass_on(offered);
   const auto joined = check_room(session).and_then([&] {
     return m_publications.join(session.identity().uid, std::move(*offered), request.name(), request.exclusive());
@@ -152,15 +183,16 @@ result<> object_factory::publish(client_session& session, const v1::PublishReque
   if (!joined) return pass_on(joined);
 
   publication& shared = **joined;
-  return add_buffer(session, request.buffer(), shared.size, reply, [&]() -> result<std::shared_ptr<device_buffer>> {
-    const std::lock_guard lock{shared.making};
-    if (!shared.buffer) {
-      auto made = make_published(session, shared, request.placement());
-      if (!made) return made;
-      shared.buffer = std::move(*made);
-    }
-    return std::shared_ptr<device_buffer>{*joined, shared.buffer.get()};
-  });
+  auto part = with_room(session, [&] { return charge_session(session, shared.size); });
+  if (!part) return pass_on(part);
+  const std::lock_guard lock{shared.making};
+  if (!shared.buffer) {
+    auto made = make_published(session, shared, request.placement());
+    if (!made) return pass_on(made);
+    shared.buffer = std::move(*made);
+  }
+  return give_buffer(session, request.buffer(),
+                     holding(std::shared_ptr<device_buffer>{*joined, shared.buffer.get()}, std::move(*part)), reply);
 }
 
 result<std::shared_ptr<device_buffer>> object_factory::make_published(client_session& session,
@@ -169,10 +201,10 @@ result<std::shared_ptr<device_buffer>> object_factory::make_published(client_ses
   auto mapped = common::mapping::open_frozen(source.file);
   if (!mapped) return pass_on(mapped);
   const std::shared_ptr<client_segment> segment = keep(std::move(*mapped), nullptr);
-  auto buffer = allocate(session, {segment->bytes(), segment, placement});
+  auto buffer = with_room(session, [&] { return allocate(session, {segment->bytes(), segment, placement}, source.size, nullptr); });
   if (!buffer) return buffer;
   if (!m_driver->info().in_place()) {
-    if (auto filled = restore(*buffer, segment->bytes().data(), {}); !filled) return pass_on(filled);
+    if (auto filled = restore({{*buffer, {segment->bytes(), segment}}}, {}); !filled) return pass_on(filled);
   }
   (*buffer)->cleared_for = nullptr;
   (*buffer)->read_only = true;
@@ -182,46 +214,53 @@ result<std::shared_ptr<device_buffer>> object_factory::make_published(client_ses
 result<bool> object_factory::find_published(client_session& session, const std::string& name) {
   const std::shared_ptr<publication> found = m_publications.find(session.identity().uid, name);
   if (!found) return false;
-  return session.send_published(found->file).map([] { return true; });
+  return session.transport().send_published(found->file).map([] { return true; });
 }
 
 result<> object_factory::record_graph(client_session& session, const v1::RecordGraphRequest& request) {
+  auto commands = translator::commands_of(request);
+  if (!commands) return pass_on(commands);
   std::uint64_t parts = 0;
-  for (const v1::Node& command : request.commands()) parts += 1 + static_cast<std::uint64_t>(command.needs_size());
+  for (const wire::node& command : *commands) parts += 1 + command.needs.size();
   if (auto room = check_room(session, parts); !room) return room;
   session_objects& objects = session.objects();
   lasting_total::share part = objects.recorded_parts.add(parts).part;
-  auto graph = translator{objects, m_driver->info()}.record(request);
+  auto graph = translator{objects, m_driver->info()}.record(*commands);
   if (!graph) return pass_on(graph);
-  return objects.graphs.add(request.graph(), holding(std::move(*graph), std::move(part)));
+  return objects.graphs.add(common::graph_id{request.graph()}, holding(std::move(*graph), std::move(part)));
 }
 
-result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& session, buffer_request request) {
-  const std::size_t size = request.host.size();
-  const std::shared_ptr<user_memory>& ledger = session.ledger();
-  if (const auto charged = ledger->charge(size, session.limits().user_memory()); !charged) return pass_on(charged);
+result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& session, buffer_request request,
+                                                                std::uint64_t size, lasting_total::share in_session) {
+  if (const auto charged = session.ledger()->charge(size, session.limits().user_memory()); !charged)
+    return pass_on(charged);
+  auto charge = std::make_shared<buffer_charge>(session.ledger(), std::move(in_session), size);
   auto buffer = m_driver->create_buffer(std::move(request));
-  if (!buffer) {
-    ledger->release(size);
-    return pass_on(buffer);
-  }
+  if (!buffer) return pass_on(buffer);
+  buffer->charge = std::move(charge);
   ++m_live_buffers;
-  const auto release = [this, ledger, size](device_buffer* done) {
+  const auto release = [this](device_buffer* done) {
     delete done;
-    ledger->release(size);
     --m_live_buffers;
   };
   return std::shared_ptr<device_buffer>{new device_buffer{std::move(*buffer)}, release};
 }
 
-result<> object_factory::restore(const std::shared_ptr<device_buffer>& buffer, std::byte* contents,
-                                 common::session_id owner) {
-  std::future<bool> moved;
-  m_dispatcher->call([&] { moved = m_dispatcher->mover().restore(buffer, contents); });
-  const bool succeeded = moved.get();
-  m_dispatcher->call([&] { *buffer->cleared_for = succeeded ? owner : common::session_id{}; });
+result<> object_factory::restore(const std::vector<first_contents>& contents, common::session_id owner) {
+  if (contents.empty()) return {};
+  std::vector<std::future<bool>> moves;
+  m_dispatcher->call([&] {
+    for (const first_contents& each : contents)
+      moves.push_back(m_dispatcher->mover().restore(each.buffer, each.source.bytes.data()));
+  });
+  // Newest first, so that this thread seldom wakes.
+  bool succeeded = true;
+  for (auto move = moves.rbegin(); move != moves.rend(); ++move) succeeded &= move->get();
+  m_dispatcher->call([&] {
+    for (const first_contents& each : contents) *each.buffer->cleared_for = succeeded ? owner : common::session_id{};
+  });
   if (succeeded) return {};
-  return fail(error_code::memory_allocation, "the driver cannot copy {} to the device", size_text(buffer->host.size()));
+  return fail(error_code::memory_allocation, "the driver cannot copy a buffer's contents to the device");
 }
 
 result<std::shared_ptr<const built_program>> object_factory::build(client_session& session, v1::BuildRequest request) {
@@ -231,7 +270,7 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   std::string_view code = inline_code;
   result<segment_range> shared;
   if (request.code_segment() != 0) {
-    shared = session.objects().find_range(request.code_segment(), 0, request.code_size());
+    shared = session.objects().find_range(common::segment_id{request.code_segment()}, 0, request.code_size());
     if (!shared) return pass_on(shared);
     code = {reinterpret_cast<const char*>(shared->bytes.data()), shared->bytes.size()};
   }
@@ -249,7 +288,7 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   auto program = m_programs.find_or_build(session.identity().as_activity(), request, code,
                                           std::chrono::milliseconds{limits.build_time()});
   if (!program) return program;
-  return session.objects().programs.add(number, *program).map([&] { return *program; });
+  return session.objects().programs.add(common::program_id{number}, *program).map([&] { return *program; });
 }
 
 void object_factory::describe(v1::WorkerUsage& usage) const {

@@ -1,5 +1,7 @@
 #include "server/worker/objects/pins.hpp"
 
+#include "common/protocol/constants.hpp"
+
 namespace clmux::server {
 namespace {
 
@@ -8,6 +10,9 @@ using namespace std::chrono_literals;
 /// A slab is pinned once transfers have moved this much of it, the smallest counting for what it costs.
 constexpr std::size_t worthwhile_traffic = std::size_t{4} << 20;
 constexpr std::size_t least_traffic = std::size_t{64} << 10;
+
+constexpr std::size_t most_discarded_ranges = 4096;
+static_assert(common::slab_size % max_transfer_piece == 0);
 
 /// How long a pause waits for the lanes to drain, and how long after a failure the next comes.
 constexpr auto drain_time = 4ms;
@@ -21,15 +26,42 @@ constexpr auto lone_work_time = 25ms;
 client_segment::client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins)
     : m_memory{std::move(memory)}, m_pins{pins} {}
 
-const bool* client_segment::note_transfer(std::size_t offset, std::size_t size) {
-  if (m_pins == nullptr) return nullptr;
-  if (m_slabs.empty()) m_slabs.resize((bytes().size() + slab_size - 1) / slab_size);
-  slab& used = m_slabs[offset / slab_size];
-  if (!used.wanted && (used.traffic += std::max(size, least_traffic)) >= worthwhile_traffic && charge()) {
-    used.wanted = true;
-    m_pins->m_wanted.emplace_back(weak_from_this(), offset / slab_size);
+std::shared_ptr<const pin_state> client_segment::note_transfer(std::size_t offset, std::size_t size) {
+  std::shared_ptr<region> used = m_pins != nullptr ? region_of(offset, size) : nullptr;
+  if (used && !used->wanted && (used->traffic += std::max(size, least_traffic)) >= worthwhile_traffic && charge()) {
+    used->wanted = true;
+    m_pins->m_wanted.emplace_back(weak_from_this(), used);
   }
-  return &used.pinned;
+  return used;
+}
+
+void client_segment::note_discarded(std::size_t offset, std::size_t size) {
+  if (m_pins == nullptr) return;
+  const std::byte* const end = bytes().data() + offset + size;
+  for (auto part = m_regions.upper_bound(offset); part != m_regions.end() && part->second->bytes.data() < end;) {
+    part->second->is_pinned = part->second->wanted = false;
+    part->second->pin.reset();
+    part = m_regions.erase(part);
+  }
+  std::size_t& known_end = m_discarded[offset];
+  known_end = std::max(known_end, offset + size);
+  // What is left would be pinned in pieces too small to pay.
+  if (m_discarded.size() > most_discarded_ranges) m_pins = nullptr;
+}
+
+std::shared_ptr<client_segment::region> client_segment::region_of(std::size_t offset, std::size_t size) {
+  const auto known = m_regions.lower_bound(offset + size);
+  if (known != m_regions.end() && known->second->bytes.data() <= &bytes()[offset]) return known->second;
+
+  std::size_t start = offset / common::slab_size * common::slab_size;
+  std::size_t end = std::min(start + common::slab_size, bytes().size());
+  const auto later = m_discarded.upper_bound(offset);
+  if (later != m_discarded.end()) end = std::min(end, later->first);
+  if (later != m_discarded.begin()) start = std::max(start, std::prev(later)->second);
+  if (start > offset || end < offset + size) return nullptr;
+  const auto made = std::make_shared<region>();
+  made->bytes = bytes().subspan(start, end - start);
+  return m_regions[end] = made;
 }
 
 bool client_segment::charge() {
@@ -52,7 +84,7 @@ bool pinner::tend(engine& runner, time_point now, bool others_wait) {
     m_next_pause = now + retry_time;
   } else if (now >= m_next_pause) {
     m_next_pause = now + look_interval;
-    if (runner.would_drain_within(drain_time / 2)) {
+    if (runner.lanes().would_drain_within(drain_time / 2, now)) {
       m_pause_end = now + drain_time;
       runner.set_paused(true);
     }
@@ -76,15 +108,15 @@ void pinner::work_once() {
     lock.unlock();
     return;
   }
-  const auto [segment, index] = m_wanted.front();
+  const std::shared_ptr<client_segment> segment = m_wanted.front().first.lock();
+  const std::shared_ptr<client_segment::region> part = m_wanted.front().second.lock();
   m_wanted.pop_front();
-  if (const std::shared_ptr<client_segment> alive = segment.lock()) pin(*alive, index);
+  // A transfer may have kept a region that has since been discarded.
+  if (segment && part && part->wanted) pin(*segment, *part);
 }
 
-void pinner::pin(client_segment& segment, std::size_t index) {
-  std::span<std::byte> bytes = segment.bytes().subspan(index * client_segment::slab_size);
-  bytes = bytes.first(std::min(bytes.size(), client_segment::slab_size));
-  std::shared_ptr<void> native = m_pin(bytes);
+void pinner::pin(const client_segment& segment, client_segment::region& part) {
+  std::shared_ptr<void> native = m_pin(part.bytes);
   if (!native) return;
 
   const auto hand_back = [this](held_slab* unused) {
@@ -96,8 +128,8 @@ void pinner::pin(client_segment& segment, std::size_t index) {
     m_wake();
   };
   // NOLINTNEXTLINE(modernize-make-shared): it takes no deleter.
-  segment.m_slabs[index].pin.reset(new held_slab{segment.m_charge, segment.m_memory, std::move(native)}, hand_back);
-  segment.m_slabs[index].pinned = true;
+  part.pin.reset(new held_slab{segment.m_charge, segment.m_memory, std::move(native)}, hand_back);
+  part.is_pinned = true;
 }
 
 }  // namespace clmux::server

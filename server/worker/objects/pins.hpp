@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 
 #include "common/os/segment.hpp"
@@ -13,36 +14,45 @@ namespace clmux::server {
 
 class pinner;
 
-/// Shared memory that a client has sent. It is pinned slab by slab, once transfers show that this pays.
+/// Shared memory that a client has sent. It is pinned slab by slab, once transfers show that this pays. Pinning one
+/// stops all launches for a few milliseconds.
 class client_segment : public std::enable_shared_from_this<client_segment> {
  public:
-  /// Pinning one stops all launches for a few milliseconds. No piece of a transfer crosses from one into the next.
-  static constexpr std::size_t slab_size = 4 * max_transfer_piece;
-
   /// With no `pins`, it is never pinned.
   client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins);
 
   [[nodiscard]] std::span<std::byte> bytes() const { return m_memory->bytes(); }
-  /// For a piece that is about to be moved. Returns its `transfer_command::pinned`. The dispatch thread.
-  const bool* note_transfer(std::size_t offset, std::size_t size);
+
+  // The dispatch thread.
+
+  /// For a piece that is about to be moved, and lies in one slab. Returns its `transfer_command::pin`.
+  std::shared_ptr<const pin_state> note_transfer(std::size_t offset, std::size_t size);
+  /// For pages that the client has given back. A pin would keep them, or have them charged to this process.
+  void note_discarded(std::size_t offset, std::size_t size);
 
  private:
   friend class pinner;
 
-  struct slab {
+  /// A slab, or the part of one between discarded ranges.
+  struct region : pin_state {
+    std::span<std::byte> bytes;
     std::shared_ptr<void> pin;
-    bool pinned = false;
     bool wanted = false;
     std::size_t traffic = 0;
   };
 
+  /// Null if the bytes touch a discarded range.
+  std::shared_ptr<region> region_of(std::size_t offset, std::size_t size);
   /// False if the pinner has no room for it yet.
   bool charge();
 
   std::shared_ptr<const common::mapping> m_memory;
   pinner* m_pins;
   lasting_total::share m_charge;
-  std::vector<slab> m_slabs;
+  /// By their ends.
+  std::map<std::size_t, std::shared_ptr<region>> m_regions;
+  /// From each range's start to its end.
+  std::map<std::size_t, std::size_t> m_discarded;
 };
 
 /// Pins and unpins, only ever with the lanes empty: otherwise the driver would stall every launch until the longest
@@ -77,13 +87,13 @@ class pinner {
 
   [[nodiscard]] bool has_work() const { return !m_wanted.empty() || m_has_unused.load(); }
   void work_once();
-  void pin(client_segment& segment, std::size_t index);
+  void pin(const client_segment& segment, client_segment::region& part);
 
   pin_function m_pin;
   std::function<void()> m_wake;
   std::size_t m_most_bytes;
   lasting_total m_bytes;
-  std::deque<std::pair<std::weak_ptr<client_segment>, std::size_t>> m_wanted;
+  std::deque<std::pair<std::weak_ptr<client_segment>, std::weak_ptr<client_segment::region>>> m_wanted;
   /// When the pause must end, while there is one.
   std::optional<time_point> m_pause_end;
   time_point m_next_pause;

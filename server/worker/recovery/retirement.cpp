@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 using common::clock;
 
 /// Creating a large segment takes a while, and the supervisor must hear of progress meanwhile.
-constexpr auto report_interval = 200ms;
+constexpr auto progress_interval = 200ms;
 constexpr auto drain_interval = 5ms;
 
 /// One session's departure. The dispatch thread and the driver may use it until the process exits.
@@ -70,7 +70,7 @@ class handing_over {
     m_sealed = true;
     const retirement_cause& cause = m_plan.cause;
     const std::optional<common::node_id> convicted =
-        cause.kernel ? m_dispatch->runner().oldest_on(cause.kernel->lane, cause.kernel->number) : std::nullopt;
+        cause.kernel ? m_dispatch->runner().lanes().oldest_kernel(cause.kernel->lane, cause.kernel->number) : std::nullopt;
     for (const std::shared_ptr<client_session>& session : m_dispatch->sessions()) {
       std::optional<sealed_session> state = session->seal();
       if (!state) continue;
@@ -100,7 +100,7 @@ class handing_over {
     if (m_stalled) return stalled;
 
     auto making = std::async(std::launch::async, [size] { return common::create_segment(size); });
-    while (making.wait_for(report_interval) != std::future_status::ready) m_plan.report_progress();
+    while (making.wait_for(progress_interval) != std::future_status::ready) m_plan.report_progress();
     auto contents = making.get();
     auto memory = contents.and_then(common::mapping::open);
     if (!memory) return common::pass_on(memory);
@@ -129,7 +129,7 @@ class handing_over {
   /// For as long as any move makes progress.
   bool await(const std::future<bool>& move) {
     std::uint64_t seen = m_dispatch->mover().pieces_moved();
-    for (auto progressed = clock::now(); move.wait_for(report_interval) != std::future_status::ready;) {
+    for (auto progressed = clock::now(); move.wait_for(progress_interval) != std::future_status::ready;) {
       report_now_and_then();
       if (std::exchange(seen, m_dispatch->mover().pieces_moved()) != seen) progressed = clock::now();
       if (clock::now() - progressed > std::max<clock::duration>(m_plan.drain_time, 1s)) return false;
@@ -139,7 +139,7 @@ class handing_over {
   }
 
   void report_now_and_then() {
-    if (clock::now() - m_last_report < report_interval) return;
+    if (clock::now() - m_last_report < progress_interval) return;
     m_last_report = clock::now();
     m_plan.report_progress();
   }

@@ -122,7 +122,7 @@ bool watchdog::is_draining(const retirement_cause& cause) const {
 std::shared_ptr<client_session> watchdog::living(common::session_id session) const {
   const std::shared_ptr<client_session> found = m_find(session);
   if (!found) return nullptr;
-  pollfd socket{found->socket().get(), POLLRDHUP};
+  pollfd socket{found->transport().socket().get(), POLLRDHUP};
   return ::poll(&socket, 1, 0) > 0 ? nullptr : found;
 }
 

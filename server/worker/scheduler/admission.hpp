@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <optional>
 #include <span>
+
+#include <boost/container/flat_map.hpp>
 
 #include "common/base/clock.hpp"
 #include "common/base/ids.hpp"
@@ -90,7 +91,7 @@ class admission {
 
   duration m_lease_time;
   std::optional<time_point> m_next_review;
-  std::map<common::session_id, running_kernels> m_running;
+  boost::container::flat_map<common::session_id, running_kernels> m_running;
   std::size_t m_all_running = 0;
 
   std::deque<lease_request> m_requests;

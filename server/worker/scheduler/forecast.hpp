@@ -2,20 +2,12 @@
 
 #include <bit>
 #include <chrono>
+#include <limits>
 #include <unordered_map>
 
 #include "server/device/command.hpp"
 
 namespace clmux::server {
-
-/// The work-items of a launch, or the most that can be counted.
-inline std::size_t items_of(const launch_command& launch) {
-  std::size_t items = 1;
-  for (const std::size_t size : launch.global) {
-    if (__builtin_mul_overflow(items, size, &items)) return std::numeric_limits<std::size_t>::max();
-  }
-  return items;
-}
 
 /// How long one session's commands will take. A kernel is taken to be long until it has been short many times in a row,
 /// at about the same size. Only speed depends on a forecast.
@@ -23,29 +15,42 @@ class forecast {
  public:
   using duration = std::chrono::nanoseconds;
 
-  [[nodiscard]] duration expected(const command& work) const {
-    if (const auto* launch = std::get_if<launch_command>(&work)) return lengths_of(*launch).longest;
+  struct estimate {
+    duration expected{};
+    /// For a kernel that fills the device, what it takes with the device to itself; otherwise 0.
+    duration filling{};
+  };
+
+  /// A launch of `filling_items` leaves no room for another.
+  explicit forecast(std::size_t filling_items = std::numeric_limits<std::size_t>::max())
+      : m_filling_items{filling_items} {}
+
+  /// A kernel under a lease has no rival, and so is not said to fill the device.
+  [[nodiscard]] estimate of(const command& work, bool leased = false) const {
+    if (const auto* launch = std::get_if<launch_command>(&work)) {
+      const std::size_t items = items_of(*launch);
+      const auto found = m_kernels.find(key_of(*launch, items));
+      const lengths known = found != m_kernels.end() ? found->second : lengths{};
+      return {known.longest, !leased && items >= m_filling_items ? std::max(known.shortest, duration{1}) : duration{}};
+    }
     const auto size_of = []<typename Work>(const Work& bytes) -> std::size_t {
       if constexpr (requires { bytes.rows; }) return bytes.size * bytes.rows * bytes.slices;
       if constexpr (requires { bytes.size; }) return bytes.size;
       return 0;
     };
     constexpr std::size_t bytes_per_ns = 10;
-    return duration{5000 + std::visit(size_of, work) / bytes_per_ns};
+    return {duration{5000 + std::visit(size_of, work) / bytes_per_ns}};
   }
-
-  /// With the device to itself. A kernel's times include those of the others that ran meanwhile.
-  [[nodiscard]] duration alone(const launch_command& launch) const { return lengths_of(launch).shortest; }
 
   void learn(const launch_command& launch, duration taken) {
     if (m_kernels.size() == most_kernels) m_kernels.clear();
-    lengths& known = m_kernels[key_of(launch)];
+    lengths& known = m_kernels[key_of(launch, items_of(launch))];
     known.longest = std::max(taken, known.longest * 3 / 4);
     known.shortest = std::min(taken, known.shortest * 9 / 8 + std::chrono::microseconds{1});
   }
 
  private:
-  /// Of its recent launches.
+  /// Of its recent launches. A kernel's times include those of the others that ran meanwhile.
   struct lengths {
     duration longest = std::chrono::milliseconds{4};
     duration shortest = longest;
@@ -53,15 +58,20 @@ class forecast {
 
   static constexpr std::size_t most_kernels = 4096;
 
-  static std::uint64_t key_of(const launch_command& launch) {
-    return launch.program->serial << 32 ^ launch.kernel << 8 ^ std::bit_width(items_of(launch));
+  /// The work-items of a launch, or the most that can be counted.
+  static std::size_t items_of(const launch_command& launch) {
+    std::size_t items = 1;
+    for (const std::size_t size : launch.global) {
+      if (__builtin_mul_overflow(items, size, &items)) return std::numeric_limits<std::size_t>::max();
+    }
+    return items;
   }
 
-  [[nodiscard]] lengths lengths_of(const launch_command& launch) const {
-    const auto found = m_kernels.find(key_of(launch));
-    return found != m_kernels.end() ? found->second : lengths{};
+  static std::uint64_t key_of(const launch_command& launch, std::size_t items) {
+    return launch.program->serial << 32 ^ launch.kernel << 8 ^ std::bit_width(items);
   }
 
+  std::size_t m_filling_items;
   std::unordered_map<std::uint64_t, lengths> m_kernels;
 };
 

@@ -20,6 +20,8 @@ struct job {
   bool leased = false;
   /// It fails without running.
   bool doomed = false;
+  /// `wire::node_header::awaited`.
+  bool awaited = false;
   /// Unless null, it has no `work`, and stands for this. Once it is free, its pieces run as internal nodes.
   std::unique_ptr<replay> run;
   /// `v1::Span::after`, while its session is traced.
@@ -35,7 +37,7 @@ struct job {
     if (std::holds_alternative<fill_command>(work)) return v1::COMMAND_KIND_FILL;
     const auto* transfer = std::get_if<transfer_command>(&work);
     if (transfer == nullptr) return run ? v1::COMMAND_KIND_REPLAY : v1::COMMAND_KIND_JOIN;
-    return transfer->way == transfer_command::direction::upload ? v1::COMMAND_KIND_UPLOAD : v1::COMMAND_KIND_DOWNLOAD;
+    return transfer->way == wire::direction::upload ? v1::COMMAND_KIND_UPLOAD : v1::COMMAND_KIND_DOWNLOAD;
   }
 
   [[nodiscard]] std::uint64_t waiting_ns(const common::completion_record& end) const {
@@ -43,7 +45,7 @@ struct job {
   }
 };
 
-/// Where the engine reports to one session. It calls from within `advance`, and must not be called back.
+/// Where the engine reports to one session. It calls while it collects and schedules, and must not be called back.
 class session_listener {
  public:
   virtual ~session_listener() = default;

@@ -2,7 +2,7 @@
 
 namespace clmux::server {
 
-replay::piece replay::unfold(std::vector<common::edge>& edges) {
+replay::piece replay::unfold(std::vector<job_edge>& edges) {
   const auto id_of = [this](std::size_t step) { return common::node_id{common::raw(m_first_id) + step}; };
   const recorded_graph::step& step = m_graph->steps[m_next];
   edges.clear();
@@ -10,8 +10,9 @@ replay::piece replay::unfold(std::vector<common::edge>& edges) {
 
   piece next{id_of(m_next), step.work, step.name};
   for (; m_next_update != m_updates.size() && m_updates[m_next_update].step == m_next; ++m_next_update) {
-    update& change = m_updates[m_next_update];
-    std::get<launch_command>(next.work).arguments[change.argument] = std::move(change.bytes);
+    const update& change = m_updates[m_next_update];
+    auto& launch = std::get<launch_command>(next.work);
+    std::ranges::copy(change.bytes, &launch.values[std::get<value_argument>(launch.arguments[change.argument]).offset]);
   }
   ++m_next;
   ++m_unfinished;

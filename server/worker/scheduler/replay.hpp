@@ -3,10 +3,15 @@
 #include <optional>
 
 #include "clmux/v1/submission.pb.h"
-#include "common/protocol/scheduler.hpp"
 #include "server/device/lane.hpp"
 
 namespace clmux::server {
+
+struct job_edge {
+  common::node_id from{};
+  /// If not, the edge only orders.
+  bool passes_failure = false;
+};
 
 /// Commands that have been validated once, to run many times.
 struct recorded_graph {
@@ -47,7 +52,7 @@ class replay {
     return m_next != m_graph->steps.size() && m_unfinished < lane_depth && m_outcome == v1::OUTCOME_SUCCEEDED;
   }
   /// Replaces `edges` with the piece's own.
-  piece unfold(std::vector<common::edge>& edges);
+  piece unfold(std::vector<job_edge>& edges);
   void piece_ended(v1::Outcome outcome, const command_end& end);
   [[nodiscard]] bool has_ended() const { return m_unfinished == 0 && !can_unfold(); }
 

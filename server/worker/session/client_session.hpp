@@ -1,7 +1,5 @@
 #pragma once
 
-#include <atomic>
-#include <deque>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -9,14 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "clmux/v1/handover.pb.h"
-#include "clmux/v1/handshake.pb.h"
-#include "clmux/v1/status.pb.h"
-#include "common/base/mailbox.hpp"
-#include "common/protocol/channel.hpp"
-#include "server/worker/objects/user_memory.hpp"
 #include "server/worker/session/entry_handler.hpp"
-#include "server/worker/session/tracer.hpp"
+#include "server/worker/session/session_monitor.hpp"
+#include "server/worker/session/session_transport.hpp"
 
 namespace clmux::server {
 
@@ -30,16 +23,6 @@ struct session_identity {
   [[nodiscard]] activity as_activity() const { return {id, pid, uid}; }
 };
 
-/// The shared-memory carrier.
-struct session_ring {
-  common::mapping memory;
-  common::descriptor doorbell;
-
-  [[nodiscard]] common::channel_layout& layout() const {
-    return *reinterpret_cast<common::channel_layout*>(memory.bytes().data());
-  }
-};
-
 /// What a session begins with.
 struct session_terms {
   session_identity identity;
@@ -48,6 +31,8 @@ struct session_terms {
   common::descriptor socket;
   std::optional<session_ring> ring;
   internal::Tracing tracing = internal::TRACING_OFF;
+  /// Of the protocol.
+  std::uint32_t version = 0;
 };
 
 /// What a session leaves for the next worker.
@@ -55,10 +40,8 @@ struct sealed_session {
   /// With its abandoned nodes and its completions.
   v1::Handover handover;
   /// Those that the device has contents for.
-  std::unordered_map<common::buffer_id, std::shared_ptr<device_buffer>> buffers;
+  buffer_table::contents buffers;
 };
-
-void to_wire(const common::completion_record& record, v1::Completion& completion);
 
 /// One client's connection, and all that it owns in the worker.
 class client_session final : public session_listener {
@@ -68,22 +51,17 @@ class client_session final : public session_listener {
   // Any thread.
 
   [[nodiscard]] const session_identity& identity() const { return m_identity; }
-  [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
-  /// Null if it uses gRPC alone.
-  [[nodiscard]] const session_ring* ring() const { return m_ring ? &*m_ring : nullptr; }
+  session_transport& transport() { return m_transport; }
   session_objects& objects() { return m_objects; }
   [[nodiscard]] const std::shared_ptr<user_memory>& ledger() const { return m_ledger; }
   [[nodiscard]] v1::Limits limits() const;
   /// `apply_limits` must follow.
   void set_limits(const v1::Limits& limits);
-  /// The descriptor that the client has offered under this number.
-  common::result<common::descriptor> claim_segment(std::uint64_t number);
-  common::result<> send_published(const common::descriptor& file) const;
+  /// Near a limit, spare buffers could keep memory from what is in use. So there the session has none.
+  void review_spares();
   std::string take_output();
   /// To be held while the client waits for a build.
   [[nodiscard]] lasting_total::share note_build() { return m_builds.add(1).part; }
-  /// The completions of a session with no ring, for the first caller alone; otherwise null.
-  common::mailbox<common::completion_record>* claim_completions();
   /// After `seal`. `contents` may be empty.
   void send_handover(v1::Handover& handover, const common::descriptor& contents);
 
@@ -95,10 +73,6 @@ class client_session final : public session_listener {
   common::result<> accept(std::string_view entry);
   /// Accepts a bounded number of the ring's entries. Returns whether there were any.
   common::result<bool> read_ring();
-  /// Asks for the doorbell. False if an entry has come meanwhile, and the ring must stay watched.
-  [[nodiscard]] bool stop_watching_ring();
-  /// Wakes the client, if completions have been written since the last call.
-  void announce_completions(std::chrono::microseconds client_spin);
   /// The answer is false if the session ends first.
   void await_lease(std::promise<bool> granted);
   /// Whether the driver has reported an error since the last call.
@@ -127,50 +101,34 @@ class client_session final : public session_listener {
   void on_lease_granted() override { answer_lease_requests(true); }
 
  private:
-  void send_notice(const common::error* ended) const;
-  [[nodiscard]] bool has_unread_notices() const;
-  void offer_notice(const v1::Notice& notice) const;
   void answer_lease_requests(bool granted);
-  void account_for(const job& ended, const common::completion_record& record);
   void apply_tracing();
   void read_note(const v1::Entry& note);
   /// `in_client` may be null.
   void report_pending(const v1::PendingGraph* in_client);
 
   session_identity m_identity;
-  common::descriptor m_socket;
-  std::optional<session_ring> m_ring;
+  session_transport m_transport;
   std::shared_ptr<user_memory> m_ledger;
   session_objects m_objects;
   mutable std::mutex m_limits_mutex;
   v1::Limits m_limits;
-  common::mailbox<common::completion_record> m_completions;
-  std::atomic<bool> m_completions_claimed = false;
   lasting_total m_builds;
-  std::mutex m_receive_mutex;
   std::mutex m_output_mutex;
   std::string m_output;
 
   engine* m_engine;
   report_queue* m_reports;
   entry_handler m_entries;
-  internal::Tracing m_tracing;
-  tracer m_tracer;
+  session_monitor m_monitor;
   /// The one that the client has yet to answer, or 0.
   std::uint64_t m_question = 0;
-  std::optional<common::worker_channel> m_channel;
-  std::string m_entry;
   std::vector<std::promise<bool>> m_lease_requests;
-  v1::SessionUsage m_totals;
-  /// The last window of those for `m_completions`, which an exit may keep from the client.
-  std::deque<common::completion_record> m_recent_completions;
   /// Whether the engine has it.
   bool m_running = false;
   bool m_open = true;
-  bool m_unannounced = false;
   bool m_has_news = false;
   bool m_driver_error = false;
-  bool m_overran_window = false;
 };
 
 }  // namespace clmux::server

@@ -1,6 +1,7 @@
 #include "server/worker/session/entry_handler.hpp"
 
 #include "common/protocol/constants.hpp"
+#include "common/protocol/packing.hpp"
 #include "common/protocol/pending_graph.hpp"
 #include "server/worker/objects/pins.hpp"
 
@@ -11,31 +12,48 @@ using common::fail;
 using common::node_id;
 using common::pass_on;
 using common::result;
-constexpr auto invalid = common::error_code::invalid;
+constexpr auto bad_entry = common::error_code::invalid;
 
 }  // namespace
 
 result<> entry_handler::accept(std::string_view encoded) {
+  const bool is_packed = wire::is_packed(encoded);
+  std::uint64_t sequence = 0;
   if (encoded.size() > common::max_entry_size ||
-      !m_entry.ParseFromArray(encoded.data(), static_cast<int>(encoded.size()))) {
-    return fail(invalid, "entry {} cannot be decoded", m_sequence + 1);
+      !(is_packed ? wire::unpack(encoded, sequence, m_node)
+                  : m_entry.ParseFromArray(encoded.data(), static_cast<int>(encoded.size())))) {
+    return fail(bad_entry, "entry {} cannot be decoded", m_sequence + 1);
   }
-  if (m_entry.sequence() != ++m_sequence)
-    return fail(invalid, "entry {} came where {} was due", m_entry.sequence(), m_sequence);
+  if (!is_packed) sequence = m_entry.sequence();
+  if (sequence != ++m_sequence) return fail(bad_entry, "entry {} came where {} was due", sequence, m_sequence);
+  return is_packed ? add_node() : act_on(m_entry);
+}
+
+result<> entry_handler::act_on(const v1::Entry& entry) {
   const auto drop = [](const auto& /*object*/) {};
-  switch (m_entry.step_case()) {
-    case v1::Entry::kNode: return add_node(m_entry.node());
-    case v1::Entry::kReleaseBuffer: return m_objects->buffers.take(m_entry.release_buffer()).map(drop);
-    case v1::Entry::kReleaseSegment: return m_objects->segments.take(m_entry.release_segment()).map(drop);
-    case v1::Entry::kReleaseProgram: return m_objects->programs.take(m_entry.release_program()).map(drop);
-    case v1::Entry::kReleaseGraph: return m_objects->graphs.take(m_entry.release_graph()).map(drop);
+  const v1::Discard& pages = entry.discard();
+  switch (entry.step_case()) {
+    case v1::Entry::kNode: return wire::from_message(entry.node(), m_node).and_then([this] { return add_node(); });
+    case v1::Entry::kReleaseBuffer:
+      m_objects->spares.forget(common::buffer_id{entry.release_buffer()});
+      return m_objects->buffers.take(common::buffer_id{entry.release_buffer()}).map(drop);
+    case v1::Entry::kReleaseSegment:
+      return m_objects->segments.take(common::segment_id{entry.release_segment()}).map(drop);
+    case v1::Entry::kReleaseProgram:
+      return m_objects->programs.take(common::program_id{entry.release_program()}).map(drop);
+    case v1::Entry::kReleaseGraph: return m_objects->graphs.take(common::graph_id{entry.release_graph()}).map(drop);
+    case v1::Entry::kSetAside: return m_objects->spares.set_aside(entry.set_aside());
+    case v1::Entry::kReuse: return m_objects->spares.reuse(entry.reuse());
+    case v1::Entry::kDiscard:
+      return m_objects->find_range(common::segment_id{pages.segment()}, pages.offset(), pages.size())
+          .map([&](const segment_range& range) { range.segment->note_discarded(pages.offset(), pages.size()); });
     case v1::Entry::kAcknowledgeFailure:
-      m_engine->forget_failure(m_session, node_id{m_entry.acknowledge_failure()});
+      m_engine->forget_failure(m_session, node_id{entry.acknowledge_failure()});
       return {};
     case v1::Entry::kEndLease: m_engine->end_lease(m_session); return {};
     case v1::Entry::kHostSpan:
-    case v1::Entry::kPending: m_on_note(m_entry); return {};
-    default: return fail(invalid, "entry {} has no step that this daemon knows", m_sequence);
+    case v1::Entry::kPending: m_on_note(entry); return {};
+    default: return fail(bad_entry, "entry {} has no step that this daemon knows", m_sequence);
   }
 }
 
@@ -48,27 +66,28 @@ void entry_handler::node_ended(const job& ended, bool succeeded) {
   if (!succeeded) *fill->buffer->cleared_for = {};
 }
 
-result<> entry_handler::add_node(const v1::Node& node) {
-  const node_id id{node.id()};
-  if (node.id() == 0 || is_internal(id) || m_engine->is_pending(m_session, id))
-    return fail(invalid, "node {} has an id that is reserved or in use", node.id());
-  if (m_pending == common::window) return fail(invalid, "node {} is past the window of {}", node.id(), common::window);
+result<> entry_handler::add_node() {
+  const node_id id = m_node.id;
+  if (id == node_id{} || is_internal(id) || m_engine->is_pending(m_session, id))
+    return fail(bad_entry, "node {} has an id that is reserved or in use", common::raw(id));
+  if (m_pending == common::window)
+    return fail(bad_entry, "node {} is past the window of {}", common::raw(id), common::window);
   if (m_engine->remembered_failures(m_session) > common::window)
-    return fail(invalid, "more than a window of failures has not been acknowledged");
+    return fail(bad_entry, "more than a window of failures has not been acknowledged");
 
   m_edges.clear();
-  for (const std::uint64_t from : node.after()) m_edges.push_back({.from = node_id{from}});
-  for (const std::uint64_t from : node.needs()) m_edges.push_back({.from = node_id{from}, .passes_failure = true});
-  if (std::ranges::find(m_edges, id, &common::edge::from) != m_edges.end())
-    return fail(invalid, "node {} depends on itself", node.id());
+  for (const node_id from : m_node.after) m_edges.push_back({from, false});
+  for (const node_id from : m_node.needs) m_edges.push_back({from, true});
+  if (std::ranges::any_of(m_edges, [id](const job_edge& edge) { return edge.from == id || is_internal(edge.from); }))
+    return fail(bad_entry, "node {} depends on itself, or on a reserved id", common::raw(id));
 
-  auto work = m_translator.translate(node);
+  auto work = m_translator.translate(m_node);
   if (!work) return pass_on(work);
-  job added{id, std::move(*work), node.profiled(), node.name(), node.leased(), node.doomed()};
-  const int named = std::min(node.traced_after_size(), common::max_named_predecessors);
-  added.traced_after.assign(node.traced_after().begin(), node.traced_after().begin() + named);
-  if (node.has_replay()) {
-    auto run = prepare(node.replay());
+  job added{id, std::move(*work), m_node.profiled, m_node.name, m_node.leased, m_node.doomed, m_node.awaited};
+  const auto named = std::min<std::ptrdiff_t>(std::ssize(m_node.traced_after), common::max_named_predecessors);
+  added.traced_after.assign(m_node.traced_after.begin(), m_node.traced_after.begin() + named);
+  if (const auto* request = std::get_if<wire::replay>(&m_node.work)) {
+    auto run = prepare(*request);
     if (!run) return pass_on(run);
     added.run = std::move(*run);
   }
@@ -84,8 +103,8 @@ result<> entry_handler::add_node(const v1::Node& node) {
   return {};
 }
 
-result<std::unique_ptr<replay>> entry_handler::prepare(const v1::Replay& request) {
-  const auto graph = m_objects->graphs.find(request.graph());
+result<std::unique_ptr<replay>> entry_handler::prepare(const wire::replay& request) {
+  const auto graph = m_objects->graphs.find(request.graph);
   if (!graph) return pass_on(graph);
   auto updates = translator::updates_of(request, **graph);
   if (!updates) return pass_on(updates);
@@ -100,7 +119,7 @@ void entry_handler::add_leading_pieces(transfer_command& rest) {
   for (;;) {
     const auto at = segment != nullptr ? static_cast<std::size_t>(rest.host - segment->bytes().data()) : rest.offset;
     const std::size_t size = std::min(rest.size, max_transfer_piece - at % max_transfer_piece);
-    rest.pinned = segment != nullptr ? segment->note_transfer(at, size) : nullptr;
+    rest.pin = segment != nullptr ? segment->note_transfer(at, size) : nullptr;
     if (size == rest.size) return;
 
     const node_id id{++m_last_internal};

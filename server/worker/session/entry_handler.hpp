@@ -27,17 +27,16 @@ class entry_handler {
   /// A failure means that the client has broken the protocol, and its session must end.
   common::result<> accept(std::string_view encoded);
 
-  /// Frees the last entry while there is no other, so that the next need not wait for that.
-  void use_pause() { m_entry.clear_step(); }
-
   void node_ended(const job& ended, bool succeeded);
   [[nodiscard]] std::uint32_t pending() const { return m_pending; }
 
  private:
-  common::result<> add_node(const v1::Node& node);
+  common::result<> act_on(const v1::Entry& entry);
+  /// For `m_node`.
+  common::result<> add_node();
   /// Leaves the last piece in `rest`, and the node behind the others.
   void add_leading_pieces(transfer_command& rest);
-  common::result<std::unique_ptr<replay>> prepare(const v1::Replay& request);
+  common::result<std::unique_ptr<replay>> prepare(const wire::replay& request);
   /// Puts the node behind the buffer's clearing.
   void follow_clearing(const std::shared_ptr<device_buffer>& buffer);
 
@@ -52,7 +51,8 @@ class entry_handler {
 
   // Kept from entry to entry for their memory.
   v1::Entry m_entry;
-  std::vector<common::edge> m_edges;
+  wire::node m_node;
+  std::vector<job_edge> m_edges;
 };
 
 }  // namespace clmux::server

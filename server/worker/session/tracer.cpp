@@ -26,7 +26,7 @@ void describe(const launch_command& launch, v1::Span& span) {
 
 void describe(const transfer_command& transfer, v1::Span& span) {
   span.set_bytes(transfer.size);
-  if (transfer.way == transfer_command::direction::upload) {
+  if (transfer.way == wire::direction::upload) {
     transfer.buffer->fresh_bytes += transfer.size;
   } else {
     span.set_kernel(transfer.buffer->last_writer);

@@ -11,22 +11,19 @@ class translator {
  public:
   translator(const session_objects& objects, const v1::Device& device) : m_objects{&objects}, m_device{&device} {}
 
-  /// A replay has no command.
-  [[nodiscard]] common::result<command> translate(const v1::Node& node) const;
-  [[nodiscard]] common::result<std::shared_ptr<const recorded_graph>> record(
-      const v1::RecordGraphRequest& request) const;
-  [[nodiscard]] static common::result<std::vector<replay::update>> updates_of(const v1::Replay& request,
+  /// A replay has no command. It may take the node's memory.
+  [[nodiscard]] common::result<command> translate(wire::node& node) const;
+
+  [[nodiscard]] static common::result<std::vector<wire::node>> commands_of(const v1::RecordGraphRequest& request);
+  [[nodiscard]] common::result<std::shared_ptr<const recorded_graph>> record(std::span<wire::node> commands) const;
+  [[nodiscard]] static common::result<std::vector<replay::update>> updates_of(const wire::replay& request,
                                                                               const recorded_graph& graph);
 
  private:
-  enum class access : bool { reads, changes };
-
-  [[nodiscard]] common::result<command> translate(const v1::Launch& launch) const;
-  [[nodiscard]] common::result<command> translate(const v1::Copy& copy) const;
-  [[nodiscard]] common::result<command> translate(const v1::Fill& fill) const;
-  [[nodiscard]] common::result<command> translate(const v1::Transfer& transfer, transfer_command::direction way) const;
-  [[nodiscard]] common::result<std::shared_ptr<device_buffer>> find_range(std::uint64_t number, std::uint64_t offset,
-                                                                          std::uint64_t size, access kind) const;
+  [[nodiscard]] common::result<command> translate(wire::launch& launch) const;
+  [[nodiscard]] common::result<command> translate(const wire::copy& copy) const;
+  [[nodiscard]] common::result<command> translate(const wire::fill& fill) const;
+  [[nodiscard]] common::result<command> translate(const wire::transfer& transfer) const;
 
   const session_objects* m_objects;
   const v1::Device* m_device;

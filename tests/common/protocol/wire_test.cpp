@@ -20,15 +20,16 @@ constexpr std::size_t length_size = sizeof(std::uint32_t);
 class ring : public testing::Test {
  protected:
   std::string read() {
-    std::string entry;
-    EXPECT_TRUE(worker.has_entries() && worker.read_entry(entry));
+    EXPECT_TRUE(worker.has_entries());
+    std::string entry{worker.read_entry().value()};
+    worker.publish_room();
     return entry;
   }
+  bool write(std::string_view entry) { return client.write_entry(entry) && client.publish_entries(); }
   bool accepts(std::uint64_t written, std::uint32_t length) {
     std::memcpy(shared->entries.data(), &length, sizeof length);
     shared->entry_bytes_written = written;
-    std::string entry;
-    return worker_channel{*shared}.read_entry(entry).has_value();
+    return worker_channel{*shared}.read_entry().has_value();
   }
 
   std::unique_ptr<channel_layout> shared = std::make_unique<channel_layout>();
@@ -42,10 +43,10 @@ TEST_F(ring, an_entry_and_its_length_may_wrap_at_any_byte) {
     const std::uint64_t laps = shared->entry_bytes_written / entry_ring_size + 2;
     const std::uint64_t target = laps * entry_ring_size - before_end;
     while (const std::uint64_t gap = target - shared->entry_bytes_written) {
-      ASSERT_TRUE(client.write_entry(std::string((gap > 60'000 ? 30'000 : gap) - length_size, '.')));
+      ASSERT_TRUE(write(std::string((gap > 60'000 ? 30'000 : gap) - length_size, '.')));
       read();
     }
-    ASSERT_TRUE(client.write_entry(wrapped));
+    ASSERT_TRUE(write(wrapped));
     EXPECT_EQ(read(), wrapped) << before_end << " bytes before the end";
     EXPECT_FALSE(worker.has_entries());
   }
@@ -54,12 +55,12 @@ TEST_F(ring, an_entry_and_its_length_may_wrap_at_any_byte) {
 TEST_F(ring, a_full_ring_refuses_entries_until_the_worker_has_read_enough) {
   const std::string first(entry_ring_size / 2 - length_size, 'a');
   const std::string second(first.size(), 'b');
-  ASSERT_TRUE(client.write_entry(first));
-  ASSERT_TRUE(client.write_entry(second));
-  EXPECT_FALSE(client.write_entry(""));
+  ASSERT_TRUE(write(first));
+  ASSERT_TRUE(write(second));
+  EXPECT_FALSE(write(""));
   EXPECT_EQ(read(), first);
-  EXPECT_FALSE(client.write_entry(first + 'a'));
-  EXPECT_TRUE(client.write_entry(first));
+  EXPECT_FALSE(write(first + 'a'));
+  EXPECT_TRUE(write(first));
   EXPECT_EQ(read(), second);
   EXPECT_EQ(read(), first);
 }
@@ -69,7 +70,7 @@ TEST_F(ring, random_entries_arrive_whole_and_in_order) {
   std::deque<std::string> sent;
   for (int step = 0; step < 5000; ++step) {
     std::string entry = std::to_string(step) + std::string(random() % 20'000, static_cast<char>(random()));
-    if (random() % 3 != 0 && client.write_entry(entry)) {
+    if (random() % 3 != 0 && write(entry)) {
       sent.push_back(std::move(entry));
     } else if (!sent.empty()) {
       ASSERT_TRUE(read() == sent.front()) << "step " << step;
@@ -92,16 +93,16 @@ TEST_F(ring, corrupt_counters_and_lengths_are_refused) {
 }
 
 TEST_F(ring, the_worker_keeps_its_own_counters_whatever_the_client_writes) {
-  ASSERT_TRUE(client.write_entry("first") && client.write_entry("second"));
+  ASSERT_TRUE(write("first") && write("second"));
   EXPECT_EQ(read(), "first");
   shared->entry_bytes_read = 0;
   EXPECT_EQ(read(), "second");
   shared->completions_written = 12345;
   worker.write_completion({.node = 7});
+  worker.publish_completions();
   EXPECT_EQ(shared->completions_written.load(), 1U);
   shared->entry_bytes_written = 1;
-  std::string entry;
-  EXPECT_FALSE(worker.read_entry(entry));
+  EXPECT_FALSE(worker.read_entry());
 }
 
 TEST_F(ring, a_whole_window_of_completions_waits_for_the_client_across_the_wrap) {
@@ -109,12 +110,30 @@ TEST_F(ring, a_whole_window_of_completions_waits_for_the_client_across_the_wrap)
   std::uint64_t written = 0;
   for (const std::uint32_t batch : {3U, window, window}) {
     for (std::uint32_t index = 0; index < batch; ++index) worker.write_completion({.node = written++});
+    worker.publish_completions();
     EXPECT_TRUE(client.has_completions());
     client.read_completions(records);
     EXPECT_FALSE(client.has_completions());
   }
   ASSERT_EQ(records.size(), written);
   for (std::uint64_t index = 0; index < written; ++index) ASSERT_EQ(records[index].node, index);
+}
+
+TEST_F(ring, successes_in_a_row_share_a_record_but_failures_gaps_and_profiled_nodes_do_not) {
+  for (std::uint64_t node = 1; node <= 300; ++node) worker.write_completion({node}, true);
+  worker.write_completion({.node = 301, .outcome = v1::OUTCOME_DRIVER_ERROR}, true);
+  worker.write_completion({302}, true);
+  worker.write_completion({304}, true);
+  worker.write_completion({.node = 305, .end_ns = 9}, false);
+  worker.write_completion({306}, true);
+  EXPECT_FALSE(client.has_completions());
+  worker.publish_completions();
+  std::vector<completion_record> records;
+  client.read_completions(records);
+  std::vector<std::pair<std::uint64_t, int>> runs;
+  for (const completion_record& each : records) runs.emplace_back(each.node, each.preceding);
+  EXPECT_EQ(runs, (decltype(runs){{256, 255}, {300, 43}, {301, 0}, {302, 0}, {305, 1}, {306, 0}}));
+  EXPECT_EQ(records[4].end_ns, 9U);
 }
 
 /// Starts from a valid launch of `scale(global float* data, local float* scratch, float factor)`.
@@ -154,9 +173,17 @@ class launch_check : public testing::Test {
   v1::Launch launch;
 
  public:
-  [[nodiscard]] bool passes() const { return check_launch(launch, kernel, device).has_value(); }
+  [[nodiscard]] result<wire::launch> checked_launch() const {
+    v1::Node message;
+    *message.mutable_launch() = launch;
+    wire::node read;
+    return wire::from_message(message, read)
+        .and_then([&] { return check_launch(std::get<wire::launch>(read.work), kernel, device); })
+        .map([&] { return std::get<wire::launch>(read.work); });
+  }
+  [[nodiscard]] bool passes() const { return checked_launch().has_value(); }
   [[nodiscard]] testing::AssertionResult fails(const std::string& part, error_code code = error_code::nd_range) const {
-    const result<> checked = check_launch(launch, kernel, device);
+    const auto checked = checked_launch();
     if (checked) return testing::AssertionFailure() << "it passes";
     const error& why = checked.error();
     return testing::AssertionResult{why.code == code && why.message.find(part) != std::string::npos} << why.message;
@@ -263,9 +290,9 @@ TEST_F(launch_check, ranges_have_one_shape_and_cannot_overflow_but_may_be_empty)
   EXPECT_TRUE(over({2, huge << 31}).fails("work-groups"));
   EXPECT_TRUE(over({4}, {}, {~std::uint64_t{0}}).fails("offset"));
   EXPECT_TRUE(over({huge}, {2}).passes());
-  EXPECT_FALSE(is_empty(launch));
+  EXPECT_FALSE(checked_launch()->is_empty());
   EXPECT_TRUE(over({4, 0}).passes());
-  EXPECT_TRUE(is_empty(launch));
+  EXPECT_TRUE(checked_launch()->is_empty());
 }
 
 TEST(text, whatever_bytes_a_name_has_it_prints_as_one_plain_line) {

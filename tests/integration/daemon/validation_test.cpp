@@ -163,6 +163,7 @@ TEST(validation, f11_entries_rewritten_while_they_are_read_end_only_their_sessio
       entry.mutable_node()->set_name(std::string(100, 'n'));
       ASSERT_TRUE(channel.write_entry(entry.SerializeAsString()));
     }
+    channel.publish_entries();
     client.ring();
     const auto deadline = common::clock::now() + patience;
     while (!client.has_ended() && common::clock::now() < deadline) {

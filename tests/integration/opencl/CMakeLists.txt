@@ -10,6 +10,7 @@ set_target_properties(opencl_test PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 add_dependencies(opencl_test clmuxctl clmuxd clmux-worker fpga_test)
 
 add_test(NAME opencl.ring.in_place COMMAND opencl_test)
+add_test(NAME opencl.ring.discrete COMMAND opencl_test --discrete --gtest_filter=-opencl_process.*)
 add_test(NAME opencl.grpc.discrete COMMAND opencl_test --discrete --gtest_filter=-opencl_process.*)
-set_tests_properties(opencl.ring.in_place PROPERTIES ENVIRONMENT CLMUX_TRANSPORT=ring TIMEOUT 600)
+set_tests_properties(opencl.ring.in_place opencl.ring.discrete PROPERTIES ENVIRONMENT CLMUX_TRANSPORT=ring TIMEOUT 600)
 set_tests_properties(opencl.grpc.discrete PROPERTIES ENVIRONMENT CLMUX_TRANSPORT=grpc TIMEOUT 600)

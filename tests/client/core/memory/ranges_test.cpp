@@ -13,7 +13,7 @@
 namespace clmux::detail {
 namespace {
 
-using node = std::shared_ptr<node_state>;
+using state_ptr = std::shared_ptr<node_state>;
 /// Each predecessor, and whether its failure would pass.
 using edges = std::map<node_ref, bool>;
 
@@ -22,9 +22,9 @@ constexpr byte_range whole{0, size};
 constexpr place first_device{1};
 constexpr place second_device{2};
 
-node new_node() { return std::make_shared<node_state>(); }
+state_ptr new_node() { return std::make_shared<node_state>(); }
 
-void end(const node& ended, bool failed = false) {
+void end(const state_ptr& ended, bool failed = false) {
   if (failed) ended->failure = std::make_shared<common::error>();
   ended->status = node_status::ended;
 }
@@ -43,7 +43,7 @@ byte_range random_range(std::mt19937_64& random) {
 
 class history : public testing::Test {
  protected:
-  edges use(const node& user, byte_range range, use_kind kind) {
+  edges use(const state_ptr& user, byte_range range, use_kind kind) {
     dependency_list found;
     accesses.collect(range, kind, found);
     accesses.record(range, kind, user);
@@ -51,7 +51,7 @@ class history : public testing::Test {
   }
 
   access_history accesses;
-  node a = new_node(), b = new_node(), c = new_node(), d = new_node();
+  state_ptr a = new_node(), b = new_node(), c = new_node(), d = new_node();
 };
 
 TEST_F(history, readers_follow_the_writer_and_the_next_writer_follows_them) {
@@ -85,6 +85,47 @@ TEST_F(history, readers_that_have_ended_are_not_kept) {
   EXPECT_TRUE(earliest.expired());
 }
 
+TEST_F(history, many_reads_of_a_buffer_whose_parts_have_many_writers_take_few_edges) {
+  constexpr std::size_t count = 500;
+  std::size_t edge_count = 0;
+  std::map<node_ref, edges> joined;
+  const access_history::joiner join = [&](const dependency_list& list) -> node_ref {
+    edge_count += list.size();
+    return joined.emplace(new_node(), merged(list)).first->first;
+  };
+  const auto add = [&](const state_ptr& user, byte_range range, use_kind kind) {
+    dependency_list found;
+    accesses.collect(range, kind, found, join);
+    accesses.record(range, kind, user);
+    edge_count += found.size();
+    return merged(found);
+  };
+  std::vector<state_ptr> writers;
+  for (std::size_t at = 0; at < count; ++at) add(writers.emplace_back(new_node()), {at, 1}, use_kind::modify);
+  edges of_reader;
+  for (std::size_t at = 0; at < count; ++at) of_reader = add(a = new_node(), {0, count}, use_kind::read);
+  ASSERT_EQ(of_reader.size(), 1U);
+  EXPECT_EQ(joined.at(of_reader.begin()->first).size(), count);
+  EXPECT_EQ(add(b, {7, 1}, use_kind::read), (edges{{writers[7], true}})) << "a part still follows only its own writer";
+
+  for (std::size_t at = 0; at < count; ++at) {
+    const edges of_writer = add(new_node(), {at, 1}, use_kind::modify);
+    ASSERT_TRUE(std::ranges::any_of(of_writer, [&](const auto& edge) {
+      return joined.contains(edge.first) && joined.at(edge.first).contains(a);
+    }));
+  }
+  EXPECT_LT(edge_count, 6 * count);
+}
+
+TEST(pieces, merge_again_once_they_are_equal) {
+  range_map<int> values{size};
+  for (std::size_t at = 0; at < size; at += 2) values.assign({at, 1}, 1);
+  EXPECT_EQ(values.only(), nullptr);
+  values.update(whole, [](byte_range /*piece*/, int& value) { value = 2; });
+  ASSERT_NE(values.only(), nullptr);
+  EXPECT_EQ(*values.only(), 2);
+}
+
 TEST(random_history, every_use_has_the_edges_of_a_model_that_keeps_each_byte) {
   struct byte {
     node_ref writer;
@@ -95,12 +136,12 @@ TEST(random_history, every_use_has_the_edges_of_a_model_that_keeps_each_byte) {
     std::mt19937_64 random{seed};
     access_history accesses;
     std::array<byte, size> bytes;
-    std::vector<node> users;
+    std::vector<state_ptr> users;
     for (int step = 0; step < 200; ++step) {
       const byte_range range = random_range(random);
       const auto kind = static_cast<use_kind>(random() % 2 == 0 ? 0 : random() % 5);
       const bool is_reader = kind == use_kind::read || kind == use_kind::order_as_reader;
-      const node user = users.emplace_back(new_node());
+      const state_ptr user = users.emplace_back(new_node());
       edges expected;
       const auto follow = [&](const node_ref& earlier, bool needed) {
         if (earlier && (!earlier->has_ended() || (needed && earlier->failure))) expected[earlier] |= needed;
@@ -120,7 +161,7 @@ TEST(random_history, every_use_has_the_edges_of_a_model_that_keeps_each_byte) {
       accesses.collect(range, kind, found);
       accesses.record(range, kind, user);
       ASSERT_EQ(merged(found), expected) << "seed " << seed << ", step " << step;
-      if (const node& chosen = users[random() % users.size()]; !chosen->has_ended()) end(chosen, random() % 4 == 0);
+      if (const state_ptr& chosen = users[random() % users.size()]; !chosen->has_ended()) end(chosen, random() % 4 == 0);
     }
   }
 }
@@ -153,10 +194,10 @@ struct fake_planner : transfer_planner {
   std::set<place> gone;
   std::vector<transfer> planned;
   std::vector<edges> follows;
-  std::vector<node> nodes;
+  std::vector<state_ptr> nodes;
 };
 
-class whereabouts : public testing::Test {
+class places : public testing::Test {
  protected:
   using transfers = std::vector<fake_planner::transfer>;
 
@@ -167,8 +208,8 @@ class whereabouts : public testing::Test {
     waits = merged(found);
     return std::exchange(planner.planned, {});
   }
-  node write(byte_range range, place where) {
-    node writer = new_node();
+  state_ptr write(byte_range range, place where) {
+    state_ptr writer = new_node();
     dependency_list found;
     bytes->claim(range, use_kind::overwrite, where, writer, found);
     waits = merged(found);
@@ -180,14 +221,14 @@ class whereabouts : public testing::Test {
   edges waits;
 };
 
-TEST_F(whereabouts, bytes_that_were_never_written_are_not_moved) {
+TEST_F(places, bytes_that_were_never_written_are_not_moved) {
   bytes = std::make_unique<residency>(size, false, true);
   EXPECT_EQ(fetch(whole, first_device), transfers{});
   write({4, 4}, first_device);
   EXPECT_EQ(fetch(whole, place::segment), (transfers{{first_device, place::segment, {4, 4}}}));
 }
 
-TEST_F(whereabouts, one_upload_serves_every_reader_and_no_writer_overtakes_it) {
+TEST_F(places, one_upload_serves_every_reader_and_no_writer_overtakes_it) {
   EXPECT_EQ(fetch(whole, first_device), (transfers{{place::segment, first_device, whole}}));
   EXPECT_EQ(fetch({8, 8}, first_device), transfers{});
   EXPECT_EQ(waits, (edges{{planner.nodes[0], true}}));
@@ -196,9 +237,9 @@ TEST_F(whereabouts, one_upload_serves_every_reader_and_no_writer_overtakes_it) {
   EXPECT_EQ(fetch(whole, first_device), (transfers{{place::segment, first_device, {0, 4}}}));
 }
 
-TEST_F(whereabouts, neighbouring_writes_move_to_another_device_as_one_through_the_segment) {
-  const node left = write({0, 16}, first_device);
-  const node right = write({16, 16}, first_device);
+TEST_F(places, neighbouring_writes_move_to_another_device_as_one_through_the_segment) {
+  const state_ptr left = write({0, 16}, first_device);
+  const state_ptr right = write({16, 16}, first_device);
   ASSERT_EQ(fetch(whole, second_device),
             (transfers{{first_device, place::segment, whole}, {place::segment, second_device, whole}}));
   EXPECT_EQ(planner.follows[0], (edges{{left, false}, {right, false}}));
@@ -206,13 +247,13 @@ TEST_F(whereabouts, neighbouring_writes_move_to_another_device_as_one_through_th
   EXPECT_EQ(fetch(whole, place::segment), transfers{});
 }
 
-TEST_F(whereabouts, a_transfer_that_failed_is_planned_again) {
+TEST_F(places, a_transfer_that_failed_is_planned_again) {
   fetch(whole, first_device);
   end(planner.nodes[0], true);
   EXPECT_EQ(fetch(whole, first_device), (transfers{{place::segment, first_device, whole}}));
 }
 
-TEST_F(whereabouts, bytes_only_on_a_device_that_has_gone_are_lost_until_overwritten) {
+TEST_F(places, bytes_only_on_a_device_that_has_gone_are_lost_until_overwritten) {
   write({8, 8}, first_device);
   planner.gone.insert(first_device);
   dependency_list ignored;
@@ -222,21 +263,21 @@ TEST_F(whereabouts, bytes_only_on_a_device_that_has_gone_are_lost_until_overwrit
   EXPECT_EQ(fetch(whole, place::segment), transfers{});
 }
 
-TEST_F(whereabouts, a_download_is_repeated_where_writers_may_still_be_running) {
+TEST_F(places, a_download_is_repeated_where_writers_may_still_be_running) {
   bytes = std::make_unique<residency>(size, false, false);
   write(whole, first_device);
   EXPECT_EQ(fetch(whole, place::segment).size(), 1U);
   EXPECT_EQ(fetch(whole, place::segment).size(), 1U);
 }
 
-TEST_F(whereabouts, a_failed_writer_takes_the_blame_for_its_range_except_what_is_about_to_be_overwritten) {
+TEST_F(places, a_failed_writer_takes_the_blame_for_its_range_except_what_is_about_to_be_overwritten) {
   end(write({0, 8}, first_device));
-  const node writer = write({8, 8}, first_device);
-  const node failed = new_node();
+  const state_ptr writer = write({8, 8}, first_device);
+  const state_ptr failed = new_node();
   end(failed, true);
   bytes->blame({0, 16}, failed);
   dependency_list found;
-  bytes->last_writers({7, 2}, found);
+  bytes->for_each_writer({7, 2}, [&](const node_ref& each) { found.add(each, true); });
   EXPECT_EQ(merged(found), (edges{{failed, true}, {writer, true}}));
 }
 
@@ -256,7 +297,7 @@ TEST(random_whereabouts, every_reader_sees_the_latest_bytes_and_only_stale_ones_
     std::map<place, contents> promised = held;
 
     std::map<node_ref, std::pair<edges, std::function<void()>>> actions;
-    std::vector<node> users;
+    std::vector<state_ptr> users;
     const std::function<void(const node_ref&)> run = [&](const node_ref& next) {
       if (next->has_ended()) return;
       for (const auto& earlier : actions.at(next).first) run(earlier.first);
@@ -268,7 +309,7 @@ TEST(random_whereabouts, every_reader_sees_the_latest_bytes_and_only_stale_ones_
       const byte_range range = random_range(random);
       const place where{random() % 3};
       const auto kind = static_cast<use_kind>(random() % 3);
-      const node user = users.emplace_back(new_node());
+      const state_ptr user = users.emplace_back(new_node());
       dependency_list after;
       accesses.collect(range, kind, after);
       accesses.record(range, kind, user);

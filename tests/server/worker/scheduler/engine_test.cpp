@@ -30,6 +30,9 @@ struct fake_driver {
   std::map<number, lane_order> orders;
   std::set<number> unflushed;
   numbers enqueued;
+  bool can_await = false;
+  /// For each command, those on other lanes that it awaits.
+  std::map<number, numbers> awaited;
 };
 
 class fake_lane : public lane {
@@ -37,18 +40,23 @@ class fake_lane : public lane {
   fake_lane(fake_driver& driver, std::size_t index) : m_driver{&driver}, m_held{&driver.lanes[index]} {}
 
   [[nodiscard]] bool profiles() const override { return true; }
+  [[nodiscard]] bool can_await() const override { return m_driver->can_await; }
   void enqueue(const lane_order& order) override {
     const auto* launch = std::get_if<launch_command>(order.work);
     const number node = launch != nullptr ? launch->global[0] : std::get<transfer_command>(*order.work).size;
     EXPECT_LT(m_held->size(), lane_depth);
     m_held->push_back(node);
+    m_all.push_back(node);
+    for (const awaited_command& each : order.awaited)
+      m_driver->awaited[node].push_back(static_cast<fake_lane*>(each.on)->m_all.at(each.number));
     m_driver->orders[node] = order;
     m_driver->unflushed.insert(node);
     m_driver->enqueued.push_back(node);
   }
 
-  void flush() override {
+  bool flush() override {
     for (const number node : *m_held) m_driver->unflushed.erase(node);
+    return true;
   }
   std::optional<command_end> poll() override {
     if (m_held->empty() || !m_driver->ends.contains(m_held->front())) return std::nullopt;
@@ -61,6 +69,7 @@ class fake_lane : public lane {
  private:
   fake_driver* m_driver;
   std::deque<number>* m_held;
+  numbers m_all;
 };
 
 struct recorder : session_listener {
@@ -108,8 +117,8 @@ class dispatch : public testing::Test {
     return std::exchange(driver.enqueued, {});
   }
   numbers add(session_id session, number node, command work, const traits& how) {
-    std::vector<common::edge> edges;
-    for (const number from : how.after) edges.push_back({node_id{from}, common::gate::ended, how.passes_failure});
+    std::vector<job_edge> edges;
+    for (const number from : how.after) edges.push_back({node_id{from}, how.passes_failure});
     core->add(session, {.id = node_id{node}, .work = std::move(work), .leased = leases[session] != 0}, edges);
     return pass(1us);
   }
@@ -121,8 +130,9 @@ class dispatch : public testing::Test {
     return add(session, node, launch_command{.program = program, .global = {node}}, how);
   }
   numbers transfer(session_id session, number node, const numbers& after = {}) {
-    return add(session, node, transfer_command{.size = node, .pinned = &pinned}, {.after = after});
+    return add(session, node, transfer_command{.size = node, .pin = std::make_shared<pin_state>(pin_state{pinned})}, {.after = after});
   }
+  numbers marker(session_id session, number node, const traits& how) { return add(session, node, {}, how); }
   numbers end(number node, const command_end& how = {}) {
     driver.ends[node] = how;
     return pass(1us);
@@ -168,15 +178,74 @@ TEST_F(dispatch, a_chain_is_pipelined_on_one_lane_and_independent_nodes_run_besi
   EXPECT_FALSE(core->is_running());
 }
 
-TEST_F(dispatch, a_node_joins_no_lane_behind_a_stranger_or_with_a_predecessor_elsewhere) {
+TEST_F(dispatch, a_node_joins_no_lane_behind_a_long_stranger_or_while_it_has_predecessors_on_two) {
   start(3);
   launch(ann, 1);
   launch(ann, 2, {{1}});
   EXPECT_EQ(launch(ann, 3, {{1}}), none);
   EXPECT_EQ(end(1), numbers{3});
   EXPECT_EQ(launch(ann, 4, {{2, 3}}), none);
+  EXPECT_EQ(end(2), numbers{4});
+  EXPECT_EQ(on_lane(2), (numbers{3, 4}));
+}
+
+TEST_F(dispatch, where_the_driver_can_wait_a_join_is_enqueued_at_once_and_reported_after_both_branches) {
+  driver.can_await = true;
+  start(3);
+  launch(ann, 1);
+  launch(ann, 2);
+  EXPECT_EQ(launch(ann, 3, {{1, 2}}), numbers{3});
+  EXPECT_EQ(driver.awaited[3], numbers{2});
+  end(1);
+  end(3);
+  EXPECT_FALSE(heard[ann].outcomes.contains(3));
+  end(2, {.status = out_of_resources});
+  EXPECT_EQ(outcome(3), v1::OUTCOME_DEPENDENCY_FAILED);
+  EXPECT_FALSE(core->is_running());
+}
+
+TEST_F(dispatch, markers_are_only_edges_and_end_in_their_turn) {
+  start(2);
+  launch(ann, 1);
+  marker(ann, 2, {{1}});
+  marker(ann, 3, {{2}});
+  EXPECT_EQ(launch(ann, 4, {{3}}), numbers{4});
+  EXPECT_EQ(driver.orders[4].needs, 0b1U);
+  marker(ann, 5, {.after = {4}, .passes_failure = false});
+  EXPECT_EQ(launch(ann, 6, {{5}}), numbers{6});
+  EXPECT_EQ(driver.orders[6].needs, 0U);
+  EXPECT_TRUE(heard[ann].outcomes.empty());
+  core->freeze(ann);
+  EXPECT_EQ(core->enqueued(ann).size(), 6U) << "a new worker could not run a marker whose successor is abandoned";
+  driver.ends[4] = driver.ends[6] = {};
+  end(1, {.status = out_of_resources});
+  EXPECT_EQ(outcome(3), v1::OUTCOME_DEPENDENCY_FAILED);
+  EXPECT_EQ(outcome(4), v1::OUTCOME_DEPENDENCY_FAILED);
+  EXPECT_EQ(outcome(6), v1::OUTCOME_SUCCEEDED);
+}
+
+TEST_F(dispatch, nothing_runs_behind_a_marker_that_is_known_to_fail) {
+  start(3);
+  launch(ann, 1);
+  launch(ann, 2);
+  marker(ann, 3, {{1, 2}});
+  end(1, {.status = out_of_resources});
+  marker(ann, 4, {{3}});
+  EXPECT_EQ(launch(ann, 5, {{4}}), none);
   EXPECT_EQ(end(2), none);
-  EXPECT_EQ(end(3), numbers{4});
+  EXPECT_EQ(outcome(5), v1::OUTCOME_DEPENDENCY_FAILED);
+}
+
+TEST_F(dispatch, two_branches_share_a_lane_for_as_long_as_a_batch_and_a_third_does_not) {
+  start(4);
+  // Each is expected to take 55 µs.
+  constexpr number size = 500'000;
+  transfer(ann, size);
+  transfer(ann, size + 1, {size});
+  EXPECT_EQ(transfer(ann, size + 2, {size}), numbers{size + 2});
+  EXPECT_EQ(transfer(ann, size + 3, {size}), none);
+  EXPECT_EQ(transfer(ann, size + 4, {size + 1, size + 2}), numbers{size + 4});
+  EXPECT_EQ(on_lane(1).size(), 4U);
 }
 
 /// For kernels that are not known to be short.
@@ -370,7 +439,7 @@ TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
       std::make_shared<const common::mapping>(common::create_segment(4096).and_then(common::mapping::open).value());
   auto segment = std::make_shared<client_segment>(memory, &pins);
   const auto past_the_cap = std::make_shared<client_segment>(memory, &pins);
-  const bool* is_pinned = segment->note_transfer(0, 1);
+  std::shared_ptr<const pin_state> state = segment->note_transfer(0, 1);
   EXPECT_FALSE(pins.next_review(*core)) << "one small transfer does not pay for it";
   for (int count = 0; count < 100; ++count) {
     segment->note_transfer(0, 1);
@@ -382,13 +451,14 @@ TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
   EXPECT_EQ(launch(ann, 2), numbers{2}) << "nobody is paused for a kernel that may be long";
   end(1);
   end(2);
-  EXPECT_FALSE(*is_pinned);
+  EXPECT_FALSE(state->is_pinned);
   pins.tend(*core, now, false);
-  EXPECT_TRUE(*is_pinned);
+  EXPECT_TRUE(state->is_pinned);
   ASSERT_EQ(made.size(), 1U);
 
   transfer(bob, 3);
   segment.reset();
+  state.reset();
   pins.tend(*core, now += 1s, false);
   EXPECT_EQ(launch(ann, 4), none) << "a short transfer is worth waiting for";
   pins.tend(*core, now += 1s, false);
@@ -398,6 +468,35 @@ TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
   end(4);
   pins.tend(*core, now, false);
   EXPECT_TRUE(made[0].expired());
+}
+
+TEST_F(dispatch, pages_that_a_client_has_discarded_are_unpinned_and_never_pinned_again) {
+  start(1);
+  using range = std::pair<std::ptrdiff_t, std::size_t>;
+  const auto memory =
+      std::make_shared<const common::mapping>(common::create_segment(3 * 4096UL).and_then(common::mapping::open).value());
+  std::map<range, std::weak_ptr<void>> made;
+  pinner pins{[&](std::span<std::byte> bytes) {
+                auto pin = std::make_shared<int>();
+                made[{bytes.data() - memory->bytes().data(), bytes.size()}] = pin;
+                return pin;
+              },
+              [] {}, 1 << 20};
+  const auto segment = std::make_shared<client_segment>(memory, &pins);
+  const auto use_often = [&](std::size_t offset) {
+    for (int count = 0; count < 100; ++count) segment->note_transfer(offset, 1);
+    pins.tend(*core, now, false);
+    return segment->note_transfer(offset, 1);
+  };
+  const auto whole = use_often(0);
+  EXPECT_TRUE(whole->is_pinned);
+  segment->note_discarded(4096, 4096);
+  EXPECT_FALSE(whole->is_pinned);
+  EXPECT_TRUE(use_often(8192)->is_pinned);
+  EXPECT_EQ(use_often(4096), nullptr);
+  EXPECT_EQ(made.size(), 2U);
+  EXPECT_TRUE(made.at({0, 3 * 4096}).expired());
+  EXPECT_FALSE(made.at({8192, 4096}).expired());
 }
 
 /// Node 1000 replays a graph whose steps are numbered from 1.

@@ -15,10 +15,10 @@ TEST(forecast, one_slow_launch_raises_what_is_expected_but_hardly_the_time_alone
   forecast lengths;
   const launch_command launch = launch_of(1024);
   for (int count = 0; count < 100; ++count) lengths.learn(launch, 20us);
-  EXPECT_EQ(lengths.expected(launch), 20us);
+  EXPECT_EQ(lengths.of(launch).expected, 20us);
 
   lengths.learn(launch, 50ms);
-  EXPECT_EQ(lengths.expected(launch), 50ms);
+  EXPECT_EQ(lengths.of(launch).expected, 50ms);
   EXPECT_LT(lengths.alone(launch), 25us);
 
   for (int count = 0; count < 100; ++count) lengths.learn(launch, 50ms);

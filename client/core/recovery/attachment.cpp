@@ -1,8 +1,8 @@
-#include "client/core/graph/attachment.hpp"
+#include "client/core/recovery/attachment.hpp"
 
 #include <map>
 
-#include "client/core/graph/runtime.hpp"
+#include "client/core/recovery/connection_watcher.hpp"
 
 namespace clmux::detail {
 
@@ -20,7 +20,7 @@ common::result<std::shared_ptr<link>> attachment::attached() {
   const std::lock_guard attaching{m_attach_mutex};
   if (auto live = live_link()) return live;
   if (m_current && m_current->was_expelled) return tl::unexpected{*m_current->ended_by};
-  return runtime::get().attach(m_directory, m_device).map([&](std::shared_ptr<link> made) {
+  return connection_watcher::get().attach(m_directory, m_device).map([&](std::shared_ptr<link> made) {
     const std::lock_guard lock{m_mutex};
     m_current = made;
     return made;
