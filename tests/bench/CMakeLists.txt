@@ -11,10 +11,13 @@ target_link_libraries(bench-direct-tenant PRIVATE bench_tenant OpenCL::OpenCL)
 add_executable(bench-clmux-tenant clmux_tenant.cpp "${edges}/graph.cpp")
 target_link_libraries(bench-clmux-tenant PRIVATE bench_tenant clmux::clmux)
 
-add_executable(clmux-bench gauges.cpp main.cpp report.cpp rows.cpp team.cpp)
-# It only gives orders, and optimising it takes longer than it saves.
-target_compile_options(clmux-bench PRIVATE -O0)
-target_link_libraries(clmux-bench PRIVATE clmux_test_support CLI11::CLI11 fmt::fmt)
+add_library(bench_harness STATIC table.cpp team.cpp)
+# What links it only gives orders, and optimising that takes longer than it saves.
+target_compile_options(bench_harness PUBLIC -O0)
+target_link_libraries(bench_harness PUBLIC clmux_test_support CLI11::CLI11 fmt::fmt)
+
+add_executable(clmux-bench gauges.cpp main.cpp report.cpp rows.cpp)
+target_link_libraries(clmux-bench PRIVATE bench_harness)
 add_dependencies(clmux-bench bench-direct-tenant bench-clmux-tenant clmuxctl clmuxd clmux-worker)
 
 add_executable(clmux-scaling scaling.cpp)

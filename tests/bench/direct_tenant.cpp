@@ -1,34 +1,15 @@
 // The baseline: the workload through OpenCL itself, with a context of its own. Its argument is the device's name.
 
-// Otherwise programs are built as OpenCL C 2.0, which not every driver has.
-#define CL_HPP_CL_1_2_DEFAULT_BUILD
-#define CL_HPP_ENABLE_EXCEPTIONS
-#define CL_HPP_MINIMUM_OPENCL_VERSION 120
-#define CL_HPP_TARGET_OPENCL_VERSION 120
-#include <CL/opencl.hpp>
-
 #include <algorithm>
 #include <iostream>
 #include <optional>
 
 #include "client/examples/edges/kernels.hpp"
+#include "tests/bench/opencl.hpp"
 #include "tests/bench/tenant.hpp"
 
 namespace clmux::bench {
 namespace {
-
-cl::Device find_device(const std::string& name) {
-  std::vector<cl::Platform> platforms;
-  cl::Platform::get(&platforms);
-  for (const cl::Platform& platform : platforms) {
-    std::vector<cl::Device> devices;
-    platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
-    for (const cl::Device& device : devices) {
-      if (device.getInfo<CL_DEVICE_NAME>().find(name) != std::string::npos) return device;
-    }
-  }
-  throw std::runtime_error{"OpenCL lists no device named " + name};
-}
 
 /// Host memory that transfers reach at full speed.
 template <typename T>

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 
 #include "tests/bench/report.hpp"
+#include "tests/bench/table.hpp"
 
 namespace clmux::bench {
 namespace {
@@ -22,11 +23,7 @@ struct options {
 void run(options chosen) {
   if (!chosen.chart_paths.empty()) return fmt::print("{}", chart_of(chosen.chart_paths));
 
-  const auto check_writable = [&](const std::ostream& file) {
-    if (!file) throw std::runtime_error{fmt::format("cannot write {:?}; give --json another path", chosen.json_path)};
-  };
-  // Found out before the measuring, and without emptying an earlier file.
-  if (!chosen.json_path.empty()) check_writable(std::ofstream{chosen.json_path, std::ios::app});
+  check_writable(chosen.json_path);
   std::ostringstream config;
   if (!chosen.config_path.empty()) config << std::ifstream{chosen.config_path}.rdbuf();
   chosen.measuring.config = config.str();
@@ -38,7 +35,7 @@ void run(options chosen) {
   } catch (const std::exception& error) {
     throw std::runtime_error{fmt::format("{}\nthe daemon's log:\n{}", error.what(), bench.daemon_log())};
   }
-  if (!chosen.json_path.empty()) check_writable(std::ofstream{chosen.json_path} << results << std::endl);
+  save(chosen.json_path, results);
 }
 
 std::string check_rows(const std::string& rows) {

@@ -3,74 +3,17 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <thread>
 
 #include <fmt/format.h>
 #include <boost/property_tree/detail/xml_parser_utils.hpp>
 #include <nlohmann/json.hpp>
 
+#include "tests/bench/table.hpp"
+
 namespace clmux::bench {
-namespace {
-
-using json = nlohmann::ordered_json;
-
-double median_of(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
-}
-
-std::string number_text(double value) { return fmt::format("{:.{}f}", value, value < 10 ? 2 : value < 100 ? 1 : 0); }
-
-std::string cell(const std::vector<double>& samples) {
-  if (samples.empty()) return "-";
-  const auto [least, most] = std::ranges::minmax(samples);
-  return fmt::format("{} ({}-{})", number_text(median_of(samples)), number_text(least), number_text(most));
-}
-
-json to_json(const std::vector<double>& samples) {
-  if (samples.empty()) return nullptr;
-  const auto [least, most] = std::ranges::minmax(samples);
-  return {{"median", median_of(samples)}, {"min", least}, {"max", most}, {"samples", samples}};
-}
-
-void print_line(char row, std::string_view title, std::string_view unit, std::string_view direct,
-                std::string_view through_clmux, std::string_view ratio = {}, std::string_view target = {}) {
-  fmt::print("{}  {:39} {:10} {:>24} {:>24} {:>7}  {}\n", row, title, unit, direct, through_clmux, ratio, target);
-  std::fflush(stdout);
-}
-
-json print_figure(char row, const figure& line) {
-  json entry{{"row", std::string{row}},
-             {"title", line.title},
-             {"unit", line.unit},
-             {"direct", to_json(line.samples.direct)},
-             {"clmux", to_json(line.samples.clmux)}};
-  std::string ratio_text;
-  std::string verdict;
-  if (line.better != sense::none) {
-    const bool higher = line.better == sense::higher;
-    const double ratio = median_of(line.samples.clmux) / median_of(line.samples.direct);
-    entry["ratio"] = ratio;
-    entry["speed_up"] = higher ? ratio : 1 / ratio;
-    ratio_text = number_text(ratio) + "x";
-    if (line.target != 0) {
-      entry["target"] = line.target;
-      const bool met = higher ? ratio >= line.target : ratio <= line.target;
-      verdict = fmt::format("{} {}x{}", higher ? ">=" : "<=", line.target, met ? "" : " missed");
-    }
-  }
-  print_line(row, line.title, line.unit, cell(line.samples.direct), cell(line.samples.clmux), ratio_text, verdict);
-  return entry;
-}
-
-}  // namespace
-
 std::string measure_and_print(comparison& bench, const settings& chosen, const std::string& rows) {
-  const unsigned cores = std::thread::hardware_concurrency();
-  fmt::print("{}; {} host cores\nMedian (min-max) of {} runs of {} s, direct and clmux in turn\n\n",
-             bench.device_name(), cores, chosen.runs, chosen.seconds);
-  json results{{"device", bench.device_name()}, {"host_cores", cores},   {"runs", chosen.runs},
-               {"seconds", chosen.seconds},     {"rows", json::array()}, {"kernels", json::array()}};
+  json results = print_heading(bench.device_name(), chosen.runs, chosen.seconds);
+  results["kernels"] = json::array();
   print_line(' ', "", "", chosen.baseline.empty() ? "direct" : "baseline", "clmux", "ratio", "target");
   for (const char row : all_rows) {
     if (rows.find(row) == std::string::npos) continue;

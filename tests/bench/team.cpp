@@ -7,13 +7,6 @@
 #include "tests/bench/workload.hpp"
 
 namespace clmux::bench {
-namespace {
-
-constexpr std::int64_t settling_ns = 100'000'000;
-/// Time enough for every tenant to have read its order before the common start.
-constexpr std::int64_t notice_ns = 20'000'000;
-
-}  // namespace
 
 tally total_of(const std::vector<tally>& tallies) {
   tally total;
@@ -25,7 +18,10 @@ tally total_of(const std::vector<tally>& tallies) {
   return total;
 }
 
-team::team(const tenant_command& command, std::size_t size) : m_command{command} { grow(size); }
+team::team(const tenant_command& command, std::size_t size, lead_in before_runs)
+    : m_command{command}, m_lead_in{before_runs} {
+  grow(size);
+}
 
 void team::grow(std::size_t count) {
   const std::size_t first = m_tenants.size();
@@ -57,11 +53,11 @@ std::int64_t team::begin(const std::vector<order>& orders) {
   std::vector<order> settling = orders;
   for (order& own : settling) {
     own.from_ns = 0;
-    own.until_ns = std::min(own.until_ns, settling_ns);
+    own.until_ns = std::min(own.until_ns, m_lead_in.settling_ns);
   }
   send(settling, now_ns());
   collect();
-  send(orders, now_ns() + notice_ns);
+  send(orders, now_ns() + m_lead_in.notice_ns);
   return m_start;
 }
 
@@ -72,8 +68,10 @@ std::vector<tally> team::collect() {
     const std::string line = m_tenants[at].read_line(length + test::patience);
     tally own;
     std::int64_t ended = 0;
-    if (!(std::istringstream{line} >> own.count >> ended >> own.cpu_seconds >> own.p99_us >> own.worst_us))
-      throw std::runtime_error{"a tenant said " + line};
+    std::istringstream words{line};
+    if (!(words >> own.count >> ended)) throw std::runtime_error{"a tenant said " + line};
+    // The loops' tenant does not measure these.
+    words >> own.cpu_seconds >> own.p99_us >> own.worst_us;
     const auto taken = static_cast<double>(ended - m_start - m_orders[at].from_ns);
     tallies.push_back({own.count, taken / 1e9, own.cpu_seconds / 1e9, own.p99_us / 1e3, own.worst_us / 1e3});
   }

@@ -22,6 +22,14 @@ struct order {
   std::int64_t until_ns = 0;
 };
 
+/// What comes before each timed run.
+struct lead_in {
+  /// Of the same work, untimed.
+  std::int64_t settling_ns = 100'000'000;
+  /// Time enough for every tenant to have read its order before the common start.
+  std::int64_t notice_ns = 20'000'000;
+};
+
 struct tally {
   double count = 0;
   /// Until the last had ended.
@@ -39,9 +47,10 @@ tally total_of(const std::vector<tally>& tallies);
 /// Tenants of one kind, which have had their first results. A wrong result or a dead tenant throws.
 class team {
  public:
-  team(const tenant_command& command, std::size_t size);
+  team(const tenant_command& command, std::size_t size, lead_in before_runs = {});
 
   [[nodiscard]] const tenant_command& command() const { return m_command; }
+  [[nodiscard]] std::size_t size() const { return m_tenants.size(); }
   /// What the last tenant said of its device.
   [[nodiscard]] const std::string& greeting() const { return m_greeting; }
   void grow(std::size_t count);
@@ -59,6 +68,7 @@ class team {
   void send(const std::vector<order>& orders, std::int64_t start);
 
   tenant_command m_command;
+  lead_in m_lead_in;
   std::vector<test::process> m_tenants;
   std::string m_greeting;
   std::vector<order> m_orders;
