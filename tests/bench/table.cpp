@@ -35,6 +35,8 @@ void check_written(const std::ostream& file, const std::string& path) {
 
 std::string number_text(double value) { return fmt::format("{:.{}f}", value, value < 10 ? 2 : value < 100 ? 1 : 0); }
 
+std::string ratio_text(double ratio) { return ratio < 0.01 ? fmt::format("{:.1g}x", ratio) : number_text(ratio) + "x"; }
+
 std::string verdict_on(double ratio, sense better, double target) {
   if (target == 0) return {};
   const bool higher = better == sense::higher;
@@ -61,17 +63,17 @@ json print_figure(char row, const figure& line) {
              {"unit", line.unit},
              {"direct", to_json(line.samples.direct)},
              {"clmux", to_json(line.samples.clmux)}};
-  std::string ratio_text;
+  std::string times;
   std::string verdict;
   if (line.better != sense::none) {
     const double ratio = median_of(line.samples.clmux) / median_of(line.samples.direct);
     entry["ratio"] = ratio;
     entry["speed_up"] = line.better == sense::higher ? ratio : 1 / ratio;
-    ratio_text = number_text(ratio) + "x";
+    times = ratio_text(ratio);
     if (line.target != 0) entry["target"] = line.target;
     verdict = verdict_on(ratio, line.better, line.target);
   }
-  print_line(row, line.title, line.unit, cell(line.samples.direct), cell(line.samples.clmux), ratio_text, verdict);
+  print_line(row, line.title, line.unit, cell(line.samples.direct), cell(line.samples.clmux), times, verdict);
   return entry;
 }
 

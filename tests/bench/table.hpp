@@ -12,6 +12,7 @@ namespace clmux::bench {
 using json = nlohmann::ordered_json;
 
 std::string number_text(double value);
+std::string ratio_text(double ratio);
 /// The target, and whether it was missed. Empty for a target of 0.
 std::string verdict_on(double ratio, sense better, double target);
 
