@@ -20,6 +20,12 @@ add_executable(clmux-bench gauges.cpp main.cpp report.cpp rows.cpp)
 target_link_libraries(clmux-bench PRIVATE bench_harness)
 add_dependencies(clmux-bench bench-direct-tenant bench-clmux-tenant clmuxctl clmuxd clmux-worker)
 
+add_executable(bench-loop-tenant loops/loops.cpp loops/tenant.cpp loops/workbench.cpp)
+target_link_libraries(bench-loop-tenant PRIVATE OpenCL::OpenCL)
+add_executable(clmux-loops loops/comparison.cpp loops/main.cpp)
+target_link_libraries(clmux-loops PRIVATE bench_harness)
+add_dependencies(clmux-loops bench-loop-tenant clmux-icd clmuxctl clmuxd clmux-worker)
+
 add_executable(clmux-scaling scaling.cpp)
 target_link_libraries(clmux-scaling PRIVATE clmux::clmux clmux_test_support benchmark::benchmark)
 add_dependencies(clmux-scaling clmuxctl clmuxd clmux-worker)
@@ -27,9 +33,10 @@ add_dependencies(clmux-scaling clmuxctl clmuxd clmux-worker)
 add_test(NAME bench.every_row_runs_and_checks_its_results COMMAND clmux-bench --small --runs 1 --seconds 0.05)
 add_test(NAME bench.the_direct_program_runs_through_clmux
   COMMAND clmux-bench --opencl --rows gjr --small --runs 1 --seconds 0.05)
+add_test(NAME bench.every_loop_runs_and_checks_its_results COMMAND clmux-loops --small --runs 1 --seconds 0.01)
 add_test(NAME bench.the_small_scaling_cases_run_and_check_their_results
   COMMAND clmux-scaling "--benchmark_filter=/(10000|2000)/")
 set_tests_properties(
   bench.every_row_runs_and_checks_its_results bench.the_direct_program_runs_through_clmux
-  bench.the_small_scaling_cases_run_and_check_their_results
+  bench.every_loop_runs_and_checks_its_results bench.the_small_scaling_cases_run_and_check_their_results
   PROPERTIES TIMEOUT 300)
