@@ -16,6 +16,9 @@ add_subdirectory(docs)
 
 # The unit tests need no daemon and no device. Their folders mirror the product's.
 add_executable(unit_test
+  client/core/graph/task_graph_test.cpp
+  client/core/graph/waiting_test.cpp
+  client/core/memory/host_memory_test.cpp
   client/core/memory/ranges_test.cpp
   common/os/host_room_test.cpp
   common/protocol/packing_test.cpp

@@ -23,7 +23,8 @@ std::shared_ptr<accessor_impl> describe_access(const buffer_impl& source, access
   if (mode != access_mode::read && source.data->bytes->is_published())
     raise(errc::invalid, "a published buffer cannot be written: use read_only, or copy it to another buffer");
   std::byte* root = value_or_throw(source.data->bytes->host_data());
-  return std::allocate_shared<accessor_impl>(common::pooled<accessor_impl>{},
+  return std::allocate_shared<accessor_impl>(
+      common::pooled<accessor_impl>{},
       accessor_impl{source.data, source.range, part, mode, properties, root + source.range.offset});
 }
 

@@ -59,7 +59,8 @@ captured_group command_group::capture(const property_list& graph_properties) {
   graph_command made{.stages_late = m_request.stages_late, .uses = {m_request.uses.begin(), m_request.uses.end()}};
   if (auto* work = std::get_if<device_work>(&m_request.work)) made.work = make_portable(std::move(*work), made.uses);
   if (auto* work = std::get_if<host_work>(&m_request.work)) made.on_host = std::move(work->task);
-  if (std::holds_alternative<wire::launch>(made.work.node.work)) made.work.code = impl_of(std::get<kernel>(m_action))->bundle->code;
+  if (std::holds_alternative<wire::launch>(made.work.node.work))
+    made.work.code = impl_of(std::get<kernel>(m_action))->bundle->code;
   made.work.node.name = m_request.name;
   for (std::size_t index = 0; index < m_arguments.size() && made.work.code; ++index) {
     if (m_arguments[index].dynamic) made.parameters.emplace(index, m_arguments[index].dynamic);

@@ -102,8 +102,9 @@ command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& qu
     raise(errc::invalid, "a dynamic_parameter is for a graph's nodes: use command_graph::add, or pass its value");
   finish_action(queue, profiled);
 
-  if (std::holds_alternative<no_work>(m_request.work) && !std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
-    m_request.work = marker_on(m_link);
+  if (std::holds_alternative<no_work>(m_request.work) &&
+      !std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
+    m_request.work.emplace<device_work>(marker_on(m_link)).profiled = profiled;
   nodes made{std::move(m_request), std::move(m_sequel)};
   if (const auto* graph = std::get_if<std::shared_ptr<executable_impl>>(&m_action))
     (*graph)->replay(*m_target, m_link, profiled, made);
@@ -191,7 +192,8 @@ bool command_group::finish_launch(const kernel& code) {
   // An accessor's location outranks what the kernel would choose for another accessor to the same buffer.
   for (const auto& accessor : m_accessors) {
     const placement wanted = placement_in(accessor->properties);
-    if (wanted.location && accessor->cover.size != 0) value_or_throw(bind_buffer(m_link, *accessor->data->bytes, wanted));
+    if (wanted.location && accessor->cover.size != 0)
+      value_or_throw(bind_buffer(m_link, *accessor->data->bytes, wanted));
   }
   auto& work = m_request.work.emplace<device_work>(device_work{m_link, std::move(m_launch)});
   value_or_throw(bind_launch(work, chosen.bundle->code, memory));

@@ -45,7 +45,7 @@ class executable_impl {
   const device_impl* m_target;
   const std::weak_ptr<graph_impl> m_source;
   const bool m_updatable;
-  /// Guarded by the runtime's mutex.
+  /// Guarded by the graph's mutex.
   node_ref m_last_replay;
 
   std::mutex m_mutex;

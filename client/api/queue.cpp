@@ -51,7 +51,7 @@ class queue_impl {
 
   const property_list properties;
   const std::shared_ptr<error_sink> commands = std::make_shared<error_sink>();
-  /// Of an in-order queue. Guarded by the runtime's mutex.
+  /// Of an in-order queue. Guarded by the graph's mutex.
   node_ref last;
   recording_slot recorder;
 

@@ -25,6 +25,8 @@ class carrier {
     write(m_encoded);
   }
   virtual void publish() {}
+  /// Tells the worker that the ends of what has been published are wanted without delay.
+  virtual void await_entries() {}
 
   /// Whether entries are piling up in this process.
   [[nodiscard]] virtual bool is_backed_up() const { return false; }

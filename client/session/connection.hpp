@@ -44,7 +44,10 @@ class connection {
   /// From parts that are ready for use.
   connection(common::descriptor socket, v1::Welcome::Attached terms, std::unique_ptr<worker_client> worker,
              std::unique_ptr<carrier> entries)
-      : m_socket{std::move(socket)}, m_terms{std::move(terms)}, m_worker{std::move(worker)}, m_carrier{std::move(entries)} {}
+      : m_socket{std::move(socket)},
+        m_terms{std::move(terms)},
+        m_worker{std::move(worker)},
+        m_carrier{std::move(entries)} {}
 
   // Any thread.
 

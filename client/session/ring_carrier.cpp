@@ -17,7 +17,8 @@ void ring_carrier::publish() {
 }
 
 void ring_carrier::exchange(std::vector<common::completion_record>& completions) {
-  while (!m_overflow.empty() && write_to_ring({m_overflow.front().data(), m_overflow.front().size()})) m_overflow.pop_front();
+  while (!m_overflow.empty() && write_to_ring({m_overflow.front().data(), m_overflow.front().size()}))
+    m_overflow.pop_front();
   m_channel.read_completions(completions);
 }
 

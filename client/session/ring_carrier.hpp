@@ -16,6 +16,7 @@ class ring_carrier final : public carrier {
   ring_carrier(common::mapping memory, common::descriptor doorbell);
 
   void publish() override;
+  void await_entries() override { m_channel.await_entries(); }
   [[nodiscard]] bool is_backed_up() const override { return !m_overflow.empty(); }
   void exchange(std::vector<common::completion_record>& completions) override;
   [[nodiscard]] bool has_completions() override { return m_channel.has_completions(); }

@@ -18,7 +18,7 @@ class session {
   static common::result<std::unique_ptr<session>> attach(destination target);
   session(destination target, std::shared_ptr<connection> first);
 
-  // Any thread, without the runtime's mutex.
+  // Any thread, without the graph's mutex.
 
   [[nodiscard]] const v1::Device& device() const { return m_device; }
   [[nodiscard]] std::uint32_t window() const { return m_window; }
@@ -45,7 +45,7 @@ class session {
   /// Empty if the worker has gone.
   std::string take_output();
 
-  // Under the runtime's mutex.
+  // Under the graph's mutex.
 
   /// Null while it moves, and once it has ended.
   [[nodiscard]] const std::shared_ptr<connection>& current() const { return m_current; }
@@ -65,7 +65,7 @@ class session {
   void arrive(std::shared_ptr<connection> next);
   void end(const common::error& cause);
 
-  // The one thread that makes the move, without the runtime's mutex.
+  // The one thread that makes the move, without the graph's mutex.
 
   /// What the daemon says has become of that worker.
   [[nodiscard]] std::string exit_report_of(const connection& lost) const;
@@ -82,7 +82,7 @@ class session {
   const std::uint32_t m_window;
   std::atomic<std::uint64_t> m_last_id = 0;
 
-  /// Guards what follows. Changing `m_current` takes the runtime's mutex too. During a move the inventory is still.
+  /// Guards what follows. Changing `m_current` takes the graph's mutex too. During a move the inventory is still.
   mutable std::mutex m_mutex;
   std::condition_variable m_changed;
   std::shared_ptr<connection> m_current;

@@ -13,7 +13,8 @@ namespace clmux::common {
 /// A memfd of this size with its pages reserved and its size sealed, so that no access to a mapping of it can fault.
 result<descriptor> create_segment(std::size_t size);
 
-/// The same with no pages yet. Whoever touches a page first is charged for it, so reserve a range before sharing its use.
+/// The same with no pages yet. Whoever touches a page first is charged for it, so reserve a range before sharing its
+/// use.
 result<descriptor> create_sparse_segment(std::size_t size);
 result<> reserve_pages(const descriptor& segment, std::size_t offset, std::size_t size);
 /// Gives whole pages back to the system.

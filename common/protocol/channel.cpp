@@ -47,8 +47,7 @@ void wake_all(wake_word& word) {
   if (word.sleepers.load() != 0) ::syscall(SYS_futex, &word.changes, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-void await_change(wake_word& word, std::uint32_t seen, spinning spin,
-                  std::optional<clock::time_point> deadline) {
+void await_change(wake_word& word, std::uint32_t seen, spinning spin, std::optional<clock::time_point> deadline) {
   if (spin.time.count() > 0) {
     const auto spin_end = std::min(clock::now() + spin.time, deadline.value_or(clock::time_point::max()));
     do {

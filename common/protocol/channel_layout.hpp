@@ -48,6 +48,9 @@ struct wake_word {
 struct channel_layout {
   /// Client: the bytes written to `entries`.
   alignas(cache_line) std::atomic<std::uint64_t> entry_bytes_written;
+  /// Client, from version 2: `entry_bytes_written` when it last looked for a node's end. Until it does, the worker may
+  /// let ends gather for a moment.
+  std::atomic<std::uint64_t> entry_bytes_awaited;
   /// Worker: the bytes read from `entries`.
   alignas(cache_line) std::atomic<std::uint64_t> entry_bytes_read;
 
@@ -65,7 +68,8 @@ struct channel_layout {
   alignas(cache_line) std::atomic<std::uint64_t> completions_written;
   wake_word wake;
 
-  /// Each entry is its length as four bytes, then an encoded `v1::Entry` or a packed node. Both may wrap around the end.
+  /// Each entry is its length as four bytes, then an encoded `v1::Entry` or a packed node. Both may wrap around the
+  /// end.
   alignas(cache_line) std::array<std::byte, entry_ring_size> entries;
   std::array<completion_record, window> completions;
 

@@ -48,7 +48,10 @@ struct launch {
   /// Replaces an argument, and gives it these bytes. Too many are cut short, and `check_launch` then refuses a value.
   void set(std::size_t index, argument given, std::string_view bytes = {});
   void set_value(std::size_t index, std::string_view bytes) {
-    set(index, {.kind = argument_kind::value, .size = bytes.size()}, bytes);
+    const argument& old = arguments[index];
+    if (old.kind != argument_kind::value || old.size != bytes.size() || old.data_size != bytes.size())
+      return set(index, {.kind = argument_kind::value, .size = bytes.size()}, bytes);
+    bytes.copy(data.data() + old.data_offset, bytes.size());
   }
   [[nodiscard]] std::string_view data_of(const argument& given) const {
     return {data.data() + given.data_offset, given.data_size};

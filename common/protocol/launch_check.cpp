@@ -83,7 +83,8 @@ tl::unexpected<error> refuse(argument_fault fault, const wire::argument& argumen
     return fail(code, "{} takes {} bytes, but was given {}: pass a value of the same type", subject, parameter.size(),
                 argument.size);
   }
-  if (fault == argument_fault::shape) return fail(code, "{} was given an image or a sampler that cannot exist", subject);
+  if (fault == argument_fault::shape)
+    return fail(code, "{} was given an image or a sampler that cannot exist", subject);
   return fail(code,
               "{} points {} bytes into its allocation, and this device needs a multiple of {}: pass the start, and "
               "the offset as a value",

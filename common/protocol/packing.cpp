@@ -16,7 +16,9 @@ template <typename T>
 concept plain = std::has_unique_object_representations_v<T> && !std::is_same_v<T, bool>;
 
 template <typename T>
-concept list = requires(T& elements) { elements.resize(0); };
+concept list = requires(T& elements) {
+  elements.resize(0);
+};
 
 /// Gives `each` the fields in their packed order. Writing and reading both go by this.
 template <typename T, typename Each>
@@ -40,13 +42,14 @@ void fields(T& value, Each&& each) {
 
 class writer {
  public:
-  explicit writer(std::string& scratch) : m_scratch{&scratch} {}
+  explicit writer(std::span<char> room) : m_room{room} {}
 
   template <typename... Fields>
   void operator()(const Fields&... values) {
     (put(values), ...);
   }
-  [[nodiscard]] std::string_view written() const { return {m_scratch->data(), m_size}; }
+  /// If it is more than the room, nothing that was written counts.
+  [[nodiscard]] std::size_t size() const { return m_size; }
 
  private:
   template <typename T>
@@ -68,12 +71,11 @@ class writer {
   }
 
   void put_bytes(const void* bytes, std::size_t size) {
-    if (m_size + size > m_scratch->size()) m_scratch->resize(2 * (m_size + size));
-    std::memcpy(m_scratch->data() + m_size, bytes, size);
+    if (m_size + size <= m_room.size()) std::memcpy(&m_room[m_size], bytes, size);
     m_size += size;
   }
 
-  std::string* m_scratch;
+  std::span<char> m_room;
   std::size_t m_size = 0;
 };
 
@@ -148,11 +150,16 @@ bool is_whole(const launch& work) {
 
 }  // namespace
 
-std::string_view pack(std::uint64_t sequence, const node_header& header, const command& work, std::string& scratch) {
-  writer write{scratch};
-  write(std::uint8_t{0}, sequence, header, static_cast<std::uint8_t>(work.index()));
-  std::visit(write, work);
-  return write.written();
+// Flattened, so that most of the copies have a size that the compiler knows.
+[[gnu::flatten]] std::string_view pack(std::uint64_t sequence, const node_header& header, const command& work,
+                                       std::string& scratch) {
+  for (;;) {
+    writer write{scratch};
+    write(std::uint8_t{0}, sequence, header, static_cast<std::uint8_t>(work.index()));
+    std::visit(write, work);
+    if (write.size() <= scratch.size()) return {scratch.data(), write.size()};
+    scratch.resize(2 * write.size());
+  }
 }
 
 bool unpack(std::string_view entry, std::uint64_t& sequence, node& into) {

@@ -52,6 +52,11 @@ class vertex {
     }
   }
 
+  template <typename Visit>
+  void for_each_successor(Visit visit) const {
+    for (const outgoing_edge& outgoing : m_outgoing) visit(static_cast<Node&>(*outgoing.to));
+  }
+
   /// Makes an edge from that node pass failure. False if there is none.
   bool need(const Node& predecessor) {
     for (edge& incoming : m_incoming) {

@@ -135,7 +135,7 @@ struct transfer_command {
   /// Of the host's side. Null if that is never pinned.
   std::shared_ptr<const pin_state> pin;
 
-  /// A device that runs in place has the client's memory, with nothing to pin.
+  /// A buffer that was never cleared is the client's own memory, on a device that runs in place. It needs no pinning.
   [[nodiscard]] bool is_pinned() const { return pin ? pin->is_pinned : buffer && buffer->cleared_for == nullptr; }
 
   /// Takes its first bytes out, as a transfer of their own.

@@ -36,7 +36,7 @@ struct lane_order {
   /// those, it is left out.
   std::uint64_t needs = 0;
   /// What else must end first. Only for a lane that `can_await`, and valid only during `enqueue`.
-  std::span<const awaited_command> awaited;
+  std::span<const awaited_command> on_other_lanes;
   /// The ends of commands that are all expected to be over soon may be reported together.
   std::chrono::nanoseconds expected{};
   bool profiled = false;
@@ -69,9 +69,9 @@ class lane {
   /// Whether the driver can wait here for another lane, with no risk of waiting for other sessions too.
   [[nodiscard]] virtual bool can_await() const { return false; }
   virtual void enqueue(const lane_order& order) = 0;
-  /// Until this returns true, the driver need not have seen what was enqueued. False asks for another call, as soon as
-  /// the caller has looked for more commands.
-  virtual bool flush() = 0;
+  /// Until this returns true, the ends of what was enqueued may never be reported. It may return false only without
+  /// `is_urgent`, to save the cost of watching for ends that nobody awaits.
+  virtual bool flush(bool is_urgent) = 0;
   /// Takes the oldest command, if it has ended. Never waits.
   [[nodiscard]] virtual std::optional<command_end> poll() = 0;
   /// 0, or the status that shows that the context is lost and that `poll` may never report again.

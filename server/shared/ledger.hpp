@@ -8,8 +8,8 @@
 namespace clmux::server {
 
 /// The device memory that one user holds on the node, in a segment that the supervisor shares with each worker that
-/// serves them. A worker writes only its own line, which the supervisor zeroes when it has reaped that worker. It adds
-/// to the line first and reads the total afterwards, so two workers cannot both take the last of the limit.
+/// serves them. A worker writes only its own entry, which the supervisor zeroes when it has reaped that worker. It adds
+/// to the entry first and reads the total afterwards, so two workers cannot both take the last of the limit.
 struct memory_ledger {
   static constexpr std::size_t max_workers = 1024;
 

@@ -24,8 +24,9 @@ using common::clock;
 constexpr auto client_spin_time = 1000us;
 /// While spinning, how often it looks at its descriptors.
 constexpr auto event_interval = 50us;
-/// With no core to spare, waking from sleep still costs a lone client more than its tiny kernel does.
-constexpr auto lone_spin_time = 60us;
+/// With no core to spare, each side yields for a moment before it sleeps, since waking costs more than a tiny kernel.
+constexpr auto client_yield_time = 30us;
+constexpr auto dispatch_yield_time = 60us;
 /// A lost context may set no flag and make no callback.
 constexpr auto check_interval = 50ms;
 constexpr auto idle_time = 30s;
@@ -110,7 +111,8 @@ void dispatcher::run() {
     check_device(now);
     report_when_due(now, progressed);
 
-    if (const clock::duration spin = spin_time(); now - m_last_progress < spin) {
+    const clock::duration spin = m_policy.spare_cores != 0 ? m_policy.spin : dispatch_yield_time;
+    if (now - m_last_progress < spin) {
       if (now - last_events >= event_interval) {
         last_events = now;
         handle_events();
@@ -269,9 +271,15 @@ bool dispatcher::read_rings(time_point now) {
 }
 
 void dispatcher::announce() {
-  const bool clients_spin = m_watched.size() <= m_policy.spare_cores;
+  common::spinning client_spin;
+  if (m_policy.spare_cores == 0) {
+    // A lone client would only take a core from its own kernel.
+    if (m_watched.size() > 1) client_spin = {client_yield_time, true};
+  } else if (m_watched.size() <= m_policy.spare_cores) {
+    client_spin = {client_spin_time, false};
+  }
   for (const watched_session& watched : m_watched) {
-    watched.session->transport().announce_completions({clients_spin ? client_spin_time : 0us});
+    watched.session->transport().announce_completions(client_spin);
     m_suspect_context |= watched.session->take_driver_error();
   }
 }
@@ -318,11 +326,6 @@ bool dispatcher::stop_watching(time_point quiet_since) {
   return all_quiet;
 }
 
-clock::duration dispatcher::spin_time() const {
-  if (m_policy.spare_cores != 0) return m_policy.spin;
-  return m_watched.size() == 1 && m_engine->lanes().running_commands() <= 1 ? lone_spin_time : 0us;
-}
-
 std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
   std::optional<clock::duration> limit;
   if (m_engine->is_running()) {
@@ -331,8 +334,8 @@ std::optional<clock::duration> dispatcher::sleep_time(time_point now) const {
   } else if (m_idle_at) {
     limit = *m_idle_at - now;
   }
-  for (const auto& review :
-       {m_report_at, m_pool_review_at, m_engine->next_review(), m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
+  for (const auto& review : {m_report_at, m_pool_review_at, m_engine->next_review(),
+                             m_pins ? m_pins->next_review(*m_engine) : std::nullopt}) {
     if (review) limit = std::min(limit.value_or(clock::duration::max()), *review - now);
   }
   return limit;

@@ -92,7 +92,6 @@ class dispatcher {
   void report_when_due(time_point now, bool progressed);
   /// False if a ring has entries after all.
   bool stop_watching(time_point quiet_since);
-  [[nodiscard]] common::clock::duration spin_time() const;
   [[nodiscard]] std::optional<common::clock::duration> sleep_time(time_point now) const;
   void sleep(std::optional<common::clock::duration> limit);
   void handle_events();

@@ -8,7 +8,8 @@
 
 namespace clmux::server {
 
-/// Sends reports in order, on the background thread, so that the dispatch thread never waits for the supervisor. Any thread.
+/// Sends reports in order, on the background thread, so that the dispatch thread never waits for the supervisor. Any
+/// thread.
 class report_queue {
  public:
   using sender = std::function<void(const internal::Report&)>;

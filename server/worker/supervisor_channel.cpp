@@ -121,7 +121,8 @@ class order_reader {
                            std::move(*ledger),
                            std::move(attachments[connection_at]),
                            std::move(*ring),
-                           order.tracing(), order.version()},
+                           order.tracing(),
+                           order.version()},
                           std::move(welcome), std::move(connection->client_end));
     return {};
   }

@@ -37,7 +37,8 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, c
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
-  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record(), [self] { return self->take_back_spares(); });
+  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record(),
+                          [self] { return self->take_back_spares(); });
 
   start_thread("dispatch", [self] { self->m_dispatcher->run(); });
   self->set_limits({}, settings.limits());

@@ -53,7 +53,8 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
     });
   }
 
-  grpc::Status CreateBuffers(grpc::ServerContext* call, const v1::CreateBuffersRequest* request, v1::Reply* reply) override {
+  grpc::Status CreateBuffers(grpc::ServerContext* call, const v1::CreateBuffersRequest* request,
+                             v1::Reply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
       v1::CreateBufferReply last;
       const auto& all = request->buffers();

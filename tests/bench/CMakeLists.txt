@@ -26,9 +26,14 @@ add_executable(clmux-loops loops/comparison.cpp loops/main.cpp)
 target_link_libraries(clmux-loops PRIVATE bench_harness)
 add_dependencies(clmux-loops bench-loop-tenant clmux-icd clmuxctl clmuxd clmux-worker)
 
+add_library(bench-no-launches MODULE no_launches.cpp)
+add_executable(clmux-own-time own_time.cpp)
+target_link_libraries(clmux-own-time PRIVATE clmux_test_support fmt::fmt OpenCL::OpenCL)
+add_dependencies(clmux-own-time bench-no-launches clmux-icd clmuxctl clmuxd clmux-worker)
+
 add_executable(clmux-scaling scaling.cpp)
-target_link_libraries(clmux-scaling PRIVATE clmux::clmux clmux_test_support benchmark::benchmark)
-add_dependencies(clmux-scaling clmuxctl clmuxd clmux-worker)
+target_link_libraries(clmux-scaling PRIVATE clmux::clmux clmux_test_support benchmark::benchmark OpenCL::OpenCL)
+add_dependencies(clmux-scaling clmux-icd clmuxctl clmuxd clmux-worker)
 
 add_test(NAME bench.every_row_runs_and_checks_its_results COMMAND clmux-bench --small --runs 1 --seconds 0.05)
 add_test(NAME bench.the_direct_program_runs_through_clmux

@@ -12,12 +12,15 @@
 
 #include "tests/bench/workload.hpp"
 #include "tests/support/daemon.hpp"
+#include "tests/support/opencl/bindings.hpp"
 
 namespace clmux::bench {
 namespace {
 
 /// Its result depends on the order of the launches as well as on their number.
-constexpr const char* fold_source = "kernel void fold(global uint* value, uint next) { *value = *value * 31 + next; }";
+constexpr const char* fold_source = R"(
+  kernel void fold(global uint* value, uint next) { *value = *value * 31 + next; }
+  kernel void gather(global uint* sum, global const uint* values, uint at) { *sum += values[at]; })";
 
 class graph_cases {
  public:
@@ -29,6 +32,48 @@ class graph_cases {
     buffers.reserve(count);
     for (std::uint32_t index = 0; index < count; ++index) fold(buffers.emplace_back(&seed, range{1}), index);
     for (std::uint32_t index = 0; index < count; ++index) expect(buffers[index], seed * 31 + index);
+  }
+
+  /// Kernels write its sub-buffers, as many read all of it, and then the sub-buffers are written again. All of those
+  /// are unfinished at once.
+  void sub_buffers(std::uint32_t count) {
+    const std::size_t stride = m_queue.get_device().get_info<info::device::mem_base_addr_align>() / 32;
+    const std::vector<std::uint32_t> seeds(count * stride, seed);
+    buffer<std::uint32_t> whole{seeds.data(), range{seeds.size()}};
+    buffer<std::uint32_t> sum{&seed, range{1}};
+    std::vector<buffer<std::uint32_t>> parts;
+    {
+      const host_accessor hold{whole};
+      for (std::uint32_t index = 0; index < count; ++index)
+        fold(parts.emplace_back(whole, id{index * stride}, range{stride}), index);
+      for (std::uint32_t index = 0; index < count; ++index) {
+        m_queue.submit([&](handler& group) {
+          group.set_args(accessor{sum, group, read_write}, accessor{whole, group, read_only},
+                         static_cast<std::uint32_t>(index * stride));
+          group.single_task(m_gather);
+        });
+      }
+      for (buffer<std::uint32_t>& part : parts) fold(part, 0);
+    }
+    expect(sum, seed + count * seed * 31 + count * (count - 1) / 2);
+    expect(parts.back(), (seed * 31 + count - 1) * 31);
+  }
+
+  /// An OpenCL program maps parts of one buffer for writing, and only then unmaps them.
+  void open_mappings(std::uint32_t count) {
+    const cl::CommandQueue opencl{m_context};
+    const cl::Buffer whole{m_context, CL_MEM_READ_WRITE, count * sizeof count};
+    std::vector<std::uint32_t*> mapped;
+    for (std::uint32_t index = 0; index < count; ++index) {
+      void* part = opencl.enqueueMapBuffer(whole, CL_TRUE, CL_MAP_WRITE, index * sizeof index, sizeof index);
+      *mapped.emplace_back(static_cast<std::uint32_t*>(part)) = index;
+    }
+    for (std::uint32_t* part : mapped) opencl.enqueueUnmapMemObject(whole, part);
+    std::vector<std::uint32_t> found(count);
+    opencl.enqueueReadBuffer(whole, CL_TRUE, 0, count * sizeof count, found.data());
+    for (std::uint32_t index = 0; index < count; ++index) {
+      if (found[index] != index) throw std::runtime_error{"wrong result"};
+    }
   }
 
  private:
@@ -61,6 +106,8 @@ class graph_cases {
 
   queue m_queue;
   kernel m_fold = build_source(m_queue.get_context(), fold_source).get_kernel("fold");
+  kernel m_gather = build_source(m_queue.get_context(), fold_source).get_kernel("gather");
+  cl::Context m_context{test::opencl_devices().at(0)};
 };
 
 struct scaling_case {
@@ -71,7 +118,9 @@ struct scaling_case {
 
 constexpr std::array cases{scaling_case{"chain", &graph_cases::chain, 100'000},
                            scaling_case{"behind_host_accessor", &graph_cases::behind_host_accessor, 100'000},
-                           scaling_case{"live_buffers", &graph_cases::live_buffers, 20'000}};
+                           scaling_case{"live_buffers", &graph_cases::live_buffers, 20'000},
+                           scaling_case{"sub_buffers", &graph_cases::sub_buffers, 20'000},
+                           scaling_case{"open_mappings", &graph_cases::open_mappings, 100'000}};
 
 /// Warms up, runs the size that arrives on standard input, prints the nanoseconds, and stays until the input ends.
 void be_client(const scaling_case& chosen) {
@@ -113,7 +162,7 @@ class memory_growth {
 void measure(benchmark::State& state, const scaling_case& chosen) {
   while (state.KeepRunning()) {
     const test::daemon daemon;
-    test::process client{{test::test_path("clmux-scaling"), "--client", chosen.name}, daemon.client_environment()};
+    test::process client{{test::test_path("clmux-scaling"), "--client", chosen.name}, daemon.opencl_environment()};
     client.read_line();
     const memory_growth worker_memory{daemon.status().at("workers").at(0).at("pid").get<pid_t>()};
     const memory_growth client_memory{client.pid()};

@@ -92,7 +92,8 @@ void try_input(std::string_view input) {
   require(TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(patience.count()))) == 1, "it answers in time");
   v1::Welcome welcome;
   require(common::receive_packet(socket, welcome, common::blocking::no).has_value(), "it answers before it hangs up");
-  require(welcome.version() == common::protocol_version, "it answers in a version that it speaks");
+  require(welcome.version() >= 1 && welcome.version() <= common::protocol_version,
+          "it answers in a version that it speaks");
   if (welcome.has_error()) return require(!welcome.error().message().empty(), "a refusal has a reason");
 
   v1::Hello hello;

@@ -55,7 +55,8 @@ struct safety_check {
     const auto* pointer = std::get_if<buffer_argument>(work.arguments.data());
     const auto* value = std::get_if<value_argument>(&work.arguments[1]);
     const auto* local = std::get_if<local_argument>(&work.arguments[2]);
-    require(pointer != nullptr && value != nullptr && value->size == 4 && value->offset + 4 <= work.values.size() && local != nullptr && local->size <= 1024,
+    require(pointer != nullptr && value != nullptr && value->size == 4 && value->offset + 4 <= work.values.size() &&
+                local != nullptr && local->size <= 1024,
             "arguments fit their parameters");
     if (pointer->buffer) require_within(pointer->buffer, pointer->offset, pointer->size);
     require(pointer->offset % 128 == 0 && (pointer->buffer || pointer->offset == 0), "a pointer is aligned");
@@ -69,7 +70,7 @@ struct safety_check {
 
 struct checking_lane final : lane {
   [[nodiscard]] bool profiles() const override { return true; }
-  bool flush() override { return true; }
+  bool flush(bool /*is_urgent*/) override { return true; }
   [[nodiscard]] bool can_await() const override { return true; }
   std::int32_t check_context() override { return 0; }
 
@@ -110,7 +111,8 @@ void furnish(session_objects& objects, std::array<common::session_id, 2>& cleare
   for (const std::size_t number : {1UL, 2UL}) {
     const std::span host{memory.data(), number == 1 ? 4096 : memory.size()};
     const device_buffer made{.host = host, .native_size = host.size(), .cleared_for = &cleared_for.at(number - 1)};
-    require(objects.buffers.add(common::buffer_id{number}, std::make_shared<device_buffer>(made)).has_value(), "a buffer is added");
+    require(objects.buffers.add(common::buffer_id{number}, std::make_shared<device_buffer>(made)).has_value(),
+            "a buffer is added");
   }
 }
 
@@ -153,7 +155,8 @@ void try_input(std::string_view input) {
       static_cast<void>(objects.graphs.take(graph_id));
       auto commands = translator::commands_of(recorded);
       if (!commands) continue;
-      if (auto graph = translator{objects, device}.record(*commands)) static_cast<void>(objects.graphs.add(graph_id, *graph));
+      if (auto graph = translator{objects, device}.record(*commands))
+        static_cast<void>(objects.graphs.add(graph_id, *graph));
       continue;
     }
     entry.Clear();

@@ -1,3 +1,4 @@
+add_subdirectory(allocations)
 add_subdirectory(daemon)
 add_subdirectory(library)
 add_subdirectory(fpga)

@@ -13,7 +13,10 @@ memory = "discrete"
 )";
 
 /// An endless kernel must leave threads for others, even on one core.
-const environment pocl_settings{{"POCL_DEVICES", "pthread pthread"}, {"POCL_MAX_PTHREAD_COUNT", "3"}};
+// Otherwise PoCL compiles and maps a kernel again for each of the random work-group sizes, which would look like a
+// leak.
+const environment pocl_settings{
+    {"POCL_DEVICES", "pthread pthread"}, {"POCL_MAX_PTHREAD_COUNT", "3"}, {"POCL_WORK_GROUP_SPECIALIZATION", "0"}};
 
 outcome control(const daemon& server, std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), product_path("clmuxctl"));

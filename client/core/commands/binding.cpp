@@ -18,7 +18,8 @@ common::result<common::buffer_id> bind_buffer(const std::shared_ptr<link>& throu
   auto bound = data.bind(through, wanted, first_use);
   if (bound || bound.error().code == error_code::device_lost || !data.check_size(through->device())) return bound;
   const auto lacks_room = [&] {
-    return !bound && (bound.error().code == error_code::limit_exceeded || bound.error().code == error_code::memory_allocation);
+    return !bound &&
+           (bound.error().code == error_code::limit_exceeded || bound.error().code == error_code::memory_allocation);
   };
   do {
     if (lacks_room()) release_kept_memory();

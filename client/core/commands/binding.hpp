@@ -7,7 +7,8 @@
 
 namespace clmux::detail {
 
-/// As `storage::bind`. Commands that are in flight may hold buffers that the program has released, so it may wait for them.
+/// As `storage::bind`. Commands that are in flight may hold buffers that the program has released, so it may wait for
+/// them.
 common::result<common::buffer_id> bind_buffer(const std::shared_ptr<link>& through, storage& data,
                                               const placement& wanted = {},
                                               const v1::ParameterRef* first_use = nullptr);

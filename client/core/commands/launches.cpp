@@ -23,7 +23,7 @@ common::result<> bind_launch(device_work& work, const std::shared_ptr<program>& 
 
   for (const memory_argument& each : memory) {
     common::buffer_id& id = launch.arguments[each.index].buffer;
-    id = each.wanted.is_open() ? each.data->known_id(*work.through) : common::buffer_id{};
+    id = each.wanted.is_open() ? each.data->known_id(work.through->serial) : common::buffer_id{};
     if (id != common::buffer_id{}) continue;
     v1::ParameterRef first_use;
     first_use.set_program(common::raw(launch.program));

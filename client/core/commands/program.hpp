@@ -9,7 +9,7 @@
 namespace clmux::detail {
 
 /// Code that is built for one device. It keeps its request, to build again for a worker that replaces a lost one.
-/// Any thread, without the runtime's mutex.
+/// Any thread, without the graph's mutex.
 class program {
  public:
   static common::result<std::shared_ptr<program>> build(const std::shared_ptr<link>& through, v1::BuildRequest request);

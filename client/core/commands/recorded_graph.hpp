@@ -23,7 +23,7 @@ struct portable_command {
 };
 
 /// Commands that a worker keeps, to replay them on one message. It can give them to a worker that replaces a lost one.
-/// Any thread, without the runtime's mutex.
+/// Any thread, without the graph's mutex.
 class recorded_graph {
  public:
   /// With their ids and edges, as `v1::RecordGraphRequest` wants them.

@@ -24,8 +24,8 @@ struct host_side {
   std::size_t offset = 0;
 };
 
-/// Programs map a buffer to get memory that transfers reach at full speed. That lies in a segment, so the worker can move
-/// the bytes with no copy here.
+/// Programs map a buffer to get memory that transfers reach at full speed. That lies in a segment, so the worker can
+/// move the bytes with no copy here.
 std::optional<host_side> use_segment(device_work& work, std::shared_ptr<host_segment> segment, std::byte* outside) {
   const result<common::segment_id> id = segment->id_on(work.through);
   if (!id) return std::nullopt;
@@ -83,13 +83,13 @@ result<std::optional<node_request>> transfer_in_order(const std::shared_ptr<link
   // has met is better left on the host.
   const bool suits_chain = ordinary.size() <= small_copy_size && !(blocks && (uploads || device.in_place())) &&
                            device.type() != v1::DEVICE_TYPE_ACCELERATOR &&
-                           inside.data->known_id(*through) != buffer_id{};
+                           inside.data->known_id(through->serial) != buffer_id{};
   if (device.in_place() &&
       (!suits_chain || overlap(ordinary, {inside.data->known_host_data() + inside.range.offset, ordinary.size()})))
     return std::nullopt;
 
   device_work work{.through = through};
-  std::shared_ptr<host_segment> segment = segment_holding(ordinary);
+  std::shared_ptr<host_segment> segment = find_segment(ordinary);
   if (device.in_place() || !segment) work.ordinary = ordinary;
   const std::optional<host_side> side = segment       ? use_segment(work, std::move(segment), outside)
                                         : suits_chain ? use_staging(work, ordinary.size())

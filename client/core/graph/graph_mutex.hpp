@@ -14,8 +14,9 @@ namespace clmux::detail {
 
 /// The mutex of a graph and its links, with a queue of what must not happen under it.
 ///
-/// A node is destroyed as it ends, under the mutex. So whoever sees that it has ended knows that the releases of what it
-/// held have been sent. Destructors thus run both with and without the mutex, and use the calls below for either case.
+/// A node is destroyed as it ends, under the mutex. So whoever sees that it has ended knows that the releases of what
+/// it held have been sent. Destructors thus run both with and without the mutex, and use the calls below for either
+/// case.
 class graph_mutex {
  public:
   void lock() {

@@ -78,7 +78,8 @@ v1::PendingGraph describe_pending(const task_graph& graph) {
     described.set_state(state_of(subject));
     if (described.state() == pending::STATE_RUNNING) described.set_age_ns(common::now_ns() - subject.state->start_ns);
     subject.for_each_unfinished([&](const node::edge& edge) {
-      if (described.after_size() < common::max_named_predecessors) described.add_after(common::raw(edge.from->state->id));
+      if (described.after_size() < common::max_named_predecessors)
+        described.add_after(common::raw(edge.from->state->id));
     });
   });
 }

@@ -55,7 +55,9 @@ struct device_work {
 
 /// It only passes order and failure on, and does so in the worker, so that commands behind it need not wait for this
 /// process.
-inline device_work marker_on(std::shared_ptr<link> through) { return {.through = std::move(through), .is_marker = true}; }
+inline device_work marker_on(std::shared_ptr<link> through) {
+  return {.through = std::move(through), .is_marker = true};
+}
 
 /// The pool runs it, and destroys it even if it must not run, so that no other thread meets the user's code.
 struct host_work {
@@ -123,7 +125,7 @@ struct command_error {
   std::exception_ptr thrown;
 };
 
-/// A queue, as far as the graph knows one. Guarded by the runtime's mutex.
+/// A queue, as far as the graph knows one. Guarded by the graph's mutex.
 struct node_group : std::enable_shared_from_this<node_group> {
   /// In the order of their ranks.
   boost::intrusive::list<node> unfinished;

@@ -1,5 +1,6 @@
 #include "client/core/graph/runtime.hpp"
 
+#include "client/core/memory/host_memory.hpp"
 #include "client/core/memory/trimming.hpp"
 #include "common/protocol/channel.hpp"
 
@@ -28,7 +29,11 @@ runtime::transaction::~transaction() {
 std::shared_ptr<link> runtime::add_link(std::unique_ptr<session> remote) {
   auto made = make_parent_owned<link>(std::move(remote), m_mutex);
   const transaction adding{*this};
-  if (!made->device().in_place()) made->memory = adding.new_place();
+  if (made->device().in_place()) {
+    stagger_blocks();
+  } else {
+    made->memory = adding.new_place();
+  }
   return m_links.emplace_back(std::move(made));
 }
 
@@ -50,7 +55,7 @@ std::vector<command_error> runtime::take_errors(node_group& from) {
 }
 
 void runtime::note_garbage(bool promptly) {
-  m_has_garbage = true;
+  m_polls_ends = true;
   request_trim();
   if (!promptly) return;
   const transaction marking{*this};
@@ -59,10 +64,10 @@ void runtime::note_garbage(bool promptly) {
 
 bool runtime::trim(common::clock::time_point stale_before) {
   const transaction trimming{*this};
-  if (m_graph.nodes().empty()) m_has_garbage = false;
+  if (m_graph.nodes().empty()) m_polls_ends = false;
   bool has_spares = false;
   for (const std::shared_ptr<link>& through : m_links) has_spares |= through->spares.trim(stale_before);
-  return has_spares || m_has_garbage;
+  return has_spares || m_polls_ends;
 }
 
 common::node_id runtime::finishing_host_node() { return finishing_node; }
@@ -102,10 +107,13 @@ bool runtime::request_notices() {
   bool has_reaped = false;
   for (const std::shared_ptr<link>& through : m_links) {
     if (through->is_paused) continue;
+    // Their bytes arrive only when a thread reads the completions, and the program may never wait.
+    if (through->window.has_staged_reads() && !m_polls_ends.exchange(true)) request_trim();
     carrier& entries = through->entries();
     entries.publish();
     const bool wanted = ends_matter && through->window.outstanding() != 0 && through->watchers == 0;
     entries.want_notice(wanted);
+    if (ends_matter || through->watchers != 0) entries.await_entries();
     if (!wanted || !entries.has_completions()) continue;
     m_graph.reap(*through);
     has_reaped = true;

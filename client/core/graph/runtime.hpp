@@ -10,8 +10,8 @@
 
 namespace clmux::detail {
 
-/// A graph, its links and its one mutex. Whichever thread holds the mutex does the work that is due, so a waiting thread
-/// is woken by the worker itself. Any thread; never in a child that is cut off.
+/// A graph, its links and its one mutex. Whichever thread holds the mutex does the work that is due, so a waiting
+/// thread is woken by the worker itself. Any thread; never in a child that is cut off.
 class runtime {
  public:
   /// The process's. It is never destroyed, so that it serves objects in statics to the last.
@@ -77,8 +77,9 @@ class runtime {
   task_graph m_graph{m_mutex};
   std::vector<std::shared_ptr<link>> m_links;
   std::uint64_t m_places = 0;
-  /// See `note_garbage`. Both last until the graph is empty.
-  std::atomic<bool> m_has_garbage = false;
+  /// Whether the library's thread reads completions now and then, and whether it reads them as they come. Both last
+  /// until the graph is empty.
+  std::atomic<bool> m_polls_ends = false;
   bool m_collects_promptly = false;
   /// For waits that no worker can end.
   common::wake_word m_local_wake{};

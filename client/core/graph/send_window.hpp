@@ -35,6 +35,7 @@ class send_window {
   [[nodiscard]] std::size_t outstanding() const { return m_outstanding; }
   /// Whether a read that has been sent has yet to put bytes there.
   [[nodiscard]] bool will_write_to(std::span<const std::byte> bytes) const;
+  [[nodiscard]] bool has_staged_reads() const { return !m_read_targets.empty(); }
 
  private:
   [[nodiscard]] bool has_room(bool is_free) const;

@@ -88,8 +88,8 @@ bool is_saved_download(const node& subject) {
   const auto& work = std::get<device_work>(subject.work);
   const auto* transfer = std::get_if<wire::transfer>(&work.command);
   // Until it is staged, nobody has made sure that the device had the latest bytes.
-  return transfer != nullptr && transfer->way == wire::direction::download && (subject.staged || subject.uses.empty()) &&
-         work.through->has_saved(transfer->buffer);
+  return transfer != nullptr && transfer->way == wire::direction::download &&
+         (subject.staged || subject.uses.empty()) && work.through->has_saved(transfer->buffer);
 }
 
 void download_saved(const node& subject) {

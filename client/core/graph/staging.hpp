@@ -1,7 +1,7 @@
 #pragma once
 
-// To stage a node is to plan the transfers that bring its bytes to where it runs. That happens when it becomes sendable,
-// since commands need not run in the order of submission. Under the graph's mutex.
+// To stage a node is to plan the transfers that bring its bytes to where it runs. That happens when it becomes
+// sendable, since commands need not run in the order of submission. Under the graph's mutex.
 
 #include "client/core/graph/task_graph.hpp"
 

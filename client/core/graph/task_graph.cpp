@@ -57,8 +57,8 @@ void move_to_host_if_quicker(node& offered) {
   std::byte* const inside = used.data->known_host_data() + used.range.offset;
   const auto [from, to] = reads ? std::pair{inside, work.ordinary.data()} : std::pair{work.ordinary.data(), inside};
   offered.stages_late = !reads;
-  offered.work = copy_work{[from = from, to = to, size = used.range.size] { std::memcpy(to, from, size); },
-                           used.range.size};
+  offered.work =
+      copy_work{[from = from, to = to, size = used.range.size] { std::memcpy(to, from, size); }, used.range.size};
 }
 
 }  // namespace
@@ -210,7 +210,8 @@ void task_graph::consider(node& offered) {
     offered.state->start_ns = common::now_ns();
   }
   if (through != nullptr && !offered.is_free()) {
-    // A small write takes its bytes as it is sent, and one of its predecessors may be a read that has yet to bring them.
+    // A small write takes its bytes as it is sent, and one of its predecessors may be a read that has yet to bring
+    // them.
     const auto& work = std::get<device_work>(offered.work);
     if (work.is_staged(wire::direction::upload) && through->window.will_write_to(work.ordinary))
       return m_order.defer(offered);

@@ -25,7 +25,13 @@ bool wait(runtime& process, Awaited awaited, runtime::deadline limit) {
   for (;;) {
     waiting.settle();
     const node* unfinished = awaited();
-    if (unfinished == nullptr || (limit && common::clock::now() >= *limit)) return unfinished == nullptr;
+    if (unfinished == nullptr) return true;
+    if (const auto* work = std::get_if<device_work>(&unfinished->work); work == nullptr || !work->awaited) {
+      for (const std::shared_ptr<link>& through : waiting.links()) {
+        if (!through->is_paused) through->entries().await_entries();
+      }
+    }
+    if (limit && common::clock::now() >= *limit) return false;
     waiting.sleep(std::shared_ptr{link_to_watch(waiting, *unfinished)}, limit);
   }
 }
@@ -62,8 +68,9 @@ void catch_up(runtime& process, const std::shared_ptr<link>& through) {
 }
 
 bool wait_for_garbage(runtime& process) {
+  const common::clock::time_point limit = common::clock::now() + garbage_patience;
   node_ref holder;
-  for (;;) {
+  while (common::clock::now() < limit) {
     node_ref next;
     {
       const runtime::transaction looking{process};
@@ -78,8 +85,9 @@ bool wait_for_garbage(runtime& process) {
       if (!holder || !next) return false;
       if (ends_unaided(*holder->unfinished)) next = holder;
     }
-    if (!wait_for_end(process, *next, common::clock::now() + garbage_patience)) return false;
+    if (!wait_for_end(process, *next, limit)) break;
   }
+  return false;
 }
 
 }  // namespace clmux::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// How a thread waits for nodes. Without the graph's mutex. Those that return a bool give false if the deadline came first.
+// How a thread waits for nodes. Without the graph's mutex. Those that return a bool give false if the deadline came
+// first.
 
 #include "client/core/graph/runtime.hpp"
 

@@ -24,6 +24,13 @@ constexpr std::size_t least_discarded = std::size_t{256} << 10;
 /// A discarded range is never used again, so each costs new segments, and they cost descriptors.
 constexpr std::size_t most_segments_for_discarding = 256;
 
+/// Staggering costs up to a page, which is too much for smaller blocks.
+constexpr std::size_t least_staggered = std::size_t{32} << 10;
+/// An odd multiple, so that every place in a page has its turn.
+constexpr std::size_t phase_step = 5 * common::buffer_alignment;
+std::atomic<bool> staggers = false;
+std::atomic<std::size_t> next_phase = 0;
+
 /// Best fit over all segments. Its mutex may be taken under the graph's, so it destroys no segment under its own.
 class allocator {
  public:
@@ -71,6 +78,7 @@ class allocator {
   void give_back(const host_segment& segment, byte_range range) {
     const std::lock_guard lock{m_mutex};
     arena& home = m_arenas.at(segment.bytes().data());
+    if (home.is_forfeited) return;
     home.in_use -= range.size;
     m_in_use -= range.size;
     if (home.gaps.contains(range.end())) range.size += remove_gap(home, range.end());
@@ -91,6 +99,12 @@ class allocator {
     const std::lock_guard lock{m_mutex};
     const auto above = m_arenas.upper_bound(address);
     return above != m_arenas.begin() ? std::prev(above)->second.segment : nullptr;
+  }
+
+  void forfeit(const host_segment& segment) {
+    const std::lock_guard lock{m_mutex};
+    if (const auto home = m_arenas.find(segment.bytes().data()); home != m_arenas.end())
+      home->second.is_forfeited = true;
   }
 
   void close_empty(time_point stale_before) {
@@ -137,6 +151,7 @@ class allocator {
     std::map<std::size_t, std::size_t> gaps;
     /// Since when freed blocks have left it empty, or else nearly so.
     std::optional<time_point> sparse_since;
+    bool is_forfeited = false;
 
     [[nodiscard]] bool is_sparse() const { return in_use <= usable / 4; }
   };
@@ -189,13 +204,19 @@ void repeat(std::string_view pattern, std::span<std::byte> bytes) {
     std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
 }
 
-std::shared_ptr<host_segment> segment_holding(std::span<const std::byte> bytes) {
+std::shared_ptr<host_segment> find_segment(std::span<const std::byte> bytes) {
   std::shared_ptr<host_segment> found = allocator::get().at_or_below(bytes.data());
   if (!found) return nullptr;
   const std::span<std::byte> all = found->bytes();
   const std::size_t offset =
       reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
   return offset <= all.size() && bytes.size() <= all.size() - offset ? found : nullptr;
+}
+
+void stagger_blocks() { staggers = true; }
+
+void forfeit_segment(const std::byte* inside) {
+  if (const std::shared_ptr<host_segment> segment = find_segment({inside, 1})) allocator::get().forfeit(*segment);
 }
 
 bool trim_host_memory(time_point stale_before) {
@@ -205,21 +226,25 @@ bool trim_host_memory(time_point stale_before) {
 
 result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment) {
   alignment = std::max(alignment, common::buffer_alignment);
-  const std::size_t padded = round_up(size, common::buffer_alignment) + (alignment - common::buffer_alignment);
+  // The block starts so many bytes after a multiple of `period`.
+  const bool is_staggered = size >= least_staggered && staggers.load(std::memory_order_relaxed);
+  const std::size_t period = is_staggered ? page_size : alignment;
+  const std::size_t phase = is_staggered ? next_phase.fetch_add(phase_step) % page_size / alignment * alignment : 0;
+  const std::size_t padded = round_up(size, common::buffer_alignment) + (period - common::buffer_alignment);
   return allocator::get().take(padded).map([&](allocator::taken space) {
-    return std::unique_ptr<host_block>{new host_block{std::move(space.segment), space.range, size, alignment}};
+    const std::size_t start = space.range.offset + (phase - space.range.offset) % period;
+    return std::unique_ptr<host_block>{new host_block{std::move(space.segment), space.range, {start, size}}};
   });
 }
 
-host_block::host_block(std::shared_ptr<host_segment> segment, byte_range range, std::size_t size, std::size_t alignment)
-    : m_segment{std::move(segment)},
-      m_range{range},
-      m_data{&m_segment->bytes()[round_up(range.offset, alignment)]},
-      m_size{size} {}
+host_block::host_block(std::shared_ptr<host_segment> segment, byte_range range, byte_range used)
+    : m_segment{std::move(segment)}, m_range{range}, m_data{&m_segment->bytes()[used.offset]}, m_size{used.size} {}
 
 host_block::~host_block() { allocator::get().give_back(*m_segment, m_range); }
 
-result<> host_block::reserve(byte_range range) const { return m_segment->reserve({offset() + range.offset, range.size}); }
+result<> host_block::reserve(byte_range range) const {
+  return m_segment->reserve({offset() + range.offset, range.size});
+}
 
 result<> host_block::locate(const std::shared_ptr<link>& through, v1::CreateBufferRequest& request) const {
   return m_segment->id_on(through).map([&](common::segment_id id) {

@@ -20,7 +20,15 @@ inline bool overlap(std::span<const std::byte> one, std::span<const std::byte> o
 }
 
 /// Null unless the bytes are all in one of the segments that blocks come from.
-std::shared_ptr<host_segment> segment_holding(std::span<const std::byte> bytes);
+std::shared_ptr<host_segment> find_segment(std::span<const std::byte> bytes);
+
+/// From now on, large blocks start at different places in a page. Otherwise the elements that a CPU's kernel takes from
+/// several arrays all compete for one cache set, which can halve its speed.
+void stagger_blocks();
+
+/// No block is ever again taken from the bytes of that segment that are now in use, since a worker may still write to
+/// them.
+void forfeit_segment(const std::byte* inside);
 
 /// Closes the segments that have been empty since before that time, and discards the free pages of those that have been
 /// nearly empty. Returns whether a later call could do more. Without the graph's mutex.
@@ -44,7 +52,7 @@ class host_block {
   common::result<> locate(const std::shared_ptr<link>& through, v1::CreateBufferRequest& request) const;
 
  private:
-  host_block(std::shared_ptr<host_segment> segment, byte_range range, std::size_t size, std::size_t alignment);
+  host_block(std::shared_ptr<host_segment> segment, byte_range range, byte_range used);
 
   [[nodiscard]] std::size_t offset() const { return static_cast<std::size_t>(m_data - m_segment->bytes().data()); }
 

@@ -1,6 +1,7 @@
 #include "client/core/memory/host_segment.hpp"
 
 #include "client/core/graph/link.hpp"
+#include "common/base/text.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
@@ -11,8 +12,10 @@ using common::slab_size;
 result<std::shared_ptr<host_segment>> host_segment::create(std::size_t size) {
   auto file = common::create_sparse_segment(size);
   if (!file) return common::pass_on(file);
-  return common::mapping::open(*file).map(
-      [&](common::mapping memory) { return std::make_shared<host_segment>(std::move(*file), std::move(memory)); });
+  auto memory = common::mapping::open(*file);
+  if (memory) return std::make_shared<host_segment>(std::move(*file), std::move(*memory));
+  return common::fail(memory.error().code, "cannot allocate {} ({}): use smaller buffers, or fewer",
+                      common::size_text(size), memory.error().message);
 }
 
 host_segment::host_segment(common::descriptor file, common::mapping memory)

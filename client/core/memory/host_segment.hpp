@@ -18,8 +18,8 @@ inline constexpr std::size_t page_size = 4096;
 
 constexpr std::size_t round_up(std::size_t size, std::size_t step) { return (size + step - 1) / step * step; }
 
-/// Shared memory of this process's, and the workers that have it. It has no pages until the host needs them. Any thread,
-/// without the graph's mutex.
+/// Shared memory of this process's, and the workers that have it. It has no pages until the host needs them. Any
+/// thread, without the graph's mutex.
 class host_segment {
  public:
   static common::result<std::shared_ptr<host_segment>> create(std::size_t size);
@@ -34,7 +34,8 @@ class host_segment {
   /// Shares it with that worker, if need be.
   common::result<common::segment_id> id_on(const std::shared_ptr<link>& through);
 
-  /// Gives pages to the slabs that the range touches. A worker pins whole slabs, and would otherwise be charged for them.
+  /// Gives pages to the slabs that the range touches. A worker pins whole slabs, and would otherwise be charged for
+  /// them.
   common::result<> reserve(byte_range range);
   [[nodiscard]] bool is_reserved(byte_range range) const;
   /// Gives whole pages back. They must never be used again, as a driver that has pinned them would not see new ones.

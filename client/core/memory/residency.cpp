@@ -14,7 +14,8 @@ struct run {
   dependency_list arrivals;
 };
 
-void extend(common::pooled_vector<run>& runs, byte_range piece, place device, const whereabouts& known, const holder& source) {
+void extend(common::pooled_vector<run>& runs, byte_range piece, place device, const whereabouts& known,
+            const holder& source) {
   if (runs.empty() || runs.back().range.end() != piece.offset || runs.back().device != device)
     runs.push_back({{piece.offset, 0}, device});
   runs.back().range.size += piece.size;
@@ -50,8 +51,7 @@ residency::residency(std::size_t size, bool segment_has_contents, bool keeps_dow
   if (segment_has_contents && size != 0) add_holder(m_pieces, {0, size}, {place::segment});
 }
 
-bool residency::fetch(byte_range range, place where, transfer_planner& planner, dependency_list& into) {
-  if (settled_at(where) != nullptr) return true;
+bool residency::fetch_pieces(byte_range range, place where, transfer_planner& planner, dependency_list& into) {
   common::pooled_vector<run> downloads;
   bool stale = false;
   bool lost = false;
@@ -87,12 +87,8 @@ bool residency::fetch(byte_range range, place where, transfer_planner& planner, 
   return true;
 }
 
-void residency::claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into) {
-  if (whereabouts* all = settled_at(where); all != nullptr && m_pieces.is_all(range)) {
-    all->writer = writer;
-    all->overwritten = kind == use_kind::overwrite;
-    return;
-  }
+void residency::claim_pieces(byte_range range, use_kind kind, place where, const node_ref& writer,
+                             dependency_list& into) {
   // A node that may write all of a USM allocation need not touch what is still arriving, so a later reader of those
   // bytes cannot count on following it, and must follow the transfer itself.
   common::pooled_vector<std::pair<byte_range, holder>> arriving;
@@ -130,11 +126,6 @@ bool residency::is_in_segment(byte_range range) {
     all &= !known.holders.empty() && known.holders.front() == holder{place::segment};
   });
   return all;
-}
-
-whereabouts* residency::settled_at(place where) {
-  whereabouts* all = m_pieces.only();
-  return all != nullptr && all->holders.size() == 1 && all->holders.front() == holder{where} ? all : nullptr;
 }
 
 void residency::blame(byte_range range, const node_ref& writer) {

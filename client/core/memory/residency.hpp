@@ -57,9 +57,16 @@ class residency {
 
   /// Plans the transfers of what is stale at `where`, and adds those that a reader there must follow. Fetch for all of
   /// a node's uses before claiming for any. False if some of the contents were only on a device that is gone.
-  [[nodiscard]] bool fetch(byte_range range, place where, transfer_planner& planner, dependency_list& into);
+  [[nodiscard]] bool fetch(byte_range range, place where, transfer_planner& planner, dependency_list& into) {
+    return settled_at(where) != nullptr || fetch_pieces(range, where, planner, into);
+  }
   /// Makes `where` the only holder, and adds the transfers that the writer must not overtake.
-  void claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into);
+  void claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into) {
+    whereabouts* all = m_pieces.is_all(range) ? settled_at(where) : nullptr;
+    if (all == nullptr) return claim_pieces(range, kind, where, writer, into);
+    all->writer = writer;
+    all->overwritten = kind == use_kind::overwrite;
+  }
 
   /// Whether any of the first `size` bytes is at that device, and not safely in the segment.
   [[nodiscard]] bool depends_on(place device, std::size_t size);
@@ -67,9 +74,10 @@ class residency {
   /// Whether the range can be read in the segment now, with no transfer.
   [[nodiscard]] bool is_in_segment(byte_range range);
 
-  /// Visits the nodes that last claimed the range or were blamed for it, unless they are known to have succeeded.
+  /// Visits the nodes that last claimed the range or were blamed for it, but perhaps not those that have succeeded.
   template <typename Visit>
   void for_each_writer(byte_range range, Visit visit) {
+    if (const whereabouts* all = m_pieces.only()) return all->writer ? visit(all->writer) : void();
     m_pieces.read(range, [&](byte_range /*piece*/, const whereabouts& known) {
       if (known.writer) visit(known.writer);
     });
@@ -79,7 +87,13 @@ class residency {
 
  private:
   /// Null unless all bytes are there and nowhere else, and none is on its way. That is how a kernel leaves them.
-  whereabouts* settled_at(place where);
+  whereabouts* settled_at(place where) {
+    whereabouts* all = m_pieces.only();
+    if (all == nullptr || all->holders.size() != 1) return nullptr;
+    return all->holders.front().where == where && !all->holders.front().arrival ? all : nullptr;
+  }
+  bool fetch_pieces(byte_range range, place where, transfer_planner& planner, dependency_list& into);
+  void claim_pieces(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into);
 
   range_map<whereabouts> m_pieces;
   bool m_keeps_downloads;

@@ -10,6 +10,7 @@ namespace {
 
 /// One larger buffer may be kept alone.
 constexpr std::size_t spare_quota = std::size_t{512} << 20;
+constexpr std::size_t large_spare = std::size_t{1} << 20;
 static_assert(common::spare_slots == 64);
 
 }  // namespace
@@ -25,11 +26,14 @@ bool spare_buffers::put(common::buffer_id id, std::unique_ptr<host_block>& block
   m_bytes += block->size();
   m_spares.push_back(
       {m_remote->set_aside(id, slot, m_last_ticket), std::move(block), slot, m_last_ticket, common::clock::now()});
+  // Another process may need that much memory at once. Smaller ones go out with the next command.
+  if (m_spares.back().block->size() >= large_spare) m_remote->current()->entries().publish();
   request_trim();
   return true;
 }
 
-std::optional<spare_buffers::buffer> spare_buffers::take(std::size_t size, std::size_t capacity, std::size_t alignment) {
+std::optional<spare_buffers::buffer> spare_buffers::take(std::size_t size, std::size_t capacity,
+                                                         std::size_t alignment) {
   const auto fits = [&](const spare& each) {
     return each.block->size() == capacity && reinterpret_cast<std::uintptr_t>(each.block->data()) % alignment == 0;
   };

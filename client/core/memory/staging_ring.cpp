@@ -14,9 +14,10 @@ std::optional<staging_ring::space> staging_ring::take(const std::shared_ptr<link
   if (!m_segment) {
     lock.unlock();
     const auto made = host_segment::create(staging_size);
-    const auto id = made.and_then([](const auto& segment) { return segment->reserve({0, staging_size}); }).and_then([&] {
-      return (*made)->id_on(through);
-    });
+    const auto id = made.and_then([](const auto& segment) {
+                          return segment->reserve({0, staging_size});
+                        })
+                        .and_then([&] { return (*made)->id_on(through); });
     if (!id) return std::nullopt;
     lock.lock();
     if (!m_segment) std::tie(m_segment, m_segment_id) = std::tie(*made, *id);

@@ -15,7 +15,9 @@ using common::pass_on;
 using common::result;
 
 storage::storage(const description& wanted)
-    : m_description{wanted}, m_history{std::max<std::size_t>(wanted.size, 1)}, m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {
+    : m_description{wanted},
+      m_history{std::max<std::size_t>(wanted.size, 1)},
+      m_residency{wanted.size, wanted.contents != nullptr, wanted.order == ordering::by_use} {
   if (wanted.published) m_host_data = wanted.published->memory.bytes().data();
 }
 
@@ -55,8 +57,6 @@ result<> storage::reserve(byte_range range) {
   if (is_published() || size() == 0) return {};
   return host_data().and_then([&](std::byte* /*data*/) { return m_block->reserve(range); });
 }
-
-common::buffer_id storage::known_id(const link& through) const { return m_first_id.on(through.serial); }
 
 /// A board's memories are small and their sizes are promised, so there nothing is rounded up or kept.
 bool storage::can_be_spare_on(const link& through) const {
@@ -105,7 +105,7 @@ bool storage::awaits_place(const link& through) {
 
 result<common::buffer_id> storage::bind(const std::shared_ptr<link>& through, const placement& wanted,
                                         const v1::ParameterRef* first_use) {
-  if (const common::buffer_id id = known_id(*through); id != common::buffer_id{} && wanted.is_open()) return id;
+  if (const common::buffer_id id = known_id(through->serial); id != common::buffer_id{} && wanted.is_open()) return id;
   const std::lock_guard lock{m_bind_mutex};
   const result<placement> where = merged(*through, wanted);
   if (!where) return pass_on(where);

@@ -71,7 +71,7 @@ class storage {
   [[nodiscard]] bool is_published() const { return m_description.published != nullptr; }
   [[nodiscard]] ordering order() const { return m_description.order; }
 
-  // Any thread, without the runtime's mutex.
+  // Any thread, without the graph's mutex.
 
   /// Its range of a segment; null if it is empty. The host must not touch it before `reserve`.
   common::result<std::byte*> host_data();
@@ -79,14 +79,14 @@ class storage {
   common::result<> reserve(byte_range range);
   /// If it has never been used, it takes the place of one of that link's spare buffers, if one fits.
   void use_spare(const std::shared_ptr<link>& through);
-  /// 0 unless it is bound there, and that is quick to tell.
-  [[nodiscard]] common::buffer_id known_id(const link& through) const;
+  /// 0 unless it is bound on that link, and that is quick to tell.
+  [[nodiscard]] common::buffer_id known_id(std::uint64_t link_serial) const { return m_first_id.on(link_serial); }
   /// The program has dropped it, so only nodes keep it.
   void abandon() { m_is_abandoned = true; }
   [[nodiscard]] bool is_abandoned() const { return m_is_abandoned; }
   /// Whether it has ever been used.
   [[nodiscard]] bool has_host_data() const { return m_host_data.load() != nullptr; }
-  /// Null unless it has. Also under the runtime's mutex.
+  /// Null unless it has. Also under the graph's mutex.
   [[nodiscard]] std::byte* known_host_data() const { return m_host_data.load(); }
   /// Refuses, before any memory is taken, what that device could never hold.
   [[nodiscard]] common::result<> check_size(const v1::Device& device) const;
@@ -100,7 +100,7 @@ class storage {
   common::result<common::buffer_id> bind(const std::shared_ptr<link>& through, const placement& wanted,
                                          const v1::ParameterRef* first_use = nullptr);
 
-  // Under the runtime's mutex.
+  // Under the graph's mutex.
 
   access_history& history() { return m_history; }
   residency& whereabouts() { return m_residency; }
@@ -127,7 +127,7 @@ class storage {
   std::atomic<std::byte*> m_host_data = nullptr;
 
   /// Guards `m_description.wanted`, and is held while a buffer is made. Changing `m_bindings` takes both it and the
-  /// runtime's mutex.
+  /// graph's mutex.
   std::mutex m_bind_mutex;
   common::pooled_vector<binding> m_bindings;
   first_number<common::buffer_id> m_first_id;

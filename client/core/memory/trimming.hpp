@@ -1,7 +1,7 @@
 #pragma once
 
-// Memory that the program has freed is kept for a moment, since it may soon want the same again. The library's own thread
-// gives back what has then gone unused.
+// Memory that the program has freed is kept for a moment, since it may soon want the same again. The library's own
+// thread gives back what has then gone unused.
 
 #include <atomic>
 #include <chrono>

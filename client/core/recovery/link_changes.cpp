@@ -27,9 +27,11 @@ void offer_again(task_graph& graph, const link& through) {
 }
 
 /// For what a living worker may still write to, with no way to report its end. It must never be used again.
-void forfeit(const std::shared_ptr<storage>& data) {
+void forfeit(const node& sent) {
   static auto& forfeited = *new std::vector<std::shared_ptr<storage>>;
-  forfeited.push_back(data);
+  for (const use& used : sent.uses) forfeited.push_back(used.data);
+  // A transfer may have its other end in another buffer's mapping.
+  if (const std::byte* host = std::get<device_work>(sent.work).host) forfeit_segment(host);
 }
 
 }  // namespace
@@ -69,8 +71,8 @@ void lose_worker(task_graph& graph, link& left, const common::error& cause) {
   if (left.memory == place::segment) return;
   for (auto& [id, unsent] : graph.nodes()) {
     if (link_for(unsent) != &left) continue;
-    const bool is_planned = std::holds_alternative<wire::transfer>(std::get<device_work>(unsent.work).command) &&
-                            unsent.uses.empty();
+    const bool is_planned =
+        std::holds_alternative<wire::transfer>(std::get<device_work>(unsent.work).command) && unsent.uses.empty();
     if (!unsent.staged && !is_planned) continue;
     unsent.doom(shared_cause);
     graph.defer(unsent);
@@ -95,7 +97,7 @@ void end_link(task_graph& graph, link& ended, const common::error& cause) {
   ended.is_paused = false;
   while (!ended.window.sent().empty()) {
     node& sent = ended.window.sent().front();
-    if (ended.was_expelled) std::ranges::for_each(sent.uses, forfeit, &use::data);
+    if (ended.was_expelled) forfeit(sent);
     if (!sent.doomed_by() && is_saved_download(sent)) {
       download_saved(sent);
     } else {

@@ -56,7 +56,8 @@ void transfer_rectangle(cl_command_queue target, cl_mem handle, cl_bool blocking
                         size_t buffer_slice_pitch, size_t host_row_pitch, size_t host_slice_pitch, Pointer* pointer,
                         cl_uint waits, const cl_event* awaited, cl_event* done) {
   constexpr bool writes = std::is_const_v<Pointer>;
-  command moving{target, writes ? CL_COMMAND_WRITE_BUFFER_RECT : CL_COMMAND_READ_BUFFER_RECT, {waits, awaited, done}, blocking};
+  command moving{
+      target, writes ? CL_COMMAND_WRITE_BUFFER_RECT : CL_COMMAND_READ_BUFFER_RECT, {waits, awaited, done}, blocking};
   const memory& buffer = memory::buffer_in(moving.owner(), handle);
   const extent size = extent_of(region);
   const area inside = rectangle{buffer_origin, buffer_row_pitch, buffer_slice_pitch}.in(buffer, size);

@@ -14,7 +14,11 @@ queue::role role_of(cl_command_type type) {
 }  // namespace
 
 command::command(cl_command_queue target, cl_command_type type, const event_terms& events, cl_bool blocking)
-    : m_queue{&queue::from(target)}, m_type{type}, m_done{events.done}, m_blocks{blocking != CL_FALSE}, m_has_wait_list{events.count != 0} {
+    : m_queue{&queue::from(target)},
+      m_type{type},
+      m_done{events.done},
+      m_blocks{blocking != CL_FALSE},
+      m_has_wait_list{events.count != 0} {
   process();
   for (cl_event handle : given_list(events.count, events.awaited, CL_INVALID_EVENT_WAIT_LIST)) {
     const event& awaited = event::from(handle, CL_INVALID_EVENT_WAIT_LIST);

@@ -52,7 +52,8 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
     const wire::argument& argument = launch.arguments[index];
     if (!argument.has_buffer()) continue;
     // Kernels write through `const` and CL_MEM_READ_ONLY too, and drivers let them.
-    node.uses.push_back({code.arguments[index].data.lock(), {argument.offset, argument.size}, detail::use_kind::modify});
+    node.uses.push_back(
+        {code.arguments[index].data.lock(), {argument.offset, argument.size}, detail::use_kind::modify});
     require(node.uses.back().data != nullptr, CL_INVALID_MEM_OBJECT);
     memory.push_back({index, node.uses.back().data.get()});
   }

@@ -12,8 +12,7 @@ using detail::use_kind;
 using std::size_t;
 
 /// Returns where the program finds the region, as ordinary memory.
-area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& origin,
-         const extent& size) {
+area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& origin, const extent& size) {
   const bool discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
   require(discards || (flags & ~cl_map_flags{CL_MAP_READ | CL_MAP_WRITE}) == 0, CL_INVALID_VALUE);
   // Drivers take no flags for both.

@@ -9,7 +9,7 @@ void callbacks_expected::call(std::function<void()> callback) {
 }
 
 void callbacks_expected::call_in_order(const std::function<void()>& callback) {
-  // Guarded by the runtime's mutex.
+  // Guarded by the graph's mutex.
   static auto& latest = *new detail::node_ref;
   {
     const detail::runtime::transaction adding;

@@ -98,11 +98,8 @@ event::~event() {
 
 cl_int event::status() const {
   if (!source) return m_set_to;
-  if (!parts.last->has_ended()) {
-    process();
-    const detail::runtime::transaction reaping;
-  }
-  if (parts.last->has_ended()) return parts.last->failure ? status_for(*parts.last->failure) : CL_COMPLETE;
+  if (parts.last->has_ended() || detail::wait_for_end(process(), *parts.last, common::clock::time_point{}))
+    return parts.last->failure ? status_for(*parts.last->failure) : CL_COMPLETE;
   return parts.first->status == detail::node_status::waiting ? CL_SUBMITTED : CL_RUNNING;
 }
 

@@ -70,7 +70,8 @@ bool suits(const v1::Parameter& parameter, cl_mem_object_type type) {
   return declared == names.end() || declared->second == type;
 }
 
-void set_memory(kernel& subject, cl_uint index, const v1::Parameter& parameter, bool is_image, const given_argument& given) {
+void set_memory(kernel& subject, cl_uint index, const v1::Parameter& parameter, bool is_image,
+                const given_argument& given) {
   require(given.size == sizeof(cl_mem), CL_INVALID_ARG_SIZE);
   kernel::argument_source& source = subject.arguments[index];
   if (!is_image && given.as<cl_mem>() == nullptr) {
@@ -131,7 +132,8 @@ void set_kernel_argument(cl_kernel handle, cl_uint index, size_t size, const voi
     }
     default: throw refusal{CL_INVALID_ARG_VALUE};
   }
-  subject.arguments[index] = {.is_set = true};
+  if (kernel::argument_source& source = subject.arguments[index]; !source.is_set || source.handle != nullptr)
+    source = {.is_set = true};
 }
 
 answer kernel_info(cl_kernel handle, cl_kernel_info name) {
@@ -179,7 +181,8 @@ answer work_group_info(cl_kernel handle, cl_device_id target, cl_kernel_work_gro
     }
     case CL_KERNEL_LOCAL_MEM_SIZE: {
       cl_ulong size = signature.local_memory_size();
-      for (const wire::argument& each : asked.launch.arguments) size += each.kind == wire::argument_kind::local ? each.size : 0;
+      for (const wire::argument& each : asked.launch.arguments)
+        size += each.kind == wire::argument_kind::local ? each.size : 0;
       return answer::of<cl_ulong>(size);
     }
     case CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE:

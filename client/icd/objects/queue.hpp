@@ -18,7 +18,7 @@ class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
       : owner{&home}, flags{chosen}, properties{std::move(given)} {}
 
   [[nodiscard]] bool profiles() const { return (flags & CL_QUEUE_PROFILING_ENABLE) != 0; }
-  /// Adds what a new command must follow, and records its last node. Under the runtime's mutex.
+  /// Adds what a new command must follow, and records its last node. Under the graph's mutex.
   void place(role kind, bool has_wait_list, const detail::node_ref& last, detail::dependency_list& into);
   /// Reports the commands that have failed since the last call, and returns whether there were any. Every wait asks,
   /// since programs take the end of one command to mean that the earlier ones have worked.
@@ -30,7 +30,7 @@ class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
   const std::shared_ptr<detail::node_group> commands = std::make_shared<detail::node_group>();
 
  private:
-  // Guarded by the runtime's mutex.
+  // Guarded by the graph's mutex.
 
   /// What every new command follows. In order, that is the latest command.
   detail::node_ref m_barrier;

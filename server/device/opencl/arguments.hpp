@@ -15,7 +15,11 @@ class argument_setter {
  public:
   argument_setter(const open_device& device, cl_command_queue queue, const launch_command& launch,
                   enqueued_command& made)
-      : m_device{&device}, m_queue{queue}, m_launch{&launch}, m_made{&made}, m_known{&launch.program->native->arguments[launch.kernel]} {}
+      : m_device{&device},
+        m_queue{queue},
+        m_launch{&launch},
+        m_made{&made},
+        m_known{&launch.program->native->arguments[launch.kernel]} {}
 
   [[nodiscard]] cl_kernel kernel() const { return m_launch->program->native->kernels[m_launch->kernel](); }
   cl_int set_all();

@@ -41,37 +41,41 @@ void batch_lane::enqueue(const lane_order& order) {
   m_given.store(++m_enqueued, std::memory_order_release);
 }
 
-void batch_lane::submit_at_once(const lane_order& order) {
-  at(m_enqueued).order = order;
-  submit(at(m_enqueued++));
-}
-
-void batch_lane::end_lone_batch() {
-  end_batch(m_enqueued - 1, m_enqueued);
-  at(m_enqueued - 1).batch_end = m_enqueued;
+void batch_lane::feed_at_once(const lane_order& order) {
+  const std::uint64_t number = m_enqueued++;
+  at(number).order = order;
+  submit(at(number));
+  end_batch(number, m_enqueued);
+  at(number).batch_end = m_enqueued;
   // `feed` reads these in the opposite order, so it never takes the command for a waiting one.
-  m_fed.store(m_enqueued, std::memory_order_relaxed);
+  m_fed.store(m_enqueued, std::memory_order_release);
   m_given.store(m_enqueued, std::memory_order_release);
 }
 
 bool batch_lane::feed() {
   std::uint64_t given = m_given.load(std::memory_order_acquire);
-  const std::uint64_t first = m_fed.load(std::memory_order_relaxed);
+  const std::uint64_t first = m_fed.load(std::memory_order_acquire);
   if (first >= given) return false;
 
-  std::uint64_t end = first;
-  for (std::chrono::nanoseconds expected = at(end).order.expected;;) {
-    prefetch_after(end, given);
-    slot& last = at(end++);
-    if (end > m_submitted) submit(last);
-    if (last.order.ends_batch || last.order.unbatched) break;
-    if (end == given) given = m_given.load(std::memory_order_acquire);
-    if (end == given || end - first == batch_size || at(end).order.unbatched) break;
-    if ((expected += at(end).order.expected) > batch_time) break;
+  for (const std::uint64_t before = m_submitted;;) {
+    if (m_submitted == given) {
+      const bool is_closed = m_closed_at.load(std::memory_order_acquire) > first;
+      given = m_given.load(std::memory_order_acquire);
+      if (m_submitted == given && is_closed) break;
+      if (m_submitted == given) return m_submitted != before;
+    }
+    slot& next = at(m_submitted);
+    if (m_submitted != first && (next.order.unbatched || m_open_time + next.order.expected > batch_time)) break;
+    prefetch_after(m_submitted, given);
+    submit(next);
+    m_open_time += next.order.expected;
+    if (next.order.ends_batch || next.order.unbatched || m_open_time > batch_time || m_submitted - first == batch_size)
+      break;
   }
-  end_batch(first, end);
-  at(first).batch_end = end;
-  m_fed.store(end, std::memory_order_release);
+  end_batch(first, m_submitted);
+  at(first).batch_end = m_submitted;
+  m_open_time = {};
+  m_fed.store(m_submitted, std::memory_order_release);
   return true;
 }
 
@@ -127,13 +131,14 @@ command_end batch_lane::take_oldest() {
 
   const cl::Event event = std::move(oldest.made.last);
   const cl::Event kernel = std::move(oldest.made.kernel);
-  const cl_int state = event() != nullptr ? event.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>() : CL_QUEUED;
+  const cl_int state = event() == nullptr ? CL_QUEUED : event.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>();
   if (state < 0) end.status = state;
   if (state != CL_COMPLETE || !use_driver_times(kernel() != nullptr ? kernel : event, oldest.enqueued_ns, end)) {
     // What is left of the batch's time is shared out evenly.
     end.end_ns = end.start_ns + (m_seen_ns - end.start_ns) / (m_ended - m_taken);
   }
   oldest.made.views.clear();
+  oldest.barrier = cl::Event{};
   m_last_end_ns = end.end_ns;
   ++m_taken;
   return end;

@@ -20,7 +20,7 @@ class batch_lane : public lane {
   [[nodiscard]] std::optional<command_end> poll() final;
   [[nodiscard]] std::int32_t check_context() final;
 
-  /// Gives the driver one batch. False if no command was waiting.
+  /// Gives the driver commands up to the end of one batch. False if there was nothing to do.
   bool feed();
 
  protected:
@@ -33,16 +33,19 @@ class batch_lane : public lane {
     std::uint64_t batch_end = 0;
     /// It needs a command on another lane that the driver did not take.
     bool is_left_out = false;
+    /// Of its wait for other lanes. That stays in the queue even if the command does not get there.
+    cl::Event barrier;
   };
 
   /// Without `keeps_events`, only profiled commands have events.
   batch_lane(const open_device& device, cl::CommandQueue queue, bool profiles, bool keeps_events)
       : m_device{&device}, m_queue{std::move(queue)}, m_profiles{profiles}, m_keeps_events{keeps_events} {}
 
-  /// In place of `enqueue`, while no lane has a command: then the feeding thread is not in the driver. The batch stays
-  /// open, either for `end_lone_batch`, or for `feed` once another command has been enqueued.
-  void submit_at_once(const lane_order& order);
-  void end_lone_batch();
+  /// Lets the last batch end with the commands so far, though it is not full.
+  void close_batch() { m_closed_at.store(m_enqueued, std::memory_order_release); }
+  /// In place of `enqueue` and `close_batch`, while no lane has a command: then the feeding thread is not in the
+  /// driver.
+  void feed_at_once(const lane_order& order);
   /// The number of the next command. The dispatch thread's.
   [[nodiscard]] std::uint64_t next_number() const { return m_enqueued; }
   [[nodiscard]] std::uint64_t oldest_number() const { return m_taken; }
@@ -74,12 +77,15 @@ class batch_lane : public lane {
   std::array<slot, lane_depth> m_slots;
 
   alignas(common::cache_line) std::atomic<std::uint64_t> m_given = 0;
+  std::atomic<std::uint64_t> m_closed_at = 0;
 
   // Whichever thread feeds writes these.
   alignas(common::cache_line) std::atomic<std::uint64_t> m_fed = 0;
   /// Which commands the driver did not take, in the order of `lane_order::needs`.
   alignas(common::cache_line) std::uint64_t m_dropped = 0;
+  /// The batch that is open has the commands from `m_fed` up to this, and is expected to take so long.
   std::uint64_t m_submitted = 0;
+  std::chrono::nanoseconds m_open_time{};
 
   // The dispatch thread's.
   alignas(common::cache_line) std::uint64_t m_taken = 0;

@@ -5,14 +5,15 @@
 namespace clmux::server {
 
 void feeder::start(std::vector<batch_lane*> lanes, std::chrono::microseconds spin) {
-  m_thread = std::thread{[this, lanes = std::move(lanes), spin] {
+  m_spin = spin;
+  m_thread = std::thread{[this, lanes = std::move(lanes)] {
     ::pthread_setname_np(::pthread_self(), "feeder");
     for (;;) {
       const std::uint32_t seen = m_work.changes.load();
       if (m_stopping) return;
       bool fed = false;
       for (batch_lane* each : lanes) fed |= each->feed();
-      if (!fed) common::await_change(m_work, seen, {spin}, std::nullopt);
+      if (!fed) common::await_change(m_work, seen, {m_spin}, std::nullopt);
     }
   }};
 }

@@ -20,28 +20,34 @@ class event_lane final : public batch_lane {
   [[nodiscard]] bool can_await() const override { return m_on_end != nullptr; }
 
   void enqueue(const lane_order& order) override {
-    if (!order.awaited.empty()) await(order.awaited);
+    if (!order.on_other_lanes.empty()) await(order.on_other_lanes);
     batch_lane::enqueue(order);
   }
 
-  bool flush() override {
-    while (feed()) continue;
+  bool flush(bool /*is_urgent*/) override {
+    feed_all();
     note(clFlush(queue()));
     return true;
   }
 
  private:
+  void feed_all() {
+    close_batch();
+    while (feed()) continue;
+  }
+
   void await(std::span<const awaited_command> commands) {
     std::vector<cl_event> events;
     for (const awaited_command& each : commands) {
       auto& other = static_cast<event_lane&>(*each.on);
-      while (other.feed()) continue;
+      other.feed_all();
       if (each.is_needed && other.at(each.number).made.last() == nullptr) at(next_number()).is_left_out = true;
       if (cl_event last = other.last_event(other.oldest_number(), each.number + 1)) events.push_back(last);
     }
-    while (feed()) continue;
-    if (!events.empty())
-      note(clEnqueueBarrierWithWaitList(queue(), static_cast<cl_uint>(events.size()), events.data(), nullptr));
+    feed_all();
+    if (events.empty()) return;
+    note(clEnqueueBarrierWithWaitList(queue(), static_cast<cl_uint>(events.size()), events.data(),
+                                      &at(next_number()).barrier()));
   }
 
   void end_batch(std::uint64_t first, std::uint64_t end) override {
@@ -59,8 +65,11 @@ class event_lane final : public batch_lane {
 
   /// Null if the driver took none of the batch.
   cl_event last_event(std::uint64_t first, std::uint64_t end) {
-    while (end != first && at(end - 1).made.last() == nullptr) --end;
-    return end != first ? at(end - 1).made.last() : nullptr;
+    for (; end != first; --end) {
+      const slot& each = at(end - 1);
+      if (cl_event last = each.made.last() != nullptr ? each.made.last() : each.barrier()) return last;
+    }
+    return nullptr;
   }
 
   const std::function<void()>* m_on_end;
@@ -116,35 +125,24 @@ class flag_lane final : public batch_lane {
   ~flag_lane() override { m_feeder->stop(); }
 
   void enqueue(const lane_order& order) override {
-    if (order.alone) {
-      submit_at_once(order);
-      m_lone_batch = lone_batch::open;
-      if (order.unbatched || order.ends_batch) flush_lone_batch();
-      return;
-    }
-    m_lone_batch = lone_batch::none;
+    constexpr std::uint64_t lone_streak = 4;
+    // The driver is slower for a while after each change of thread, so the hop to the feeder is saved only for commands
+    // that keep coming singly.
+    m_lone_commands = order.alone ? m_lone_commands + 1 : 0;
+    if (m_lone_commands > lone_streak) return feed_at_once(order);
     batch_lane::enqueue(order);
     m_feeder->wake();
   }
 
-  /// A flag costs as much as a small transfer, so commands that have come during the first one's call share its flag.
-  bool flush() override {
-    if (m_lone_batch == lone_batch::open) {
-      m_lone_batch = lone_batch::due;
-      return false;
-    }
-    if (m_lone_batch == lone_batch::due) flush_lone_batch();
+  /// A flag costs as much as a small transfer, and leaves the device idle for a moment.
+  bool flush(bool is_urgent) override {
+    if (!is_urgent && m_feeder->spins()) return false;
+    close_batch();
+    m_feeder->wake();
     return true;
   }
 
  private:
-  enum class lone_batch : std::uint8_t { none, open, due };
-
-  void flush_lone_batch() {
-    m_lone_batch = lone_batch::none;
-    end_lone_batch();
-  }
-
   /// A flag behind a profiled command makes its times far slower to get. Its event is as good if no earlier kernel can
   /// hold that back, and if it is brief, since asking for a status slows others' launches.
   bool is_watched_by_event(std::uint64_t first) {
@@ -153,7 +151,7 @@ class flag_lane final : public batch_lane {
   }
 
   void end_batch(std::uint64_t first, std::uint64_t end) override {
-    if (is_watched_by_event(first)) return note(clFlush(queue()));
+    if (is_watched_by_event(first)) return note(m_launches_at_once ? CL_SUCCESS : clFlush(queue()));
     m_flag_before[first % lane_depth] = std::exchange(m_latest_flag, (m_latest_flag + 1) % flag_board::numbers);
     note(clEnqueueReadBuffer(queue(), m_board->table(), CL_FALSE, m_latest_flag * sizeof(cl_uint), sizeof(cl_uint),
                              m_flag, 0, nullptr, nullptr));
@@ -168,7 +166,7 @@ class flag_lane final : public batch_lane {
   }
 
   /// The dispatch thread's.
-  lone_batch m_lone_batch = lone_batch::none;
+  std::uint64_t m_lone_commands = 0;
   /// By each batch's first command: what the flag holds until the batch has ended. Written by whichever thread feeds.
   alignas(common::cache_line) std::array<cl_uint, lane_depth> m_flag_before{};
   cl_uint m_latest_flag = 0;

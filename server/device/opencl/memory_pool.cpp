@@ -107,7 +107,8 @@ std::uint64_t memory_pool::allowance_at(std::optional<location_id> location) con
 
 bool memory_pool::has_surplus() const {
   const std::lock_guard lock{m_mutex};
-  return std::ranges::any_of(m_accounts, [&](const auto& held) { return held.second.pooled > allowance_at(held.first); });
+  return std::ranges::any_of(m_accounts,
+                             [&](const auto& held) { return held.second.pooled > allowance_at(held.first); });
 }
 
 void memory_pool::give_back(block memory) {

@@ -160,7 +160,8 @@ result<> object_factory::create_buffers(client_session& session,
     if (!buffer) return pass_on(buffer);
     buffers.push_back(*buffer);
     if (!request->has_contents()) continue;
-    if (m_driver->info().in_place()) return fail(error_code::invalid, "a device that runs in place has no copy to fill");
+    if (m_driver->info().in_place())
+      return fail(error_code::invalid, "a device that runs in place has no copy to fill");
     const v1::SegmentRef& source = request->contents();
     auto range = session.objects().find_range(common::segment_id{source.segment()}, source.offset(), request->size());
     if (!range) return pass_on(range);
@@ -201,7 +202,9 @@ result<std::shared_ptr<device_buffer>> object_factory::make_published(client_ses
   auto mapped = common::mapping::open_frozen(source.file);
   if (!mapped) return pass_on(mapped);
   const std::shared_ptr<client_segment> segment = keep(std::move(*mapped), nullptr);
-  auto buffer = with_room(session, [&] { return allocate(session, {segment->bytes(), segment, placement}, source.size, nullptr); });
+  auto buffer = with_room(session, [&] {
+    return allocate(session, {segment->bytes(), segment, placement}, source.size, nullptr);
+  });
   if (!buffer) return buffer;
   if (!m_driver->info().in_place()) {
     if (auto filled = restore({{*buffer, {segment->bytes(), segment}}}, {}); !filled) return pass_on(filled);

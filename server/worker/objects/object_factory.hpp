@@ -21,14 +21,18 @@ common::result<> check_size(std::string_view what, std::uint64_t size, std::stri
 class object_factory {
  public:
   /// `take_back_spares` releases the spare buffers of all sessions, and returns whether there were any.
-  object_factory(driver& device, dispatcher& dispatch, watchdog& watcher, task_list& background, activity_record& record,
-                 std::function<bool()> take_back_spares)
-      : m_driver{&device}, m_dispatcher{&dispatch}, m_background{&background}, m_take_back_spares{std::move(take_back_spares)}, m_programs{device, watcher, record} {}
+  object_factory(driver& device, dispatcher& dispatch, watchdog& watcher, task_list& background,
+                 activity_record& record, std::function<bool()> take_back_spares)
+      : m_driver{&device},
+        m_dispatcher{&dispatch},
+        m_background{&background},
+        m_take_back_spares{std::move(take_back_spares)},
+        m_programs{device, watcher, record} {}
 
   common::result<> add_segment(client_session& session, std::uint64_t number);
   /// `reply` is for the last.
   common::result<> create_buffers(client_session& session, std::span<const v1::CreateBufferRequest* const> requests,
-                                 v1::CreateBufferReply& reply);
+                                  v1::CreateBufferReply& reply);
   common::result<> publish(client_session& session, const v1::PublishRequest& request, v1::CreateBufferReply& reply);
   /// Whether there is one, which has then been sent.
   common::result<bool> find_published(client_session& session, const std::string& name);
@@ -45,9 +49,11 @@ class object_factory {
   /// Tries again without the spare buffers, if `make` fails.
   template <typename Make>
   std::invoke_result_t<Make> with_room(client_session& session, Make make);
-  common::result<std::shared_ptr<device_buffer>> make_buffer(client_session& session, const v1::CreateBufferRequest& request);
+  common::result<std::shared_ptr<device_buffer>> make_buffer(client_session& session,
+                                                             const v1::CreateBufferRequest& request);
   /// `size` is charged to the session's user for as long as it lives.
-  common::result<std::shared_ptr<device_buffer>> allocate(client_session& session, buffer_request request, std::uint64_t size, lasting_total::share in_session);
+  common::result<std::shared_ptr<device_buffer>> allocate(client_session& session, buffer_request request,
+                                                          std::uint64_t size, lasting_total::share in_session);
   std::shared_ptr<client_segment> keep(common::mapping memory, pinner* pins);
   common::result<std::shared_ptr<device_buffer>> make_published(client_session& session, const publication& source,
                                                                 const v1::Placement& placement);

@@ -39,7 +39,7 @@ struct session_objects {
     const std::span<std::byte> bytes = (*segment)->bytes();
     if (offset > bytes.size() || size > bytes.size() - offset)
       return common::fail(common::error_code::invalid, "{} bytes at {} are not a range of segment {}", size, offset,
- common::raw(id));
+                          common::raw(id));
     return segment_range{bytes.subspan(offset, size), std::move(*segment)};
   }
 

@@ -49,6 +49,7 @@ class buffer_charge {
   [[nodiscard]] std::uint64_t size() const { return m_size; }
   /// Within the memory that the buffer has, so no limit is asked. The dispatch thread.
   void resize(std::uint64_t size) {
+    // Unsigned arithmetic makes this a charge if the buffer grows.
     m_ledger->release(std::exchange(m_size, size) - size);
     m_in_session->resize(size);
   }

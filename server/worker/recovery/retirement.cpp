@@ -70,7 +70,8 @@ class handing_over {
     m_sealed = true;
     const retirement_cause& cause = m_plan.cause;
     const std::optional<common::node_id> convicted =
-        cause.kernel ? m_dispatch->runner().lanes().oldest_kernel(cause.kernel->lane, cause.kernel->number) : std::nullopt;
+        cause.kernel ? m_dispatch->runner().lanes().oldest_kernel(cause.kernel->lane, cause.kernel->number)
+                     : std::nullopt;
     for (const std::shared_ptr<client_session>& session : m_dispatch->sessions()) {
       std::optional<sealed_session> state = session->seal();
       if (!state) continue;

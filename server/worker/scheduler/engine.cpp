@@ -166,7 +166,7 @@ bool engine::schedule() {
     if (std::exchange(m_needs_turns, false)) take_turns();
   }
   m_replays.rotate();
-  m_lanes.flush();
+  m_lanes.flush(m_now, m_paused || !m_turns.is_empty());
   return m_progressed;
 }
 
@@ -239,12 +239,13 @@ void engine::consider(session_state& owner, job_state& node) {
     } else if (node.run && !node.doomed_by()) {
       m_replays.offer(owner, node);
     } else {
-      const std::uint64_t now_ns = common::now_ns();
-      finish(owner, node, {0, now_ns, now_ns, false});
+      // A marker's successors may have been running since its predecessors ended.
+      const std::uint64_t time = node.has_started() ? node.ready_ns : common::now_ns();
+      finish(owner, node, {0, time, time, false});
     }
     return;
   }
-  if (!has_command && !node.run && !m_settings.is_board) owner.order.start(node);
+  if (!has_command && !node.run && !m_settings.is_board) start(owner, node);
   if (!has_command || node.doomed_by() || !enqueue_behind(owner, node)) owner.order.defer(node);
 }
 
@@ -308,9 +309,14 @@ void engine::enqueue(session_state& owner, job_state& node, const lane_place& pl
     // The turn to print may have changed hands.
     m_needs_turns |= node.kernel->prints;
   }
-  owner.order.start(node);
+  start(owner, node);
   m_progressed = true;
   mark_dirty(owner);
+}
+
+void engine::start(session_state& owner, job_state& node) {
+  owner.order.start(node);
+  ++owner.started_count;
 }
 
 /// The job ends when it is next offered.
@@ -333,6 +339,10 @@ void engine::finish(session_state& owner, job_state& node, const command_end& en
   if (outcome == v1::OUTCOME_SUCCEEDED && node.doomed_by()) outcome = v1::OUTCOME_DEPENDENCY_FAILED;
   const bool failed = outcome != v1::OUTCOME_SUCCEEDED;
   if (failed && !is_internal(id)) owner.unacknowledged_failures.insert(id);
+  node.for_each_successor([&](job_state& later) {
+    if (later.has_started() && later.lane == nullptr) later.ready_ns = std::max(later.ready_ns, end.end_ns);
+  });
+  if (node.has_started()) --owner.started_count;
   owner.order.end(node, failed ? m_failure : common::failure{});
   owner.listener->on_end(node, {common::raw(id), end.start_ns, end.end_ns, end.status,
                                 static_cast<std::uint16_t>(outcome), end.estimated});

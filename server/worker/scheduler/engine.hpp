@@ -98,6 +98,7 @@ class engine {
   /// False if no replay has a piece to give.
   bool unfold_some();
   void enqueue(session_state& owner, job_state& node, const lane_place& place);
+  static void start(session_state& owner, job_state& node);
   void refuse(session_state& owner, job_state& node, v1::Outcome outcome);
   void finish(session_state& owner, job_state& node, const command_end& end);
 

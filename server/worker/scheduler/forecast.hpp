@@ -10,7 +10,7 @@
 namespace clmux::server {
 
 /// How long one session's commands will take. A kernel is taken to be long until it has been short many times in a row,
-/// at about the same size. Only speed depends on a forecast.
+/// at about the same size. A forecast decides which commands run side by side, and never breaks an order.
 class forecast {
  public:
   using duration = std::chrono::nanoseconds;

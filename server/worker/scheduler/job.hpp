@@ -55,6 +55,8 @@ class session_listener {
   /// What its kernels have printed. It comes before their ends.
   virtual void on_output(std::string_view text) = 0;
   virtual void on_lease_granted() = 0;
+  /// False if more nodes are likely to come before anybody looks for an end.
+  [[nodiscard]] virtual bool awaits_ends() const { return true; }
 };
 
 }  // namespace clmux::server

@@ -6,6 +6,9 @@
 namespace clmux::server {
 namespace {
 
+/// How long a lane whose ends nobody awaits may go without a new command before its batch is closed.
+constexpr std::chrono::microseconds flush_delay{200};
+
 /// How many commands a lane may have with this one. Enqueued work cannot be recalled, so this bounds what a session can
 /// have ahead of another's turn.
 std::size_t depth_for(const command& work, forecast::duration expected) {
@@ -75,7 +78,7 @@ lane_state* lane_set::find_idle(bool for_kernel, bool profiled, lane_state* pref
 
 std::optional<lane_place> lane_set::find_behind(const session_state& owner, const job_state& node,
                                                 forecast::duration expected) {
-  // While one that is not pinned waits for a kernel, NVIDIA's driver holds back those of every other queue.
+  // While a transfer that is not pinned waits for a kernel, NVIDIA's driver holds back those of every other queue.
   const auto* transfer = std::get_if<transfer_command>(&node.work);
   if (transfer != nullptr && !transfer->is_pinned()) return std::nullopt;
 
@@ -90,13 +93,13 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
   lane_place place{.lane = &target, .shares_lane = &tail != latest};
   for (const auto& [each, is_needed] : earlier.all()) {
     if (each->lane != &target) {
-      place.awaited.push_back({each->lane->native.get(), each->number, is_needed});
+      place.on_other_lanes.push_back({each->lane->native.get(), each->number, is_needed});
     } else if (is_needed) {
       place.needs |= std::uint64_t{1} << (tail.number - each->number);
     }
   }
-  // Its wait in the driver would count towards `kernel_time`.
-  if (!place.awaited.empty() && (!target.native->can_await() || owner.timed)) {
+  // Its wait in the driver would count towards `kernel_time`, or let a kernel block the lane for transfers.
+  if (!place.on_other_lanes.empty() && (!target.native->can_await() || owner.timed || is_for_transfers(target))) {
     for (const auto& [each, is_needed] : earlier.all()) each->lane->park(node.id);
     return std::nullopt;
   }
@@ -118,6 +121,8 @@ bool lane_set::may_share(const job_state& predecessor) const {
   bool all_brief = true;
   bool has_other_branch = false;
   for (auto later = running.rbegin(); *later != &predecessor; ++later) {
+    // No forecast covers that wait.
+    if ((*later)->awaits_other_lanes) return false;
     total += (*later)->length.expected;
     all_brief &= (*later)->length.expected <= m_brief;
     has_other_branch |= (*later)->shares_lane;
@@ -137,7 +142,7 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
 
   target.native->enqueue({.work = &node.work,
                           .needs = place.needs,
-                          .awaited = {place.awaited.data(), place.awaited.size()},
+                          .on_other_lanes = {place.on_other_lanes.data(), place.on_other_lanes.size()},
                           .expected = node.length.expected,
                           .profiled = node.profiled,
                           .unbatched = node.profiled || (owner.timed && launch != nullptr),
@@ -147,6 +152,7 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
   node.lane = &target;
   node.lane_index = static_cast<std::uint32_t>(&target - m_lanes.data());
   node.shares_lane = place.shares_lane;
+  node.awaits_other_lanes = !place.on_other_lanes.empty();
   node.follows = !target.running.empty();
   if (node.follows) {
     node.ready_ns = common::to_nanoseconds(now);
@@ -157,7 +163,8 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
     if (!is_for_transfers(target)) owner.last_lane = &target;
   }
   target.running.push_back(&node);
-  target.needs_flush = m_needs_flush = true;
+  target.unflushed_since = now;
+  m_needs_flush = true;
 }
 
 std::optional<command_end> lane_set::take_oldest(lane_state& from, time_point now) {
@@ -173,11 +180,14 @@ std::optional<command_end> lane_set::take_oldest(lane_state& from, time_point no
   return end;
 }
 
-void lane_set::flush() {
+void lane_set::flush(time_point now, bool is_urgent) {
   if (!std::exchange(m_needs_flush, false)) return;
   for (lane_state& each : m_lanes) {
-    if (each.needs_flush) each.needs_flush = !each.native->flush();
-    m_needs_flush |= each.needs_flush;
+    if (!each.unflushed_since) continue;
+    // With no commands left, its owner may have gone.
+    const bool is_due = each.running.empty() || now - *each.unflushed_since >= flush_delay || each.owner->awaits_ends();
+    if (each.native->flush(is_urgent || is_due)) each.unflushed_since.reset();
+    m_needs_flush |= each.unflushed_since.has_value();
   }
 }
 
@@ -202,12 +212,6 @@ bool lane_set::are_all_leased() const {
     return is_for_transfers(candidate) ||
            std::ranges::any_of(candidate.running, [](const job_state* node) { return node->kernel && node->leased; });
   });
-}
-
-std::size_t lane_set::running_commands() const {
-  std::size_t count = 0;
-  for (const lane_state& candidate : m_lanes) count += candidate.running.size();
-  return count;
 }
 
 std::optional<common::node_id> lane_set::oldest_kernel(std::size_t lane, std::uint64_t number) const {

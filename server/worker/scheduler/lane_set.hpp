@@ -22,7 +22,8 @@ struct lane_state {
   std::uint64_t last_end_ns = 0;
   /// Jobs of the owner's that may be able to start when a command ends here, though they are not free.
   boost::container::static_vector<common::node_id, 8> parked;
-  bool needs_flush = false;
+  /// When it was last given a command, until it has been flushed.
+  std::optional<common::clock::time_point> unflushed_since;
 
   void park(common::node_id node);
 };
@@ -30,9 +31,9 @@ struct lane_state {
 /// A job's place behind commands that are in the driver.
 struct lane_place {
   lane_state* lane = nullptr;
-  /// `lane_order::needs` and `lane_order::awaited`.
+  /// `lane_order::needs` and `lane_order::on_other_lanes`.
   std::uint64_t needs = 0;
-  boost::container::small_vector<awaited_command, 2> awaited;
+  boost::container::small_vector<awaited_command, 2> on_other_lanes;
   bool shares_lane = false;
 };
 
@@ -58,8 +59,9 @@ class lane_set {
   void enqueue(session_state& owner, job_state& node, const lane_place& place, time_point now);
   /// Takes the lane's oldest job off it, if that has ended.
   [[nodiscard]] std::optional<command_end> take_oldest(lane_state& from, time_point now);
-  void flush();
-  /// Whether `flush` must be called again at once.
+  /// Without `is_urgent`, it may put off the lanes whose ends nobody awaits.
+  void flush(time_point now, bool is_urgent);
+  /// Whether `flush` must be called again soon.
   [[nodiscard]] bool needs_flush() const { return m_needs_flush; }
 
   /// 0, or the status with which the driver shows that the context is lost. Asking slows NVIDIA's launches for a while,
@@ -68,7 +70,6 @@ class lane_set {
   /// By the forecasts, and by how long the running commands have taken so far.
   [[nodiscard]] bool would_drain_within(common::clock::duration time, time_point now) const;
   [[nodiscard]] bool are_all_leased() const;
-  [[nodiscard]] std::size_t running_commands() const;
   /// The oldest kernel on a lane, or the replay that it is a piece of, if `lane_activity::ended` there is still
   /// `number`.
   [[nodiscard]] std::optional<common::node_id> oldest_kernel(std::size_t lane, std::uint64_t number) const;

@@ -16,8 +16,7 @@ void replay_queue::remove(const session_state& owner, bool only_unbegun) {
 }
 
 void replay_queue::remove(job_state& whole) {
-  if (std::exchange(whole.is_ready, false))
-    m_entries.erase(std::ranges::find(m_entries, &whole, &entry::whole));
+  if (std::exchange(whole.is_ready, false)) m_entries.erase(std::ranges::find(m_entries, &whole, &entry::whole));
 }
 
 std::optional<job> replay_queue::unfold(std::vector<job_edge>& edges) {

@@ -39,6 +39,8 @@ struct job_state : job, common::vertex<job_state> {
   /// Whether it was enqueued behind other commands, and whether the last of those was not its predecessor.
   bool follows = false;
   bool shares_lane = false;
+  /// Whether the driver holds it back for commands on other lanes.
+  bool awaits_other_lanes = false;
 };
 
 /// Free jobs that are alike in what may hold them back, oldest first, so that none blocks one that could start.
@@ -67,6 +69,8 @@ struct session_state {
   std::unordered_set<common::node_id> unacknowledged_failures;
   std::vector<ready_queue> ready;
   std::size_t ready_count = 0;
+  /// How many of `jobs` have started.
+  std::size_t started_count = 0;
   std::size_t leases = 0;
   bool lease_expired = false;
   bool frozen = false;
@@ -78,6 +82,10 @@ struct session_state {
   bool has_turn = false;
 
   [[nodiscard]] bool has_outlived_lease(const kernel_traits& kernel) const { return kernel.leased && lease_expired; }
+  /// Whether anything is waiting for its commands in the driver to end.
+  [[nodiscard]] bool awaits_ends() const {
+    return listener == nullptr || started_count != jobs.size() || listener->awaits_ends();
+  }
   /// A replay that has begun runs to its end.
   [[nodiscard]] bool is_held_by_freeze(const job_state& node) const { return frozen && node.whole == nullptr; }
 };

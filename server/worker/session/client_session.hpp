@@ -99,6 +99,7 @@ class client_session final : public session_listener {
   void on_end(const job& ended, const common::completion_record& record) override;
   void on_output(std::string_view text) override;
   void on_lease_granted() override { answer_lease_requests(true); }
+  [[nodiscard]] bool awaits_ends() const override { return m_transport.awaits_ends(); }
 
  private:
   void answer_lease_requests(bool granted);

@@ -63,6 +63,8 @@ class session_transport {
   /// Asks for the doorbell. False if an entry has come meanwhile, and the ring must stay watched.
   [[nodiscard]] bool stop_watching_ring();
 
+  /// `session_listener::awaits_ends`.
+  [[nodiscard]] bool awaits_ends() const { return !m_channel || m_version < 2 || m_channel->is_awaited(); }
   /// Without `has_times`, the client needs to know only whether the node succeeded.
   void complete(const common::completion_record& record, bool has_times);
   /// Shows the client the completions since the last call, if any, and wakes it.

@@ -104,8 +104,8 @@ result<command> translator::translate(const wire::copy& copy) const {
   if (!target) return pass_on(target);
   const auto [first, second] = std::minmax(copy.source_offset, copy.target_offset);
   if (**source == **target && second - first < copy.size) return fail(invalid, "a copy's ranges overlap");
-  return copy_command{**source,  copy.source_offset, **target,           copy.target_offset, copy.size,
-                      copy.rows, copy.slices,        copy.source_pitches, copy.target_pitches};
+  return copy_command{**source,    copy.source_offset,  **target,           copy.target_offset, copy.size, copy.rows,
+                      copy.slices, copy.source_pitches, copy.target_pitches};
 }
 
 result<command> translator::translate(const wire::fill& fill) const {
@@ -129,8 +129,8 @@ result<command> translator::translate(const wire::transfer& transfer) const {
                                    ? m_objects->find_range(transfer.host_segment, transfer.host_offset, transfer.size)
                                    : segment_range{buffer->host.subspan(transfer.offset), buffer->segment};
   if (!host) return pass_on(host);
-  return transfer_command{transfer.way,  buffer, transfer.offset, transfer.size, host->bytes.data(),
-                          std::move(host->segment)};
+  return transfer_command{
+      transfer.way, buffer, transfer.offset, transfer.size, host->bytes.data(), std::move(host->segment)};
 }
 
 result<std::vector<wire::node>> translator::commands_of(const v1::RecordGraphRequest& request) {

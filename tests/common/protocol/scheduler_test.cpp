@@ -184,7 +184,7 @@ TEST_F(scheduling, random_graphs_agree_with_a_model) {
     model expected;
     auto& nodes = expected.nodes;
     const auto recent = [&] { return nodes.size() - 1 - random() % std::min<std::size_t>(nodes.size(), 12); };
-    for (int step = 0; nodes.size() < 80 || live.size() != 0; ++step) {
+    for (int step = 0; nodes.size() < 80 || !live.empty(); ++step) {
       ASSERT_LT(step, 100'000);
       if (nodes.size() < 80 && random() % 6 == 0) {
         std::vector<edge> edges(random() % 4);

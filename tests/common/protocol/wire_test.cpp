@@ -131,6 +131,7 @@ TEST_F(ring, successes_in_a_row_share_a_record_but_failures_gaps_and_profiled_no
   std::vector<completion_record> records;
   client.read_completions(records);
   std::vector<std::pair<std::uint64_t, int>> runs;
+  runs.reserve(records.size());
   for (const completion_record& each : records) runs.emplace_back(each.node, each.preceding);
   EXPECT_EQ(runs, (decltype(runs){{256, 255}, {300, 43}, {301, 0}, {302, 0}, {305, 1}, {306, 0}}));
   EXPECT_EQ(records[4].end_ns, 9U);

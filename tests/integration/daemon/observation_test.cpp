@@ -56,9 +56,9 @@ TEST(why, names_a_build_and_a_worker_that_does_not_answer) {
   const auto ask = [&] { return control(theatre.server, {"why", std::to_string(::getpid())}).output; };
   auto answer = std::async(std::launch::async, ask);
   internal::Report message;
-  *message.mutable_findings()->mutable_question() = worker.next_order().question();
-  message.mutable_findings()->set_building(true);
-  message.mutable_findings()->mutable_in_client();
+  *message.mutable_pending()->mutable_question() = worker.next_order().question();
+  message.mutable_pending()->set_building(true);
+  message.mutable_pending()->mutable_in_client();
   worker.report(message);
   EXPECT_TRUE(mentions(answer.get(), {"waits for the build"}));
   EXPECT_TRUE(mentions(ask(), {"its worker did not answer"}));

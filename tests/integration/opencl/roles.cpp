@@ -151,20 +151,118 @@ void place(const std::string& path) {
   print({status});
 }
 
+void allocate_a_sixteenth(const std::string& /*argument*/) {
+  allocate(std::to_string(opencl_devices().at(0).getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>() / 16));
+}
+
+/// The kernels are slower than the loop, and count its rounds.
+void release_without_wait(const std::string& /*argument*/) {
+  const workbench bench;
+  cl::Kernel slow = bench.build(R"(kernel void slow(global uint* scratch, global int* rounds) {
+    uint value = 1;
+    for (int step = 0; step < 3000000; ++step) value = value * value + 12345;
+    *scratch = value;
+    ++*rounds; })",
+                                "slow");
+  const cl::Buffer rounds = bench.holding({0});
+  slow.setArg(1, rounds);
+  for (int round = 0; round < 40; ++round) {
+    const cl::Buffer scratch{bench.context, CL_MEM_READ_WRITE, 8 << 20};
+    slow.setArg(0, scratch);
+    bench.queue.enqueueNDRangeKernel(slow, cl::NullRange, 1);
+  }
+  print(bench.contents(rounds));
+}
+
+/// Once it goes on, it makes a buffer like the one that it released.
+void release_and_stop(const std::string& size) {
+  const workbench bench;
+  const numbers ones(std::stoul(size) / sizeof(cl_int), 1);
+  static_cast<void>(bench.holding(ones));
+  bench.queue.finish();
+  std::cout << "released" << std::endl;
+  ::raise(SIGSTOP);
+  print({bench.contents(bench.holding(ones)).back()});
+}
+
+/// It reads the first number of a large buffer, and after a line of input maps all of it.
+void use_scratch(const std::string& size) {
+  const workbench bench;
+  const cl::Buffer scratch{bench.context, CL_MEM_READ_WRITE, std::stoul(size)};
+  bench.queue.enqueueFillBuffer(scratch, 5, 0, std::stoul(size));
+  workbench::launch(bench.queue, bench.build(add_source, "add"), scratch, 1);
+  cl_int first = 0;
+  bench.queue.enqueueReadBuffer(scratch, CL_TRUE, 0, sizeof first, &first);
+  print({first});
+  std::cin.get();
+  print({*static_cast<cl_int*>(bench.queue.enqueueMapBuffer(scratch, CL_TRUE, CL_MAP_READ, 0, std::stoul(size)))});
+  std::cin.get();
+}
+
+/// It keeps 4 of 200 buffers of 1 MiB, and after a line of input uses them among new ones.
+void keep_a_few(const std::string& /*argument*/) {
+  const workbench bench;
+  const cl::Kernel add = bench.build(add_source, "add");
+  std::vector<cl::Buffer> kept;
+  const auto use_many = [&] {
+    std::vector<cl::Buffer> all;
+    for (cl_int number = 0; number < 200; ++number) {
+      workbench::launch(bench.queue, add, all.emplace_back(bench.holding(numbers(1 << 18, number))), 1);
+      if (bench.contents(all.back()).back() != number + 1) print({number});
+    }
+    for (std::size_t index = 0; kept.size() != 4; index += 50) kept.push_back(all[index]);
+  };
+  use_many();
+  std::cout << "released" << std::endl;
+  std::cin.get();
+  use_many();
+  numbers found;
+  for (const cl::Buffer& each : kept) {
+    workbench::launch(bench.queue, add, each, 1);
+    found.push_back(bench.contents(each).back());
+  }
+  print(found);
+}
+
+/// Prints how many were called, and how many threads that took.
+void flood_with_callbacks(const std::string& /*argument*/) {
+  constexpr int count = 100'000;
+  const workbench bench;
+  const auto threads = [] { return std::distance(std::filesystem::directory_iterator{"/proc/self/task"}, {}); };
+  const auto before = threads();
+  static std::atomic<int> calls;
+  cl::UserEvent gate{bench.context};
+  for (int added = 0; added < count; ++added) {
+    gate.setCallback(CL_COMPLETE, [](cl_event, cl_int, void*) {
+      if (++calls == count) calls.notify_one();
+    });
+  }
+  gate.setStatus(CL_COMPLETE);
+  for (int seen = 0; (seen = calls) != count;) calls.wait(seen);
+  print({calls});
+  print({static_cast<cl_int>(threads() - before)});
+}
+
 }  // namespace
 
 int play_role(const std::vector<std::string>& words) try {
   const std::map<std::string, void (*)(const std::string&)> roles{{"allocate", allocate},
+                                                                  {"allocate_a_sixteenth", allocate_a_sixteenth},
                                                                   {"await_user_event", await_user_event},
                                                                   {"compute", compute},
                                                                   {"count_in_variable", count_in_variable},
+                                                                  {"flood_with_callbacks", flood_with_callbacks},
                                                                   {"fork_twice", fork_twice},
                                                                   {"greet", greet},
+                                                                  {"keep_a_few", keep_a_few},
                                                                   {"list_platforms", list_platforms},
                                                                   {"load", load},
                                                                   {"load_spirv", load_spirv},
                                                                   {"outlive_worker", outlive_worker},
-                                                                  {"place", place}};
+                                                                  {"place", place},
+                                                                  {"release_and_stop", release_and_stop},
+                                                                  {"release_without_wait", release_without_wait},
+                                                                  {"use_scratch", use_scratch}};
   roles.at(words.at(0))(words.size() > 1 ? words[1] : "");
   return 0;
 } catch (const cl::Error& error) {

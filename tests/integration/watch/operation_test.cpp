@@ -88,8 +88,8 @@ TEST(end, by_label_ends_that_jobs_sessions_and_worker_alone) {
   const process cancelled = ready_client(server, {"spin_twice"}, {{"CLMUX_DOMAIN", "7"}});
   process other = ready_client(server, {"keep"}, {{"CLMUX_DOMAIN", "8"}});
   EXPECT_TRUE(complained(ctl(server, {"end", "--label", ""}), 1, {"empty"}));
-  EXPECT_EQ(ctl(server, {"end", "--label", "8", "--user", std::to_string(::geteuid() + 1)}).status,
-            ::geteuid() == 0 ? 0 : 1);
+  // The daemon's own user is an administrator, and may name any other.
+  EXPECT_EQ(ctl(server, {"end", "--label", "8", "--user", std::to_string(::geteuid() + 1)}).status, 0);
   EXPECT_EQ(ctl(server, {"end", "--label", "7"}).status, 0);
   const json status = server.await_status([](const json& now) { return now.at("workers").size() == 1; });
   EXPECT_EQ(only(status.at("sessions"), "label", "8").at("pid"), other.pid());

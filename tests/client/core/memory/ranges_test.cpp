@@ -110,9 +110,8 @@ TEST_F(history, many_reads_of_a_buffer_whose_parts_have_many_writers_take_few_ed
 
   for (std::size_t at = 0; at < count; ++at) {
     const edges of_writer = add(new_node(), {at, 1}, use_kind::modify);
-    ASSERT_TRUE(std::ranges::any_of(of_writer, [&](const auto& edge) {
-      return joined.contains(edge.first) && joined.at(edge.first).contains(a);
-    }));
+    ASSERT_TRUE(std::ranges::any_of(
+        of_writer, [&](const auto& edge) { return joined.contains(edge.first) && joined.at(edge.first).contains(a); }));
   }
   EXPECT_LT(edge_count, 6 * count);
 }
@@ -161,7 +160,8 @@ TEST(random_history, every_use_has_the_edges_of_a_model_that_keeps_each_byte) {
       accesses.collect(range, kind, found);
       accesses.record(range, kind, user);
       ASSERT_EQ(merged(found), expected) << "seed " << seed << ", step " << step;
-      if (const state_ptr& chosen = users[random() % users.size()]; !chosen->has_ended()) end(chosen, random() % 4 == 0);
+      if (const state_ptr& chosen = users[random() % users.size()]; !chosen->has_ended())
+        end(chosen, random() % 4 == 0);
     }
   }
 }

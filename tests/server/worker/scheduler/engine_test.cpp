@@ -47,14 +47,15 @@ class fake_lane : public lane {
     EXPECT_LT(m_held->size(), lane_depth);
     m_held->push_back(node);
     m_all.push_back(node);
-    for (const awaited_command& each : order.awaited)
+    for (const awaited_command& each : order.on_other_lanes)
       m_driver->awaited[node].push_back(static_cast<fake_lane*>(each.on)->m_all.at(each.number));
     m_driver->orders[node] = order;
     m_driver->unflushed.insert(node);
     m_driver->enqueued.push_back(node);
   }
 
-  bool flush() override {
+  bool flush(bool is_urgent) override {
+    if (!is_urgent) return false;
     for (const number node : *m_held) m_driver->unflushed.erase(node);
     return true;
   }
@@ -75,13 +76,17 @@ class fake_lane : public lane {
 struct recorder : session_listener {
   void on_end(const job& ended, const common::completion_record& record) override {
     EXPECT_TRUE(outcomes.emplace(common::raw(ended.id), static_cast<v1::Outcome>(record.outcome)).second);
+    end_times[record.node] = record.end_ns;
   }
   void on_output(std::string_view text) override { output += text; }
   void on_lease_granted() override { ++leases; }
+  [[nodiscard]] bool awaits_ends() const override { return is_waiting; }
 
   std::map<number, v1::Outcome> outcomes;
+  std::map<number, std::uint64_t> end_times;
   std::string output;
   int leases = 0;
+  bool is_waiting = true;
 };
 
 class dispatch : public testing::Test {
@@ -130,7 +135,8 @@ class dispatch : public testing::Test {
     return add(session, node, launch_command{.program = program, .global = {node}}, how);
   }
   numbers transfer(session_id session, number node, const numbers& after = {}) {
-    return add(session, node, transfer_command{.size = node, .pin = std::make_shared<pin_state>(pin_state{pinned})}, {.after = after});
+    return add(session, node, transfer_command{.size = node, .pin = std::make_shared<pin_state>(pin_state{pinned})},
+               {.after = after});
   }
   numbers marker(session_id session, number node, const traits& how) { return add(session, node, {}, how); }
   numbers end(number node, const command_end& how = {}) {
@@ -204,6 +210,28 @@ TEST_F(dispatch, where_the_driver_can_wait_a_join_is_enqueued_at_once_and_report
   EXPECT_FALSE(core->is_running());
 }
 
+TEST_F(dispatch, no_branch_shares_a_lane_behind_a_command_that_waits_for_another_lane) {
+  driver.can_await = true;
+  start(3);
+  transfer(ann, 1);
+  launch(ann, 2);
+  EXPECT_EQ(transfer(ann, 3, {1, 2}), numbers{3});
+  EXPECT_EQ(transfer(ann, 4, {1}), none);
+  EXPECT_EQ(end(1), numbers{4});
+  EXPECT_EQ(on_lane(1), numbers{3});
+}
+
+TEST_F(dispatch, the_lane_for_transfers_never_waits_for_a_kernel) {
+  driver.can_await = true;
+  start(1);
+  launch(ann, 1);
+  transfer(ann, 2);
+  ASSERT_EQ(on_lane(0), numbers{2});
+  EXPECT_EQ(transfer(ann, 3, {2, 1}), none);
+  EXPECT_EQ(end(2), numbers{3});
+  EXPECT_EQ(on_lane(0), none);
+}
+
 TEST_F(dispatch, markers_are_only_edges_and_end_in_their_turn) {
   start(2);
   launch(ann, 1);
@@ -218,10 +246,27 @@ TEST_F(dispatch, markers_are_only_edges_and_end_in_their_turn) {
   core->freeze(ann);
   EXPECT_EQ(core->enqueued(ann).size(), 6U) << "a new worker could not run a marker whose successor is abandoned";
   driver.ends[4] = driver.ends[6] = {};
-  end(1, {.status = out_of_resources});
+  end(1, {.status = out_of_resources, .end_ns = 77});
+  EXPECT_EQ(heard[ann].end_times.at(3), 77U) << "a successor may have started long before that was seen";
   EXPECT_EQ(outcome(3), v1::OUTCOME_DEPENDENCY_FAILED);
   EXPECT_EQ(outcome(4), v1::OUTCOME_DEPENDENCY_FAILED);
   EXPECT_EQ(outcome(6), v1::OUTCOME_SUCCEEDED);
+}
+
+TEST_F(dispatch, ends_that_nobody_awaits_are_watched_only_after_a_pause_in_the_commands) {
+  start(1);
+  heard[ann].is_waiting = false;
+  const auto add_transfer = [&](number node) {
+    core->add(ann, {node_id{node}, transfer_command{.size = node}}, {});
+    core->advance(now);
+    EXPECT_EQ(driver.unflushed, std::set{node});
+    EXPECT_EQ(core->next_review(), now);
+  };
+  add_transfer(1);
+  pass(1ms);
+  add_transfer(2);
+  heard[ann].is_waiting = true;
+  pass();
 }
 
 TEST_F(dispatch, nothing_runs_behind_a_marker_that_is_known_to_fail) {
@@ -456,10 +501,11 @@ TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
   EXPECT_TRUE(state->is_pinned);
   ASSERT_EQ(made.size(), 1U);
 
+  pass(1s);
   transfer(bob, 3);
   segment.reset();
   state.reset();
-  pins.tend(*core, now += 1s, false);
+  pins.tend(*core, now, false);
   EXPECT_EQ(launch(ann, 4), none) << "a short transfer is worth waiting for";
   pins.tend(*core, now += 1s, false);
   EXPECT_EQ(pass(), numbers{4}) << "but not for long";
@@ -473,8 +519,8 @@ TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
 TEST_F(dispatch, pages_that_a_client_has_discarded_are_unpinned_and_never_pinned_again) {
   start(1);
   using range = std::pair<std::ptrdiff_t, std::size_t>;
-  const auto memory =
-      std::make_shared<const common::mapping>(common::create_segment(3 * 4096UL).and_then(common::mapping::open).value());
+  const auto memory = std::make_shared<const common::mapping>(
+      common::create_segment(3 * 4096UL).and_then(common::mapping::open).value());
   std::map<range, std::weak_ptr<void>> made;
   pinner pins{[&](std::span<std::byte> bytes) {
                 auto pin = std::make_shared<int>();
@@ -523,8 +569,8 @@ TEST_F(replays, branches_run_side_by_side_until_they_are_known_to_be_brief) {
   EXPECT_EQ(replay_of(diamond), (numbers{1, 2}));
   EXPECT_EQ(end(1), numbers{3});
   EXPECT_EQ(on_lane(2), numbers{3});
-  end(2);
-  EXPECT_EQ(end(3), numbers{4});
+  EXPECT_EQ(end(2), numbers{4});
+  end(3);
   EXPECT_FALSE(heard[ann].outcomes.contains(1000));
   end(4);
   EXPECT_EQ(outcome(1000), v1::OUTCOME_SUCCEEDED);
