@@ -24,8 +24,12 @@ add_executable(unit_test
   common/protocol/packing_test.cpp
   common/protocol/scheduler_test.cpp
   common/protocol/wire_test.cpp
+  server/worker/objects/pins_test.cpp
+  server/worker/scheduler/admission_test.cpp
   server/worker/scheduler/engine_test.cpp
-  server/worker/scheduler/forecast_test.cpp)
+  server/worker/scheduler/forecast_test.cpp
+  server/worker/scheduler/replay_test.cpp
+  server/worker/scheduler/shares_test.cpp)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
 target_link_libraries(unit_test PRIVATE clmux_engine clmux_core clmux_test_support GTest::gtest_main)

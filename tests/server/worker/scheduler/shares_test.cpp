@@ -1,0 +1,87 @@
+#include "tests/server/worker/scheduler/engine_fixture.hpp"
+
+namespace clmux::server::test {
+namespace {
+
+/// Sessions that always have kernels waiting, on a device that divides itself evenly among the lanes that have work.
+class backlog : public dispatch {
+ protected:
+  struct load {
+    session_id session;
+    std::uint64_t weight = 1;
+    std::chrono::microseconds kernel = 2ms;
+    std::size_t outstanding = 40;
+    bool chained = false;
+  };
+
+  /// The device time that each got, over the first one's.
+  std::vector<double> run(const std::vector<load>& loads, std::chrono::milliseconds length = 4s) {
+    constexpr auto step = 100us;
+    std::vector<double> got(loads.size());
+    for (const load& each : loads) core->set_weight(each.session, each.weight);
+    for (const auto stop = now + length; now < stop; pass(step)) {
+      for (const load& each : loads) top_up(each);
+      const auto busy = std::ranges::count_if(driver.lanes, [](const auto& lane) { return !lane.empty(); });
+      for (const auto& lane : driver.lanes) {
+        if (lane.empty()) continue;
+        auto& [owner, left] = m_work.at(lane.front());
+        const double part = static_cast<double>(step.count()) / static_cast<double>(busy);
+        for (std::size_t index = 0; index < loads.size(); ++index)
+          got[index] += loads[index].session == owner ? part : 0;
+        if ((left -= part) <= 0) driver.ends[lane.front()] = {};
+      }
+    }
+    const double first = got.front();
+    for (double& each : got) each /= first;
+    return got;
+  }
+
+ private:
+  void top_up(const load& each) {
+    numbers& sent = m_sent[each.session];
+    while (sent.size() - heard[each.session].outcomes.size() < each.outstanding) {
+      const number node = m_work.size() + 1;
+      m_work[node] = {each.session, static_cast<double>(each.kernel.count())};
+      launch(each.session, node, {each.chained && !sent.empty() ? numbers{sent.back()} : none});
+      sent.push_back(node);
+    }
+  }
+
+  /// Each kernel's session, and the microseconds that it still needs.
+  std::map<number, std::pair<session_id, double>> m_work;
+  std::map<session_id, numbers> m_sent;
+};
+
+TEST_F(backlog, turns_go_by_device_time_however_much_each_has_waiting) {
+  start(1);
+  const auto got = run({{ann}, {.session = bob, .kernel = 10ms}, {.session = cat, .outstanding = 2}});
+  EXPECT_NEAR(got[1], 1, 0.05);
+  EXPECT_NEAR(got[2], 1, 0.05);
+}
+
+TEST_F(backlog, weights_divide_the_device_though_there_are_lanes_for_all) {
+  start(15);
+  for (const bool chained : {false, true})
+    EXPECT_NEAR(run({{.session = ann, .chained = chained}, {.session = bob, .weight = 3, .chained = chained}})[1], 3,
+                0.15);
+}
+
+TEST_F(backlog, a_session_that_was_idle_has_no_credit) {
+  start(1);
+  run({{ann}});
+  EXPECT_NEAR(run({{ann}, {bob}}, 400ms)[1], 1, 0.1);
+}
+
+TEST_F(dispatch, a_light_session_is_not_held_back_for_a_heavy_one_that_is_idle) {
+  start(2);
+  core->set_weight(bob, 100);
+  for (number node = 1; node < 10; ++node) {
+    EXPECT_EQ(launch(ann, node), numbers{node});
+    pass(1s);
+    end(node);
+  }
+  EXPECT_NEAR(static_cast<double>(core->device_time_ns(ann)), 9e9, 1e6);
+}
+
+}  // namespace
+}  // namespace clmux::server::test
