@@ -45,7 +45,11 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
     fresh->size = std::min<std::size_t>(common::size_class(request.host.size()), m_device->info.max_allocation_size());
   }
 
-  if (block pooled = reuse({fresh->size, fresh->location, fresh->channel})) return pooled;
+  if (block pooled = reuse({fresh->size, fresh->location, fresh->channel})) {
+    // Each costs the driver kilobytes of host memory, and they would pile up from one owner to the next.
+    pooled->views.reset();
+    return pooled;
+  }
   if (auto charged = charge(*fresh); !charged) return common::pass_on(charged);
   if (m_placement) return fresh;
 
