@@ -1,4 +1,4 @@
-add_library(clmux_common STATIC
+set(sources
   base/driver_status.cpp
   base/pooled.cpp
   base/text.cpp
@@ -7,6 +7,8 @@ add_library(clmux_common STATIC
   os/icd_files.cpp
   os/packet_socket.cpp
   os/segment.cpp
+  os/shortage.cpp
+  os/thread.cpp
   protocol/channel.cpp
   protocol/commands.cpp
   protocol/device_filter.cpp
@@ -15,6 +17,14 @@ add_library(clmux_common STATIC
   protocol/locations.cpp
   protocol/packing.cpp
   protocol/spirv.cpp)
-target_include_directories(clmux_common PUBLIC "${PROJECT_SOURCE_DIR}")
-target_include_directories(clmux_common SYSTEM PUBLIC ${OpenCL_INCLUDE_DIRS})
-target_link_libraries(clmux_common PUBLIC clmux_messages Boost::headers fmt::fmt tl::expected Threads::Threads)
+add_library(clmux_common STATIC ${sources} protocol/node_message.cpp)
+target_link_libraries(clmux_common PUBLIC clmux_messages fmt::fmt)
+# For the client library, which shares no C++ library but the standard one with the program that loads it.
+add_library(clmux_compact_common STATIC ${sources})
+target_link_libraries(clmux_compact_common PUBLIC clmux_compact_messages fmt::fmt-header-only)
+
+foreach(target IN ITEMS clmux_common clmux_compact_common)
+  target_include_directories(${target} PUBLIC "${PROJECT_SOURCE_DIR}")
+  target_include_directories(${target} SYSTEM PUBLIC ${OpenCL_INCLUDE_DIRS})
+  target_link_libraries(${target} PUBLIC Boost::headers tl::expected Threads::Threads)
+endforeach()

@@ -30,10 +30,11 @@ function(clmux_proto_library target)
   target_link_libraries(${target} PUBLIC ${arg_LINK})
 endfunction()
 
-clmux_proto_library(clmux_messages
-  FILES clmux/v1/error clmux/v1/device clmux/v1/handshake clmux/v1/objects clmux/v1/submission clmux/v1/handover
-    clmux/v1/limits clmux/v1/status clmux/v1/trace
-  LINK protobuf::libprotobuf)
+set(message_files
+  clmux/v1/error clmux/v1/device clmux/v1/handshake clmux/v1/objects clmux/v1/submission clmux/v1/handover
+  clmux/v1/limits clmux/v1/status clmux/v1/trace)
+add_subdirectory(compact)
+clmux_proto_library(clmux_messages FILES ${message_files} LINK protobuf::libprotobuf)
 clmux_proto_library(clmux_supervision FILES clmux/internal/supervision LINK clmux_messages)
 clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)

@@ -6,6 +6,8 @@ add_subdirectory(support)
 add_subdirectory(support/board)
 add_subdirectory(support/graphs)
 add_subdirectory(support/opencl)
+add_subdirectory(client)
+add_subdirectory(proto)
 add_subdirectory(integration)
 add_subdirectory(stress)
 add_subdirectory(fuzz)
@@ -16,10 +18,6 @@ add_subdirectory(docs)
 
 # The unit tests need no daemon and no device. Their folders mirror the product's.
 add_executable(unit_test
-  client/core/graph/task_graph_test.cpp
-  client/core/graph/waiting_test.cpp
-  client/core/memory/host_memory_test.cpp
-  client/core/memory/ranges_test.cpp
   common/os/host_room_test.cpp
   common/protocol/packing_test.cpp
   common/protocol/scheduler_test.cpp
@@ -32,6 +30,6 @@ add_executable(unit_test
   server/worker/scheduler/shares_test.cpp)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
-target_link_libraries(unit_test PRIVATE clmux_engine clmux_core clmux_test_support GTest::gtest_main)
+target_link_libraries(unit_test PRIVATE clmux_engine clmux_test_support GTest::gtest_main)
 add_test(NAME unit_test COMMAND unit_test)
 set_tests_properties(unit_test PROPERTIES TIMEOUT 300)

@@ -1,6 +1,7 @@
 #include "client/api/buffer_impl.hpp"
 #include "client/api/command_group.hpp"
 #include "client/core/commands/binding.hpp"
+#include "client/core/memory/fork_copy.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 struct host_access {
   std::shared_ptr<buffer_impl> buffer;
   node_ref hold;
+  std::span<std::byte> bytes;
+  copied_to_children for_children{bytes};
 
   ~host_access() { runtime::get().end_hold(*hold); }
 };
@@ -53,7 +56,8 @@ std::shared_ptr<accessor_impl> for_host(const std::shared_ptr<buffer_impl>& sour
   const node_ref hold = process.add(std::move(request));
   wait_for_start(process, *hold);
   if (hold->has_ended()) throw to_exception(consequence_of(*hold->failure, "the buffer cannot be read"));
-  made->hold = make_parent_owned<host_access>(source, hold);
+  const bool is_inherited = source->data->bytes->is_published();
+  made->hold = make_parent_owned<host_access>(source, hold, std::span{made->host, is_inherited ? 0 : made->cover.size});
   if (mode != access_mode::read) made->data->note_writer(nullptr);
   return made;
 }

@@ -75,9 +75,13 @@ buffer_data::buffer_data(const storage::description& wanted, const buffer_origin
 
 void buffer_data::note_writer(const std::shared_ptr<error_sink>& queue) {
   m_written = true;
-  std::shared_ptr<error_sink> replaced;
+  if (const std::lock_guard lock{m_mutex}; !queue || queue == m_last_writer) return;
+  // What these replace is destroyed after the lock has gone.
+  std::shared_ptr<error_sink> writer = queue;
+  std::shared_ptr<error_handler> handler = queue->handler();
   const std::lock_guard lock{m_mutex};
-  if (queue && queue != m_last_writer) replaced = std::exchange(m_last_writer, queue);
+  m_last_writer.swap(writer);
+  m_last_handler.swap(handler);
 }
 
 void buffer_data::note_graph(const std::shared_ptr<const std::atomic<std::size_t>>& recording_queues) {
@@ -96,9 +100,11 @@ bool buffer_data::is_being_recorded() {
 
 void buffer_data::report(const common::error& failure) {
   std::unique_lock lock{m_mutex};
-  const std::shared_ptr<error_sink> queue = m_last_writer ? m_last_writer : std::make_shared<error_sink>();
+  const std::shared_ptr<error_sink> queue = m_last_writer;
+  const std::shared_ptr<error_handler> handler = m_last_handler;
   lock.unlock();
-  queue->report(failure);
+  if (queue && queue->add(failure)) return;
+  handler ? handler->call_from_destructor({{failure}}) : print_late_errors({{failure}});
 }
 
 buffer_impl::buffer_impl(std::size_t size, buffer_origin origin, const property_list& given,

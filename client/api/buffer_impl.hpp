@@ -49,6 +49,7 @@ class buffer_data {
   std::atomic<bool> m_written = false;
   std::mutex m_mutex;
   std::shared_ptr<error_sink> m_last_writer;
+  std::shared_ptr<error_handler> m_last_handler;
   std::set<std::weak_ptr<const std::atomic<std::size_t>>, std::owner_less<>> m_graphs;
 };
 

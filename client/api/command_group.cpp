@@ -28,7 +28,7 @@ void set_ranges(wire::launch& launch, const v1::KernelSignature& signature, int 
   launch.global = reversed(global);
   launch.local = local != nullptr ? reversed(*local) : wire::sizes{};
   launch.offset = offset != triple{} ? reversed(offset) : wire::sizes{};
-  use_required_work_group(launch, signature);
+  choose_work_group(launch, signature);
 }
 
 void command_group::depend_on(const std::shared_ptr<event_impl>& earlier) {
@@ -177,7 +177,10 @@ bool command_group::finish_launch(const kernel& code) {
       }
       range = {found->offset, found->allocation->size() - found->offset};
       memory.push_back({position, found->allocation.get()});
-      m_request.uses.push_back({found->allocation, {0, found->allocation->size()}, use_kind::modify});
+      m_request.uses.push_back({found->allocation,
+                                {0, found->allocation->size()},
+                                use_kind::modify,
+                                index < signature.parameters_size() && is_only_read(signature.parameters(index))});
     }
     if (range.size != 0)
       m_launch.set(position, {.kind = wire::argument_kind::buffer, .offset = range.offset, .size = range.size});

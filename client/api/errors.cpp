@@ -1,5 +1,7 @@
 #include "client/api/errors.hpp"
 
+#include <link.h>
+
 #include <cstdio>
 
 #include "common/base/text.hpp"
@@ -46,6 +48,16 @@ void print_first(const char* heading, const std::vector<detail::command_error>& 
       stderr);
 }
 
+std::uint32_t count_unloads() {
+  std::uint32_t count = 0;
+  const auto read_first = [](dl_phdr_info* library, std::size_t /*size*/, void* into) {
+    *static_cast<std::uint32_t*>(into) = static_cast<std::uint32_t>(library->dlpi_subs);
+    return 1;
+  };
+  ::dl_iterate_phdr(read_first, &count);
+  return count;
+}
+
 }  // namespace
 
 const std::error_category& sycl_category() noexcept {
@@ -75,49 +87,78 @@ runtime& enter() {
   return runtime::get();
 }
 
-error_sink::~error_sink() {
+void print_late_errors(const std::vector<command_error>& errors) {
   if (!errors.empty()) print_first("error after its queue was destroyed", errors);
 }
 
-void error_sink::deliver() {
-  std::vector<command_error> taken;
-  {
-    const runtime::transaction taking;
-    taken.swap(errors);
-  }
-  if (taken.empty()) return;
-  if (!m_handler) {
-    print_first("asynchronous error, and the queue has no handler", taken);
+error_handler::~error_handler() {
+  if (may_be_unloaded()) static_cast<void>(m_function.release());  // NOLINT(bugprone-unused-return-value)
+}
+
+void error_handler::note_queue_destroyed() { m_unloads_then = count_unloads(); }
+
+bool error_handler::may_be_unloaded() const {
+  const std::optional<std::uint32_t> then = m_unloads_then;
+  return *m_function && then && *then != count_unloads();
+}
+
+void error_handler::call(const std::vector<command_error>& errors) const {
+  if (errors.empty()) return;
+  if (may_be_unloaded()) return print_late_errors(errors);
+  if (!*m_function) {
+    print_first("asynchronous error, and the queue has no handler", errors);
     std::terminate();
   }
   std::vector<std::exception_ptr> thrown;
-  thrown.reserve(taken.size());
-  for (const command_error& error : taken)
+  thrown.reserve(errors.size());
+  for (const command_error& error : errors)
     thrown.push_back(error.thrown ? error.thrown : std::make_exception_ptr(to_exception(error.described)));
-  m_handler(exception_list{from_impl{}, std::move(thrown)});
+  (*m_function)(exception_list{from_impl{}, std::move(thrown)});
 }
 
-void error_sink::close() noexcept {
-  m_closed = true;
-  deliver_from_destructor();
-}
-
-void error_sink::report(const common::error& failure) noexcept {
-  {
-    const runtime::transaction adding;
-    errors.push_back({failure});
-  }
-  if (m_closed) deliver_from_destructor();
-}
-
-void error_sink::deliver_from_destructor() noexcept {
+void error_handler::call_from_destructor(const std::vector<command_error>& errors) const noexcept {
   try {
-    deliver();
+    call(errors);
   } catch (const std::exception& rethrown) {
     print_first("a handler threw inside a destructor", {{{.message = rethrown.what()}}});
   } catch (...) {
     print_first("a handler threw inside a destructor", {{{.message = "not a std::exception"}}});
   }
+}
+
+error_sink::~error_sink() { print_late_errors(errors); }
+
+std::shared_ptr<error_handler> error_sink::handler() const {
+  const std::lock_guard lock{runtime::get().mutex()};
+  return m_handler;
+}
+
+void error_sink::deliver() {
+  std::shared_ptr<error_handler> taker;
+  std::vector<command_error> taken;
+  if (const runtime::transaction taking; m_handler && !errors.empty()) {
+    taker = m_handler;
+    taken.swap(errors);
+  }
+  if (taker) taker->call(taken);
+}
+
+void error_sink::close() noexcept {
+  std::shared_ptr<error_handler> taker;
+  std::vector<command_error> taken;
+  {
+    const runtime::transaction taking;
+    taker.swap(m_handler);
+    taken.swap(errors);
+  }
+  taker->call_from_destructor(taken);
+  taker->note_queue_destroyed();
+}
+
+bool error_sink::add(const common::error& failure) {
+  const runtime::transaction adding;
+  if (m_handler) errors.push_back({failure});
+  return m_handler != nullptr;
 }
 
 }  // namespace detail

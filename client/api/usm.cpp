@@ -5,15 +5,23 @@
 #include "client/api/buffer_impl.hpp"
 #include "client/api/usm_registry.hpp"
 #include "client/core/commands/binding.hpp"
+#include "client/core/memory/fork_copy.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux {
 namespace detail {
 namespace {
 
+struct usm_allocation : usm_pointer {
+  usm_allocation(usm_pointer start, std::byte* data)
+      : usm_pointer{std::move(start)}, for_children{{data, kind == usm::alloc::device ? 0 : allocation->size()}} {}
+
+  copied_to_children for_children;
+};
+
 struct registry {
   std::mutex mutex;
-  std::map<std::uintptr_t, usm_pointer> by_address;
+  std::map<std::uintptr_t, usm_allocation> by_address;
 };
 
 /// Never destroyed: containers in statics outlive any destructor of ours.
@@ -70,8 +78,8 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
     throw to_exception(data.error());
   }
   const std::lock_guard lock{allocations().mutex};
-  allocations().by_address.emplace(reinterpret_cast<std::uintptr_t>(*data),
-                                   usm_pointer{std::move(made), 0, kind, &target});
+  allocations().by_address.try_emplace(reinterpret_cast<std::uintptr_t>(*data),
+                                       usm_pointer{std::move(made), 0, kind, &target}, *data);
   return *data;
 }
 

@@ -18,13 +18,14 @@ add_library(clmux_core STATIC
   graph/task_graph.cpp
   graph/waiting.cpp
   memory/access_history.cpp
+  memory/fork_copy.cpp
   memory/host_memory.cpp
   memory/host_segment.cpp
   memory/residency.cpp
   memory/spare_buffers.cpp
   memory/staging_ring.cpp
   memory/storage.cpp)
-target_link_libraries(clmux_core PUBLIC clmux_session)
+target_link_libraries(clmux_core PUBLIC clmux_compact_session)
 # The graph and its memory are one batch, so that the compiler sees all of a command's path.
 get_target_property(sources clmux_core SOURCES)
 set_target_properties(clmux_core PROPERTIES UNITY_BUILD_MODE GROUP)

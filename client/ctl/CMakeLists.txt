@@ -11,7 +11,7 @@ target_compile_definitions(clmuxctl PRIVATE CLMUX_ICD_PATH="${icd_path}")
 add_dependencies(clmuxctl clmux-icd)
 install(TARGETS clmuxctl)
 
-# A program of its own, since drivers may crash it and the library has its own copy of the protocol's messages.
+# A program of its own, since drivers may crash it.
 add_executable(clmux-probe probe.cpp)
 target_link_libraries(clmux-probe PRIVATE clmux::clmux ${CMAKE_DL_LIBS})
 cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE probe_dir)

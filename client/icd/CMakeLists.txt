@@ -30,7 +30,7 @@ set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
 add_library(clmux-icd MODULE loader_stub.cpp)
 target_include_directories(clmux-icd PRIVATE "${PROJECT_SOURCE_DIR}" ${OpenCL_INCLUDE_DIRS})
-target_compile_definitions(clmux-icd PRIVATE CLMUX_LIBRARY="$ORIGIN/$<TARGET_SONAME_FILE_NAME:clmux>")
+target_compile_definitions(clmux-icd PRIVATE CLMUX_LIBRARY="$<TARGET_SONAME_FILE_NAME:clmux>")
 target_link_libraries(clmux-icd PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(clmux-icd PRIVATE LINKER:-z,nodelete)
 add_dependencies(clmux-icd clmux)

@@ -1,6 +1,6 @@
-// libclmux-icd.so: all that the ICD loader opens. Every OpenCL program on the node may load it, so it needs none of
-// clmux's libraries until there is a daemon. The driver itself is in libclmux, since a process can hold only one copy
-// of the protocol's messages.
+// libclmux-icd.so: all that the ICD loader opens. Every OpenCL program on the node may load it, so it loads nothing
+// more until there is a daemon. The driver itself is in libclmux, so that a process which uses both front ends has one
+// session.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -19,12 +19,22 @@ bool has_socket(const std::string& directory) {
   return ::access((directory + '/' + clmux::common::session_socket_name).c_str(), W_OK) == 0;
 }
 
+/// Not by `$ORIGIN`, which under a sanitizer means the folder of that one's library.
+std::string library_path() {
+  Dl_info self{};
+  ::dladdr(reinterpret_cast<void*>(library_path), &self);
+  const std::string_view path = self.dli_fname != nullptr ? self.dli_fname : "";
+  return std::string{path.substr(0, path.rfind('/') + 1)} + CLMUX_LIBRARY;
+}
+
 const cl_icd_dispatch* load_driver() {
   if (std::ranges::none_of(clmux::common::daemon_directories(), has_socket)) return nullptr;
-  void* library = ::dlopen(CLMUX_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+  void* library = ::dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   void* table = library != nullptr ? ::dlsym(library, "clmux_opencl_driver") : nullptr;
   if (table != nullptr) return reinterpret_cast<const cl_icd_dispatch* (*)()>(table)();
-  std::fprintf(stderr, "clmux: %s: install clmux's library again\n", ::dlerror());
+  std::fprintf(stderr,
+               "clmux: %s: raise `ulimit -v` or `ulimit -n` if either is low, or install clmux's library again\n",
+               ::dlerror());
   return nullptr;
 }
 

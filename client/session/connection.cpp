@@ -9,6 +9,7 @@
 #include "client/session/ring_carrier.hpp"
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
+#include "common/os/shortage.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
@@ -44,6 +45,7 @@ result<common::descriptor> open_node(const v1::Device& device) {
   if (device.node().empty()) return {};
   common::descriptor node{::open(device.node().c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)};
   if (node) return node;
+  if (errno == EMFILE) return common::out_of_descriptors("cannot open the device's file");
   const std::string cause = std::generic_category().message(errno);
   return fail(
       error_code::permission_denied,
@@ -101,10 +103,10 @@ result<> connection::greet(const destination& target, bool ring) {
   }
 
   m_worker = worker_client::connect(std::move(answer->attachments[0]), m_terms.token());
-  if (!ring) {
-    m_carrier = m_worker->open_stream(target.announce);
-    return {};
-  }
+  if (!ring)
+    return m_worker->open_stream(target.announce).map([&](std::unique_ptr<carrier> stream) {
+      m_carrier = std::move(stream);
+    });
   return common::mapping::open(*ring_file).map([&](common::mapping memory) {
     m_carrier = std::make_unique<ring_carrier>(std::move(memory), std::move(answer->attachments[1]));
   });
@@ -171,7 +173,7 @@ std::optional<disconnection> connection::read_until_closed() {
       if (received && !received->empty()) {
         deliver(std::make_shared<const parent_only_file>(std::move(received->front())));
       } else {
-        deliver(fail(error_code::limit_exceeded, "this process has run out of descriptors: raise `ulimit -n`"));
+        deliver(common::out_of_descriptors("cannot receive a published buffer"));
       }
       continue;
     }

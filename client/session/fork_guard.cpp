@@ -11,7 +11,7 @@
 namespace clmux::detail {
 namespace {
 
-/// gRPC closes its descriptor when it likes, so a number is closed only if it still names the same file.
+/// The program may have closed it, so a number is closed only if it still names the same file.
 struct guarded_file {
   int descriptor;
   dev_t device = 0;

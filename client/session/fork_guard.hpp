@@ -8,7 +8,6 @@
 namespace clmux::detail {
 
 // A child that is forked after the library's first use has its objects, but none of its threads, mappings or locks.
-// It must not enter gRPC either, which could crash the parent.
 
 /// From now on, a forked child is cut off.
 void note_first_use();

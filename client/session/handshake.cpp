@@ -1,14 +1,17 @@
 #include "client/session/handshake.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
+#include "common/os/shortage.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/daemon_directories.hpp"
 #include "common/protocol/wire_error.hpp"
@@ -33,19 +36,43 @@ bool await_answer(const common::descriptor& socket, std::chrono::seconds patienc
   }
 }
 
+/// Never destroyed: the library's threads outlive its statics.
+const std::filesystem::path& first_working_directory() {
+  std::error_code unknown;
+  static const auto& directory = *new std::filesystem::path{std::filesystem::current_path(unknown)};
+  return directory;
+}
+
+/// Before the program can change directory.
+[[gnu::constructor]] void note_working_directory() { first_working_directory(); }
+
+/// A relative name was most likely meant from where the program started. Either way it must outlast a `chdir`.
+std::string absolute_directory(const std::string& name) {
+  if (name.starts_with('/')) return name;
+  std::error_code unknown;
+  const std::filesystem::path meant = first_working_directory() / name;
+  if (std::filesystem::exists(meant / common::session_socket_name, unknown)) return meant;
+  return std::filesystem::current_path(unknown) / name;
+}
+
 }  // namespace
 
 std::string daemon_directory() {
   const std::vector<std::string> candidates = common::daemon_directories();
-  return *std::find_if(candidates.begin(), candidates.end() - 1,
-                       [](const std::string& directory) { return connect_to_daemon(directory).has_value(); });
+  return absolute_directory(*std::find_if(candidates.begin(), candidates.end() - 1, [](const std::string& directory) {
+    return connect_to_daemon(directory).has_value();
+  }));
 }
 
 result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
-  const auto address = common::socket_address(directory + "/" + common::session_socket_name);
+  auto address = common::socket_address(directory + "/" + common::session_socket_name);
+  // The daemon may have been given a short, relative name for a directory whose full one does not fit in an address.
+  const common::descriptor opened{address ? -1 : ::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+  if (opened)
+    address = common::socket_address(fmt::format("/proc/self/fd/{}/{}", opened.get(), common::session_socket_name));
   if (!address) return fail(error_code::daemon_unavailable, "{}", common::printable(address.error().message));
   common::descriptor socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
-  if (!socket) return common::fail_system("cannot create a socket");
+  if (!socket) return common::fail_to_open("cannot create a socket");
   const timeval limit{.tv_sec = patience.count()};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   if (TEMP_FAILURE_RETRY(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address)) == 0) {

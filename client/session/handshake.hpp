@@ -10,12 +10,12 @@
 
 namespace clmux::detail {
 
-// Reaching the daemon over `session.sock`. Nothing here starts a thread or enters gRPC.
+// Reaching the daemon over `session.sock`. Nothing here starts a thread.
 
 /// Generous, since a Hello may wait for a worker to open its device on a busy node.
 inline constexpr std::chrono::seconds answer_time{120};
 
-/// `$CLMUX_DIR`, else `$XDG_RUNTIME_DIR/clmux` if a daemon is there, else the system's.
+/// `$CLMUX_DIR`, else `$XDG_RUNTIME_DIR/clmux` if a daemon is there, else the system's. It is absolute.
 std::string daemon_directory();
 
 /// Fails with `daemon_unavailable` or `permission_denied`, and the cure.

@@ -1,23 +1,23 @@
 #include "client/session/worker_client.hpp"
 
-#include <thread>
-
-#include <grpcpp/create_channel_posix.h>
-#include <grpcpp/support/channel_arguments.h>
-
-#include "client/session/fork_guard.hpp"
-#include "clmux/v1/worker.grpc.pb.h"
+#include "client/session/rpc_channel.hpp"
 #include "common/base/mailbox.hpp"
+#include "common/os/thread.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/wire_error.hpp"
 
 namespace clmux::detail {
 namespace {
 
+std::string path_of(std::string_view method) { return fmt::format("/clmux.v1.Worker/{}", method); }
+
 /// Shared by the carrier and its two threads, so that whichever ends last tears the call down.
 struct stream_state {
-  grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::EntryBatch, v1::CompletionBatch>> stream;
+  explicit stream_state(const std::shared_ptr<rpc_channel>& through)
+      : channel{through}, stream{through, path_of("Exchange")} {}
+
+  std::shared_ptr<rpc_channel> channel;
+  rpc_channel::call stream;
   common::mailbox<std::string> outgoing;
   std::mutex incoming_mutex;
   std::vector<common::completion_record> incoming;
@@ -28,13 +28,15 @@ struct stream_state {
       for (auto next = entries.begin(); next != entries.end();) {
         v1::EntryBatch batch;
         while (next != entries.end() && batch.entries_size() < batch_limit) batch.add_entries(std::move(*next++));
-        if (!stream->Write(batch)) return;
+        if (!stream.write(batch.SerializeAsString(), false)) return;
       }
     }
   }
 
   void read_completions(const std::function<void()>& announce) {
-    for (v1::CompletionBatch batch; stream->Read(&batch); announce()) {
+    for (v1::CompletionBatch batch;; announce()) {
+      const std::optional<std::string> bytes = stream.read();
+      if (!bytes || !batch.ParseFromString(*bytes)) return;
       const std::lock_guard lock{incoming_mutex};
       for (const v1::Completion& done : batch.completions()) incoming.push_back(record_of(done));
     }
@@ -43,15 +45,12 @@ struct stream_state {
 
 class stream_carrier final : public carrier {
  public:
-  stream_carrier(std::shared_ptr<stream_state> state, std::function<void()> announce) : m_state{std::move(state)} {
-    std::thread{[state = m_state] { state->write_entries(); }}.detach();
-    std::thread{[state = m_state, announce = std::move(announce)] { state->read_completions(announce); }}.detach();
-  }
+  explicit stream_carrier(std::shared_ptr<stream_state> state) : m_state{std::move(state)} {}
   stream_carrier(const stream_carrier&) = delete;
   stream_carrier& operator=(const stream_carrier&) = delete;
   ~stream_carrier() override {
     m_state->outgoing.close();
-    m_state->context.TryCancel();
+    m_state->channel->shut_down();
   }
 
   void exchange(std::vector<common::completion_record>& completions) override {
@@ -77,67 +76,65 @@ class stream_carrier final : public carrier {
 
 class grpc_client final : public worker_client {
  public:
-  grpc_client(common::descriptor connection, std::string token) : m_guard{connection.get()}, m_token{std::move(token)} {
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(common::max_rpc_size);
-    m_stub = v1::Worker::NewStub(grpc::CreateCustomInsecureChannelFromFd("clmux", connection.release(), arguments));
-  }
+  explicit grpc_client(std::shared_ptr<rpc_channel> channel) : m_channel{std::move(channel)} {}
 
   common::result<v1::Reply> call(const v1::AddSegmentRequest& request) override {
-    return invoke(&stub::AddSegment, request);
+    return invoke<v1::Reply>("AddSegment", request);
   }
   common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) override {
-    return invoke(&stub::CreateBuffer, request);
+    return invoke<v1::CreateBufferReply>("CreateBuffer", request);
   }
   common::result<v1::Reply> call(const v1::CreateBuffersRequest& request) override {
-    return invoke(&stub::CreateBuffers, request);
+    return invoke<v1::Reply>("CreateBuffers", request);
   }
   common::result<v1::CreateBufferReply> call(const v1::PublishRequest& request) override {
-    return invoke(&stub::Publish, request);
+    return invoke<v1::CreateBufferReply>("Publish", request);
   }
   common::result<v1::FindPublishedReply> call(const v1::FindPublishedRequest& request) override {
-    return invoke(&stub::FindPublished, request);
+    return invoke<v1::FindPublishedReply>("FindPublished", request);
   }
   common::result<v1::Reply> call(const v1::RecordGraphRequest& request) override {
-    return invoke(&stub::RecordGraph, request);
+    return invoke<v1::Reply>("RecordGraph", request);
   }
   common::result<v1::BuildReply> call(const v1::BuildRequest& request) override {
-    return invoke(&stub::Build, request);
+    return invoke<v1::BuildReply>("Build", request);
   }
   common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) override {
-    return invoke(&stub::TakeOutput, request);
+    return invoke<v1::TakeOutputReply>("TakeOutput", request);
   }
-  common::result<v1::Reply> call(const v1::LeaseRequest& request) override { return invoke(&stub::Lease, request); }
+  common::result<v1::Reply> call(const v1::LeaseRequest& request) override {
+    return invoke<v1::Reply>("Lease", request);
+  }
 
-  std::unique_ptr<carrier> open_stream(std::function<void()> announce) override {
-    auto state = std::make_shared<stream_state>();
-    state->context.AddMetadata(common::token_key, m_token);
-    state->stream = m_stub->Exchange(&state->context);
-    return std::make_unique<stream_carrier>(std::move(state), std::move(announce));
+  common::result<std::unique_ptr<carrier>> open_stream(std::function<void()> announce) override {
+    const auto state = std::make_shared<stream_state>(m_channel);
+    std::unique_ptr<carrier> made = std::make_unique<stream_carrier>(state);
+    return common::start_thread("clmux-entries", [state] { state->write_entries(); })
+        .and_then([&] {
+          return common::start_thread("clmux-ends", [state, announce] { state->read_completions(announce); });
+        })
+        .map([&] { return std::move(made); });
   }
 
  private:
-  using stub = v1::Worker::Stub;
-
-  template <typename Request, typename Reply>
-  common::result<Reply> invoke(grpc::Status (stub::*method)(grpc::ClientContext*, const Request&, Reply*),
-                               const Request& request) {
-    grpc::ClientContext context;
-    context.AddMetadata(common::token_key, m_token);
-    Reply reply;
-    if (const grpc::Status status = (*m_stub.*method)(&context, request, &reply); !status.ok()) {
-      if (status.error_code() != grpc::StatusCode::RESOURCE_EXHAUSTED) return no_answer(status.error_message());
+  template <typename Reply, typename Request>
+  common::result<Reply> invoke(std::string_view method, const Request& request) {
+    rpc_channel::call calling{m_channel, path_of(method)};
+    calling.write(request.SerializeAsString(), true);
+    const std::optional<std::string> bytes = calling.read();
+    if (const rpc_status status = calling.finish(); status.code != rpc_code::ok) {
+      if (status.code != rpc_code::resource_exhausted) return no_answer(status.message);
       return common::fail(common::error_code::limit_exceeded,
                           "the device's worker refused a request ({}): keep it within the daemon's `message_size`",
-                          status.error_message());
+                          status.message);
     }
+    Reply reply;
+    if (!bytes || !reply.ParseFromString(*bytes)) return no_answer("its reply is malformed");
     if (reply.has_error()) return common::from_wire(reply.error());
     return reply;
   }
 
-  closed_in_children m_guard;
-  std::string m_token;
-  std::unique_ptr<stub> m_stub;
+  std::shared_ptr<rpc_channel> m_channel;
 };
 
 }  // namespace
@@ -155,7 +152,7 @@ common::completion_record record_of(const v1::Completion& done) {
 }
 
 std::unique_ptr<worker_client> worker_client::connect(common::descriptor connection, std::string token) {
-  return std::make_unique<grpc_client>(std::move(connection), std::move(token));
+  return std::make_unique<grpc_client>(std::make_shared<rpc_channel>(std::move(connection), std::move(token)));
 }
 
 }  // namespace clmux::detail

@@ -16,7 +16,7 @@ tl::unexpected<common::error> no_answer(std::string_view cause);
 
 common::completion_record record_of(const v1::Completion& done);
 
-/// `clmux.v1.Worker`, without gRPC's headers. Any thread. A call that does not get through fails with `no_answer`.
+/// `clmux.v1.Worker`. Any thread. A call that does not get through fails with `no_answer`.
 class worker_client {
  public:
   static std::unique_ptr<worker_client> connect(common::descriptor connection, std::string token);
@@ -34,7 +34,7 @@ class worker_client {
 
   /// The carrier over gRPC. It announces every completion, by calling `announce` on a thread of its own. The worker
   /// ends the session if the stream breaks.
-  virtual std::unique_ptr<carrier> open_stream(std::function<void()> announce) = 0;
+  virtual common::result<std::unique_ptr<carrier>> open_stream(std::function<void()> announce) = 0;
 };
 
 }  // namespace clmux::detail

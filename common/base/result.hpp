@@ -35,6 +35,8 @@ struct error {
   int system_code = 0;
   /// The OpenCL status behind it, if any.
   int driver_status = 0;
+  /// It is that of a launch which the driver refused.
+  bool is_refusal = false;
 };
 
 template <typename T = void>

@@ -1,5 +1,6 @@
 #include "common/os/descriptor.hpp"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -8,16 +9,22 @@
 #include <array>
 #include <cstdint>
 
+#include "common/os/shortage.hpp"
+
 namespace clmux::common {
 
 void descriptor::reset(int number) {
   if (m_number >= 0) ::close(m_number);
   m_number = number;
+  if (number < 0 || number > STDERR_FILENO) return;
+  m_number = ::fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(number);
+  if (m_number < 0) errno = EMFILE;
 }
 
 result<descriptor> make_doorbell() {
   descriptor doorbell{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  if (!doorbell) return fail_system("cannot create an eventfd");
+  if (!doorbell) return fail_to_open("cannot create an eventfd");
   return doorbell;
 }
 

@@ -7,11 +7,13 @@
 
 namespace clmux::common {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor, whose number is never 0, 1 or 2. A program that has closed its standard streams may still
+/// write to them, or put other files there.
 class descriptor {
  public:
   descriptor() = default;
-  explicit descriptor(int number) : m_number{number} {}
+  /// Gives such a number up for a higher one. If there is none, this is empty and `errno` is EMFILE.
+  explicit descriptor(int number) { reset(number); }
   descriptor(descriptor&& other) noexcept : m_number{other.release()} {}
   descriptor& operator=(descriptor&& other) noexcept {
     reset(other.release());

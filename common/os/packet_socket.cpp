@@ -3,11 +3,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cassert>
 #include <cstring>
 
-#include <google/protobuf/message_lite.h>
+#include "common/os/shortage.hpp"
 
 namespace clmux::common {
 namespace {
@@ -49,10 +50,8 @@ result<sockaddr_un> socket_address(const std::string& path) {
   return address;
 }
 
-result<> send_packet(const descriptor& socket, const google::protobuf::MessageLite& message, blocking mode,
-                     std::span<const int> attachments) {
+result<> send_bytes(const descriptor& socket, std::string bytes, blocking mode, std::span<const int> attachments) {
   assert(attachments.size() <= max_attachments);
-  std::string bytes = message.SerializeAsString();
   if (bytes.empty()) bytes = empty_message;
   iovec data{bytes.data(), bytes.size()};
   msghdr header{.msg_iov = &data, .msg_iovlen = 1};
@@ -72,8 +71,8 @@ result<> send_packet(const descriptor& socket, const google::protobuf::MessageLi
   return {};
 }
 
-result<std::vector<descriptor>> receive_packet(const descriptor& socket, google::protobuf::MessageLite& message,
-                                               blocking mode) {
+result<std::vector<descriptor>> receive_bytes(const descriptor& socket, blocking mode,
+                                              const std::function<bool(const std::string&)>& parse) {
   const auto peek = [&] {
     return TEMP_FAILURE_RETRY(::recv(socket.get(), nullptr, 0, MSG_PEEK | MSG_TRUNC | flags_for(mode)));
   };
@@ -92,11 +91,9 @@ result<std::vector<descriptor>> receive_packet(const descriptor& socket, google:
     return fail_system("cannot receive");
   }
   auto attachments = take_attachments(header);
-  if (!message.ParseFromString(bytes)) return fail(error_code::invalid, "received a packet that is not clmux's");
-  if ((header.msg_flags & MSG_CTRUNC) != 0) {
-    errno = EMFILE;
-    return fail_system("cannot receive a descriptor (raise `ulimit -n`)", error_code::limit_exceeded);
-  }
+  if (!parse(bytes)) return fail(error_code::invalid, "received a packet that is not clmux's");
+  if ((header.msg_flags & MSG_CTRUNC) != 0 || !std::ranges::all_of(attachments, &descriptor::operator bool))
+    return out_of_descriptors("cannot receive a descriptor");
   return attachments;
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/host_room.hpp"
+#include "common/os/shortage.hpp"
 
 namespace clmux::common {
 namespace {
@@ -51,7 +52,8 @@ template <typename Fill>
 result<descriptor> create_sealed(std::size_t size, int seals, Fill fill) {
   if (auto allowed = check_file_limit(size); !allowed) return pass_on(allowed);
   descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!segment || ::ftruncate(segment.get(), static_cast<off_t>(size)) != 0) return cannot_allocate(size);
+  if (!segment) return fail_to_open("cannot create shared memory", error_code::memory_allocation);
+  if (::ftruncate(segment.get(), static_cast<off_t>(size)) != 0) return cannot_allocate(size);
   if (const result<> filled = fill(segment); !filled) return pass_on(filled);
   if (::fcntl(segment.get(), F_ADD_SEALS, seals) != 0) return cannot_allocate(size);
   return segment;
@@ -121,9 +123,11 @@ result<mapping> mapping::open_frozen(const descriptor& segment) {
 result<mapping> mapping::map(const descriptor& segment, boost::interprocess::mode_t mode) {
   try {
     boost::interprocess::mapped_region region{mappable{segment.get()}, mode};
-    ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
+    if (!has_address_space(0)) return out_of_address_space("cannot map shared memory");
+    if (mode == boost::interprocess::read_write) ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
     return mapping{std::move(region)};
   } catch (const boost::interprocess::interprocess_exception& failure) {
+    if (failure.get_native_error() == ENOMEM) return out_of_address_space("cannot map shared memory");
     return fail(error_code::memory_allocation, "cannot map a segment: {}", failure.what());
   }
 }

@@ -26,7 +26,7 @@ result<descriptor> segment_holding(std::string_view bytes);
 /// The same, and sealed against writing too.
 result<descriptor> frozen_segment_holding(std::string_view bytes);
 
-/// The whole of a segment, mapped. A forked child does not inherit it.
+/// The whole of a segment, mapped. A forked child inherits it only if it is frozen.
 class mapping {
  public:
   /// Refuses a descriptor whose size is not sealed, since its owner could shrink it under the mapping.

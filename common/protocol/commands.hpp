@@ -151,7 +151,4 @@ void renumber_buffers(command& work, Renumber renumber) {
   }
 }
 
-/// Refuses only what these structs cannot hold.
-common::result<> from_message(const v1::Node& message, node& into);
-
 }  // namespace clmux::wire

@@ -19,8 +19,6 @@ using wire::sizes;
 constexpr std::size_t max_value_bytes = std::size_t{32} << 10;
 /// All of its arguments must fit in one entry, beside its edges.
 constexpr std::size_t max_argument_bytes = max_entry_size - (std::size_t{20} << 10);
-/// Drivers count work-groups in 32 bits, and some abort past that.
-constexpr std::uint64_t max_work_groups = std::numeric_limits<std::uint32_t>::max();
 
 /// In SYCL's order, as the user wrote it.
 std::string range_text(const sizes& range) {
@@ -167,7 +165,8 @@ std::string range_fault(const wire::launch& launch, const v1::KernelSignature& k
     const std::uint64_t global = launch.global[axis];
     const std::uint64_t across = launch.local.empty() ? global : global / launch.local[axis];
     if (__builtin_mul_overflow(groups, across, &groups) || groups > max_work_groups) {
-      return fmt::format("a launch has at most {} work-groups, or as many items with no local range", max_work_groups);
+      return fmt::format("a launch has at most {} work-groups: use larger ones, and a range that they divide",
+                         max_work_groups);
     }
     if (!launch.offset.empty() && launch.offset[axis] > ~global) return "its offset is too large";
   }

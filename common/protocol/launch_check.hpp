@@ -6,6 +6,9 @@
 
 namespace clmux::common {
 
+/// Drivers count work-groups in 32 bits, and some abort past that.
+inline constexpr std::uint64_t max_work_groups = 0xffff'ffff;
+
 /// Refuses a launch whose arguments or ranges cannot be valid. The library calls it so that `submit` throws; the worker
 /// calls it again, because drivers crash on some of what it refuses.
 result<> check_launch(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device);

@@ -57,6 +57,8 @@ struct command_end {
   bool estimated = true;
   /// For a kernel that prints: all the text that the driver has written since the last such kernel ended.
   std::string output;
+  /// It is a launch that the driver would not take.
+  bool was_refused = false;
 };
 
 /// One in-order native queue, holding at most `lane_depth` commands. The dispatch thread's.

@@ -33,6 +33,9 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
     // Otherwise every call starts and ends a thread.
     constexpr int kept_threads = 8;
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kept_threads);
+    // A client reads its socket only during a call, so it would not answer the pings that size the windows.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
     m_server = builder.BuildAndStart();
   }
 

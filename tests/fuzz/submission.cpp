@@ -8,6 +8,7 @@
 #include <google/protobuf/text_format.h>
 
 #include "common/protocol/constants.hpp"
+#include "common/protocol/node_message.hpp"
 #include "common/protocol/packing.hpp"
 #include "server/worker/session/entry_handler.hpp"
 #include "tests/fuzz/target.hpp"

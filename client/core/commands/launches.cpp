@@ -2,14 +2,37 @@
 
 #include <cstdio>
 
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl.h>
+
 #include "client/core/commands/binding.hpp"
+#include "common/protocol/launch_check.hpp"
 
 namespace clmux::detail {
 
-void use_required_work_group(wire::launch& launch, const v1::KernelSignature& signature) {
-  const auto& required = signature.required_work_group_size();
-  if (launch.local.empty() && !required.empty())
-    launch.local.assign(required.begin(), required.begin() + std::ssize(launch.global));
+void choose_work_group(wire::launch& launch, const v1::KernelSignature& signature) {
+  if (!launch.local.empty()) return;
+  if (const auto& required = signature.required_work_group_size(); !required.empty())
+    return launch.local.assign(required.begin(), required.begin() + std::ssize(launch.global));
+
+  double items = 1;
+  for (const std::uint64_t length : launch.global) items *= static_cast<double>(length);
+  if (items <= common::max_work_groups) return;
+  // Devices take this many along any axis, whatever registers the kernel needs.
+  constexpr std::uint64_t safe_size = 64;
+  std::uint64_t room = std::clamp<std::uint64_t>(signature.max_work_group_size(), 1, safe_size);
+  for (const std::uint64_t length : launch.global) {
+    std::uint64_t size = room;
+    while (length % size != 0) --size;
+    launch.local.push_back(size);
+    room /= size;
+  }
+}
+
+bool is_only_read(const v1::Parameter& parameter) {
+  return (parameter.type_qualifier() & CL_KERNEL_ARG_TYPE_CONST) != 0 ||
+         parameter.address_qualifier() == CL_KERNEL_ARG_ADDRESS_CONSTANT ||
+         parameter.access_qualifier() == CL_KERNEL_ARG_ACCESS_READ_ONLY;
 }
 
 common::result<> bind_launch(device_work& work, const std::shared_ptr<program>& code,

@@ -15,8 +15,12 @@ struct memory_argument {
   placement wanted;
 };
 
-/// Gives a launch that names no work-group size the one that its kernel requires, if any.
-void use_required_work_group(wire::launch& launch, const v1::KernelSignature& signature);
+/// Gives a launch that names no work-group size the one that its kernel requires, if any. One with more items than a
+/// driver can count groups gets a size too.
+void choose_work_group(wire::launch& launch, const v1::KernelSignature& signature);
+
+/// Whether a parameter for memory is declared `const`, `constant` or `read_only`.
+bool is_only_read(const v1::Parameter& parameter);
 
 /// For a launch that has passed `check_launch`, and is not empty. Binds the program and the memory on that link, and
 /// gives the launch their numbers there.

@@ -1,35 +1,61 @@
 #include "client/core/graph/host_pool.hpp"
 
 #include <chrono>
-#include <system_error>
+#include <cstdio>
 #include <thread>
 #include <utility>
+
+#include "client/core/memory/trimming.hpp"
+#include "common/os/thread.hpp"
 
 namespace clmux::detail {
 namespace {
 
 constexpr std::chrono::milliseconds stall_time{1};
 constexpr std::chrono::seconds idle_time{10};
+constexpr std::chrono::seconds starving_time{10};
 
 }  // namespace
+
+common::result<> host_pool::start() {
+  const std::lock_guard lock{m_mutex};
+  if (m_threads != 0) return {};
+  ::pthread_sigmask(SIG_BLOCK, nullptr, &m_signal_mask);
+  return add_thread();
+}
 
 void host_pool::post(std::function<void()> task) {
   const std::lock_guard lock{m_mutex};
   m_tasks.push_back(std::move(task));
   m_posted.notify_one();
-  add_thread();
+  static_cast<void>(grow());
 }
 
-void host_pool::add_thread() {
-  if (m_tasks.size() <= m_idle || m_has_newcomer) return;
-  try {
-    std::thread{[this] { work(); }}.detach();
+bool host_pool::review(common::clock::time_point now) {
+  std::unique_lock lock{m_mutex};
+  const common::result<> grown = grow();
+  if (grown) {
+    m_last_progress.reset();
+    return false;
+  }
+  if (!m_last_progress || m_last_progress->first != m_started) m_last_progress = {m_started, now};
+  if (now - m_last_progress->second < starving_time || std::exchange(m_has_warned, true)) return true;
+  lock.unlock();
+  std::fprintf(stderr, "clmux: host tasks or callbacks are waiting for a thread: %s\n", grown.error().message.c_str());
+  return true;
+}
+
+common::result<> host_pool::add_thread() {
+  return common::start_thread("clmux-host", [this] { work(); }).map([this] {
     ++m_threads;
     m_has_newcomer = true;
-  } catch (const std::system_error&) {
-    // At the system's limit, the threads that exist take the tasks in turn.
-    if (m_threads == 0) std::terminate();
-  }
+  });
+}
+
+common::result<> host_pool::grow() {
+  common::result<> grown = m_tasks.size() <= m_idle || m_has_newcomer ? common::result<>{} : add_thread();
+  if (!grown) request_trim();
+  return grown;
 }
 
 /// False if the waiting tasks have all started meanwhile. A thread that waits for the graph's mutex is not blocked.
@@ -52,15 +78,20 @@ void host_pool::work() {
   m_has_newcomer = false;
   while (is_needed) {
     ++m_idle;
+    if (m_threads == 1) m_posted.wait(lock, [&] { return !m_tasks.empty(); });
     const bool has_task = m_posted.wait_for(lock, idle_time, [&] { return !m_tasks.empty(); });
     --m_idle;
-    if (!has_task) break;
+    if (!has_task && m_threads > 1) break;
+    if (!has_task) continue;
     std::function<void()> task = std::move(m_tasks.front());
     m_tasks.pop_front();
     ++m_started;
-    add_thread();
+    static_cast<void>(grow());
     lock.unlock();
+    sigset_t idle_mask{};
+    ::pthread_sigmask(SIG_SETMASK, &m_signal_mask, &idle_mask);
     std::exchange(task, nullptr)();
+    ::pthread_sigmask(SIG_SETMASK, &idle_mask, nullptr);
     lock.lock();
   }
   --m_threads;

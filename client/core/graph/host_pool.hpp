@@ -2,17 +2,21 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <optional>
+
+#include "common/base/clock.hpp"
+#include "common/base/result.hpp"
 
 namespace clmux::detail {
 
 /// Runs host nodes. They may wait for each other, so past one thread for each core it grows while
-/// tasks are waiting and all its threads seem blocked.
-/// Idle threads leave. It must never be destroyed.
+/// tasks are waiting and all its threads seem blocked. Idle threads leave, but for one. It must never be destroyed.
 class host_pool {
  public:
   /// While this lives, a thread of the pool is in code that may wait for another task.
@@ -27,11 +31,20 @@ class host_pool {
     host_pool* m_pool;
   };
 
-  /// Any thread. It never waits for a task.
+  // Any thread.
+
+  /// Makes sure of one thread, so that tasks run even if the process can have no other.
+  common::result<> start();
+  /// It never waits for a task.
   void post(std::function<void()> task);
 
+  /// Asks again for a thread that the system has refused. Returns whether tasks are still waiting for one. If none has
+  /// started for ten seconds it says so on standard error, since those that run may be waiting for those that do not.
+  bool review(common::clock::time_point now);
+
  private:
-  void add_thread();
+  common::result<> add_thread();
+  common::result<> grow();
   bool await_stall(std::unique_lock<std::mutex>& lock);
   void work();
 
@@ -44,6 +57,11 @@ class host_pool {
   std::uint64_t m_started = 0;
   /// Whether a new thread has yet to take its first task. There is at most one.
   bool m_has_newcomer = false;
+  /// While threads are refused: `m_started`, and since when it has had that value.
+  std::optional<std::pair<std::uint64_t, common::clock::time_point>> m_last_progress;
+  bool m_has_warned = false;
+  /// The program's own, which tasks run under, since the processes that they start inherit it.
+  sigset_t m_signal_mask{};
 };
 
 }  // namespace clmux::detail

@@ -20,6 +20,8 @@ struct use {
   /// Not empty.
   byte_range range;
   use_kind kind = use_kind::read;
+  /// A kernel is declared only to read it, though it could write.
+  bool is_input = false;
 };
 
 /// It only passes order and failure on.

@@ -26,9 +26,12 @@ struct node_state {
   std::uint64_t start_ns = 0;
   std::uint64_t end_ns = 0;
   bool estimated = false;
+  /// It is a launch that the driver refused, or did not run because of one, and its memory is as it was.
+  bool changed_nothing = false;
 
   [[nodiscard]] bool has_ended() const { return status.load(std::memory_order_acquire) == node_status::ended; }
   [[nodiscard]] bool has_failed() const { return has_ended() && failure; }
+  [[nodiscard]] bool has_spoilt_memory() const { return has_failed() && !changed_nothing; }
   [[nodiscard]] bool has_succeeded() const { return has_ended() && !failure; }
 };
 

@@ -45,6 +45,7 @@ class runtime {
   };
 
   graph_mutex& mutex() { return m_mutex; }
+  host_pool& pool() { return m_pool; }
   std::shared_ptr<link> add_link(std::unique_ptr<session> remote);
 
   node_ref add(node_request&& request);

@@ -51,8 +51,12 @@ class transfer_adder final : public transfer_planner {
 /// No edge of ours may order nodes that share USM, but failure must still travel where the user's edges do.
 void check_usm_writers(node& offered, const use& used) {
   used.data->whereabouts().for_each_writer(used.range, [&](const node_ref& writer) {
-    if (writer->unfinished == nullptr) return offered.doom(writer->failure);
-    if (!offered.need(*writer->unfinished) && (offered.suspects.empty() || offered.suspects.back() != writer))
+    if (writer->unfinished == nullptr) return writer->changed_nothing ? void() : offered.doom(writer->failure);
+    // The driver may refuse a launch, which must not stop the nodes that merely share its memory.
+    const auto* work = std::get_if<device_work>(&writer->unfinished->work);
+    const bool is_launch = work != nullptr && work->kernel != nullptr;
+    if ((is_launch || !offered.need(*writer->unfinished)) &&
+        (offered.suspects.empty() || offered.suspects.back() != writer))
       offered.suspects.push_back(writer);
   });
 }

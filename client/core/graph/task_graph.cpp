@@ -21,9 +21,12 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
   const std::string subject = describe(failed);
   switch (record.outcome) {
     case v1::OUTCOME_DRIVER_ERROR:
-      return {error_code::runtime,
-              fmt::format("{} failed in the driver with {}", subject, common::driver_status_text(record.driver_status)),
-              0, record.driver_status};
+    case v1::OUTCOME_REFUSED:
+      return {.code = error_code::runtime,
+              .message = fmt::format("{} failed in the driver with {}", subject,
+                                     common::driver_status_text(record.driver_status)),
+              .driver_status = record.driver_status,
+              .is_refusal = record.outcome == v1::OUTCOME_REFUSED};
     case v1::OUTCOME_NO_LANE:
       return {error_code::limit_exceeded, subject +
                                               " could not start at once under the lease, as kernels hold all the "
@@ -36,10 +39,29 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
   }
 }
 
-void blame_suspects(node& subject) {
+/// Returns whether any has spoilt its memory.
+bool blame_suspects(node& subject) {
+  bool any = false;
   for (const node_ref& suspect : subject.suspects) {
-    if (suspect->has_failed()) subject.doom(suspect->failure);
+    if (!suspect->has_spoilt_memory()) continue;
+    subject.doom(suspect->failure);
+    any = true;
   }
+  return any;
+}
+
+/// Makes the memory that the user orders, and that the failed node was to write, fail its readers.
+void spoil_memory(const node& failed) {
+  for (const use& used : failed.uses) {
+    // A node that was never staged has not run, and no reader expects it to change its inputs.
+    if (!changes_contents(used.kind) || (used.is_input && !failed.staged)) continue;
+    if (used.data->order() == storage::ordering::by_user) used.data->whereabouts().blame(used.range, failed.state);
+  }
+}
+
+/// Staging an overwrite gives the old contents up.
+bool has_given_up_contents(const node& subject) {
+  return subject.staged && std::ranges::count(subject.uses, use_kind::overwrite, &use::kind) != 0;
 }
 
 /// A marker or a small transfer goes to the worker only to keep its place among commands that are there.
@@ -204,6 +226,7 @@ void task_graph::consider(node& offered) {
     return end(offered);
   }
   if (through != nullptr) offered.doom(through->ended_by);
+  blame_suspects(offered);
   if (through != nullptr && through->is_paused && !offered.doomed_by()) return;
   if (offered.stages_late && !offered.staged) {
     if (!offered.is_free()) return m_order.defer(offered);
@@ -228,7 +251,6 @@ void task_graph::consider(node& offered) {
 
 void task_graph::start_on_host(node& offered) {
   const node_id id = offered.state->id;
-  blame_suspects(offered);
   const bool runs = !offered.doomed_by();
   if (auto* work = std::get_if<host_work>(&offered.work)) {
     m_order.start(offered);
@@ -254,17 +276,15 @@ void task_graph::send(node& ready, link& through) {
 }
 
 void task_graph::end(node& done, std::optional<command_error> own) {
-  blame_suspects(done);
+  const bool has_spoilt_input = blame_suspects(done);
   const common::failure cause = own ? std::make_shared<const common::error>(own->described) : done.doomed_by();
   if (cause && cause->code != error_code::cancelled) {
     if (done.group != nullptr && done.reports_failure) {
       done.group->errors.push_back(own ? std::move(*own)
                                        : command_error{consequence_of(*cause, describe(done) + " did not complete")});
     }
-    for (const use& used : done.uses) {
-      if (changes_contents(used.kind) && used.data->order() == storage::ordering::by_user)
-        used.data->whereabouts().blame(used.range, done.state);
-    }
+    done.state->changed_nothing = cause->is_refusal && !has_spoilt_input && !has_given_up_contents(done);
+    if (!done.state->changed_nothing) spoil_memory(done);
   }
   if (const auto* work = std::get_if<device_work>(&done.work)) {
     if (done.has_started()) work->through->window.remove(done);

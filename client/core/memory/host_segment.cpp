@@ -14,8 +14,7 @@ result<std::shared_ptr<host_segment>> host_segment::create(std::size_t size) {
   if (!file) return common::pass_on(file);
   auto memory = common::mapping::open(*file);
   if (memory) return std::make_shared<host_segment>(std::move(*file), std::move(*memory));
-  return common::fail(memory.error().code, "cannot allocate {} ({}): use smaller buffers, or fewer",
-                      common::size_text(size), memory.error().message);
+  return common::fail(memory.error().code, "cannot allocate {}: {}", common::size_text(size), memory.error().message);
 }
 
 host_segment::host_segment(common::descriptor file, common::mapping memory)

@@ -1,14 +1,12 @@
 #include "client/core/recovery/connection_watcher.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
-
-#include <thread>
 
 #include "client/core/graph/graph_reports.hpp"
 #include "client/core/memory/trimming.hpp"
 #include "client/core/recovery/reconnect.hpp"
+#include "common/os/thread.hpp"
 
 namespace clmux::detail {
 
@@ -18,7 +16,7 @@ connection_watcher& connection_watcher::get() {
 }
 
 common::result<std::shared_ptr<link>> connection_watcher::attach(const std::string& directory,
-                                                                 const v1::Device& device) try {
+                                                                 const v1::Device& device) {
   auto remote = session::attach({directory, device, [this] { const runtime::transaction reaping{*m_process}; }});
   if (!remote) return common::pass_on(remote);
   return start().map([&] {
@@ -26,23 +24,21 @@ common::result<std::shared_ptr<link>> connection_watcher::attach(const std::stri
     common::ring_doorbell(m_doorbell);
     return made;
   });
-} catch (const std::system_error& failure) {
-  return common::fail(common::error_code::limit_exceeded, "cannot start a thread ({}): raise `ulimit -u`",
-                      failure.what());
 }
 
 common::result<> connection_watcher::start() {
   const std::lock_guard lock{m_start_mutex};
   if (wake_trimmer.load() != nullptr) return {};
-  return common::make_doorbell().map([this](common::descriptor doorbell) {
-    m_doorbell = std::move(doorbell);
-    std::thread{[this] { run(); }}.detach();
-    wake_trimmer = [] { common::ring_doorbell(get().m_doorbell); };
-  });
+  auto doorbell = common::make_doorbell();
+  if (!doorbell) return common::pass_on(doorbell);
+  m_doorbell = std::move(*doorbell);
+  return m_process->pool()
+      .start()
+      .and_then([this] { return common::start_thread("clmux", [this] { run(); }); })
+      .map([] { wake_trimmer = [] { common::ring_doorbell(get().m_doorbell); }; });
 }
 
 void connection_watcher::run() {
-  ::pthread_setname_np(::pthread_self(), "clmux");
   for (;;) {
     const int timeout = trim_when_due();
     std::vector<std::pair<std::shared_ptr<link>, std::shared_ptr<connection>>> links;
@@ -71,7 +67,8 @@ int connection_watcher::trim_when_due() {
     m_trim_at.reset();
     is_trim_requested = false;
     const bool has_spares = m_process->trim(now - spare_keep_time);
-    if (trim_host_memory(now - segment_keep_time) || has_spares) is_trim_requested = true;
+    const bool lacks_threads = m_process->pool().review(now);
+    if (trim_host_memory(now - segment_keep_time) || has_spares || lacks_threads) is_trim_requested = true;
   }
   if (!m_trim_at && is_trim_requested) m_trim_at = now + trim_interval;
   return m_trim_at ? static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*m_trim_at - now).count()) : -1;

@@ -1,10 +1,10 @@
 #include "client/core/recovery/reconnect.hpp"
 
 #include <cstdio>
-#include <thread>
 
 #include "client/core/recovery/link_changes.hpp"
 #include "common/base/text.hpp"
+#include "common/os/thread.hpp"
 #include "common/protocol/channel.hpp"
 
 namespace clmux::detail {
@@ -78,11 +78,7 @@ void begin_reconnect(runtime& process, const std::shared_ptr<link>& left, const 
   const auto carry_on = [&process, left, lost, saved = how.saved_state, on_arrival = std::move(on_arrival)] {
     if (reconnect(process, left, *lost, saved)) on_arrival();
   };
-  try {
-    std::thread{carry_on}.detach();
-  } catch (const std::system_error&) {
-    carry_on();
-  }
+  if (!common::start_thread("clmux-reconnect", carry_on)) carry_on();
 }
 
 }  // namespace clmux::detail

@@ -19,9 +19,13 @@ void copy_rows(const area& from, const area& to, const extent& size) {
   const auto start_of = [](const area& end) { return end.data ? end.data->known_host_data() : end.host; };
   const std::byte* source = start_of(from);
   std::byte* target = start_of(to);
-  // A program may write a buffer from its own mapping.
-  for (std::size_t index = 0; index < size.rows * size.slices; ++index)
-    std::memmove(target + to.row(size, index), source + from.row(size, index), size.width);
+  for (std::size_t index = 0; index < size.rows * size.slices; ++index) {
+    const std::byte* const there = source + from.row(size, index);
+    std::byte* const here = target + to.row(size, index);
+    if (to.may_be_const && std::memcmp(here, there, size.width) == 0) continue;
+    // A program may write a buffer from its own mapping.
+    std::memmove(here, there, size.width);
+  }
 }
 
 }  // namespace clmux::icd

@@ -32,6 +32,8 @@ struct area {
   std::size_t slice_pitch = 0;
   /// Keeps ordinary memory alive, if that is not the program's job.
   std::shared_ptr<const void> owner;
+  /// For ordinary memory that may be read-only, such as a const table: a copy writes only where the bytes differ.
+  bool may_be_const = false;
 
   /// Throws if it is null.
   static area on_host(const void* pointer) {

@@ -51,7 +51,7 @@ bool add_transfer(command& into, const area& from, const area& to, std::size_t s
   const bool uploads = to.data != nullptr;
   const area& inside = uploads ? to : from;
   const area& outside = uploads ? from : to;
-  if (outside.data || outside.owner || !is_placed(into, inside)) return false;
+  if (outside.data || outside.owner || outside.may_be_const || !is_placed(into, inside)) return false;
   std::optional<node_request> node = allocated(
       into.owner(),
       detail::transfer_in_order(into.link(), uploads ? wire::direction::upload : wire::direction::download,

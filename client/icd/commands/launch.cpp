@@ -52,13 +52,15 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
     const wire::argument& argument = launch.arguments[index];
     if (!argument.has_buffer()) continue;
     // Kernels write through `const` and CL_MEM_READ_ONLY too, and drivers let them.
-    node.uses.push_back(
-        {code.arguments[index].data.lock(), {argument.offset, argument.size}, detail::use_kind::modify});
+    node.uses.push_back({code.arguments[index].data.lock(),
+                         {argument.offset, argument.size},
+                         detail::use_kind::modify,
+                         code.arguments[index].is_input});
     require(node.uses.back().data != nullptr, CL_INVALID_MEM_OBJECT);
     memory.push_back({index, node.uses.back().data.get()});
   }
   set_range(launch, range, home.target.info);
-  detail::use_required_work_group(launch, signature);
+  detail::choose_work_group(launch, signature);
   if (const common::result<> checked = common::check_launch(launch, signature, home.target.info); !checked)
     throw refusal{checked.error().code == common::error_code::nd_range ? CL_INVALID_WORK_GROUP_SIZE
                                                                        : CL_OUT_OF_RESOURCES};

@@ -23,6 +23,8 @@ area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& ori
   area seen = inside;
   if (mapped.info.host_pointer != nullptr) {
     seen = mapped.host_start().at(origin);
+    // Drivers take no flags for a mapping that is only read, too.
+    seen.may_be_const = (flags & CL_MAP_WRITE) == 0;
     // Its contents are read before the program can change them.
     allocated(mapping.owner(), inside.data->host_data());
     if (!discards) add_copy(mapping, inside, seen, size);
@@ -37,7 +39,7 @@ area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& ori
   }
 
   const mapped_region region{seen.host + seen.offset, origin, size, seen.row_pitch, seen.slice_pitch, writes};
-  require(mapped.mappings.add(region), CL_INVALID_OPERATION);
+  require(mapped.mappings.add(region, mapped.info.host_pointer == nullptr), CL_INVALID_OPERATION);
   try {
     mapping.submit();
   } catch (const refusal&) {

@@ -80,18 +80,19 @@ void require_format(context& home, cl_mem_flags flags, const v1::Image& shape) {
   require(std::ranges::any_of(formats_for(home, flags, shape.type()), is_it), CL_IMAGE_FORMAT_NOT_SUPPORTED);
 }
 
-ref<memory> image_in_buffer(context& home, cl_mem_flags flags, image_layout layout, cl_mem handle) {
+ref<memory> image_in_buffer(context& home, cl_mem_flags flags, image_layout layout, cl_mem handle,
+                            std::vector<cl_mem_properties> properties) {
   memory* buffer = memory::find(handle);
   require(buffer != nullptr && !buffer->info.image && &buffer->owner() == &home, CL_INVALID_IMAGE_DESCRIPTOR);
   const size_t size = layout.whole().bytes();
   require(buffer->holds(0, size), CL_INVALID_IMAGE_SIZE);
-  ref<memory> made = memory::within(*buffer, flags, {0, size}, layout);
+  ref<memory> made = memory::within(*buffer, flags, {0, size}, layout, std::move(properties));
   require_format(home, made->info.flags, layout.shape);
   return made;
 }
 
 ref<memory> image_of_its_own(context& home, cl_mem_flags flags, image_layout layout, const cl_image_desc& given,
-                             void* host_pointer) {
+                             void* host_pointer, std::vector<cl_mem_properties> properties) {
   const extent size = layout.whole();
   require(size.bytes() <= home.target.info.max_allocation_size(), CL_INVALID_IMAGE_SIZE);
   require_format(home, flags, layout.shape);
@@ -116,6 +117,7 @@ ref<memory> image_of_its_own(context& home, cl_mem_flags flags, image_layout lay
   }
   return memory::allocate(home,
                           {.flags = flags,
+                           .properties = std::move(properties),
                            .host_pointer = uses_pointer ? host_pointer : nullptr,
                            .range = {0, size.bytes()},
                            .image = std::move(layout)},
@@ -126,7 +128,7 @@ cl_mem create_image_with_properties(cl_context handle, const cl_mem_properties* 
                                     const cl_image_format* format, const cl_image_desc* given, void* host_pointer) {
   context& home = context::from(handle);
   require(home.target.number(CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE, CL_INVALID_OPERATION);
-  require(list == nullptr || *list == 0, CL_INVALID_PROPERTY);
+  auto properties = read_properties(list, CL_INVALID_PROPERTY, [](auto /*name*/, auto /*value*/) { return false; });
   const cl_mem_flags own_flags = memory::check_flags(flags, host_pointer);
   require(format != nullptr, CL_INVALID_IMAGE_FORMAT_DESCRIPTOR);
   image_layout layout{.pixel_size = common::pixel_size(format->image_channel_order, format->image_channel_data_type)};
@@ -139,8 +141,9 @@ cl_mem create_image_with_properties(cl_context handle, const cl_mem_properties* 
   layout.shape = shape_of(home.target, *format, *given);
   layout.row_pitch = layout.whole().width;
   layout.slice_pitch = layout.row_pitch * layout.shape.height();
-  return hand_over(is_in_buffer ? image_in_buffer(home, flags, std::move(layout), given->buffer)
-                                : image_of_its_own(home, own_flags, std::move(layout), *given, host_pointer));
+  return hand_over(
+      is_in_buffer ? image_in_buffer(home, flags, std::move(layout), given->buffer, std::move(properties))
+                   : image_of_its_own(home, own_flags, std::move(layout), *given, host_pointer, std::move(properties)));
 }
 
 cl_mem create_image(cl_context home, cl_mem_flags flags, const cl_image_format* format, const cl_image_desc* given,

@@ -1,5 +1,6 @@
 #include "client/icd/objects/kernel.hpp"
 
+#include "client/core/commands/launches.hpp"
 #include "client/icd/entry.hpp"
 #include "client/icd/objects/handle_set.hpp"
 #include "client/icd/objects/memory.hpp"
@@ -99,7 +100,8 @@ void set_memory(kernel& subject, cl_uint index, const v1::Parameter& parameter, 
                       .offset = passed->info.range.offset,
                       .size = passed->info.range.size},
                      is_image ? passed->info.image->shape.SerializeAsString() : std::string{});
-  source = {true, passed->data(), given.as<cl_mem>(), removals};
+  source = {true, passed->data(), given.as<cl_mem>(), removals,
+            (passed->info.flags & CL_MEM_READ_ONLY) != 0 || detail::is_only_read(parameter)};
 }
 
 void set_kernel_argument(cl_kernel handle, cl_uint index, size_t size, const void* value) {

@@ -14,6 +14,8 @@ class kernel : public object<kernel, cl_kernel, CL_INVALID_KERNEL> {
     /// The memory object that it was set to, if any, and `handle_set::removals` then.
     cl_mem handle = nullptr;
     std::uint64_t removals = 0;
+    /// As `use::is_input`.
+    bool is_input = false;
   };
 
   /// `position` is among the kernels of the program's executable.

@@ -17,7 +17,7 @@ void for_each_written_row(const mapped_region& region, Visit visit) {
 
 }  // namespace
 
-bool mapping_set::add(const mapped_region& region) {
+bool mapping_set::add(const mapped_region& region, bool is_in_segment) {
   const std::lock_guard lock{m_mutex};
   bool clashes = false;
   for_each_written_row(region, [&](const std::byte* start, const std::byte* end) {
@@ -26,7 +26,9 @@ bool mapping_set::add(const mapped_region& region) {
   });
   if (clashes) return false;
   for_each_written_row(region, [&](const std::byte* start, const std::byte* end) { m_written.emplace(end, start); });
-  m_regions.emplace(region.pointer, region);
+  const area box{.row_pitch = region.row_pitch, .slice_pitch = region.slice_pitch};
+  const std::span shared{region.pointer, is_in_segment ? box.bounds(region.size).size : 0};
+  m_regions.emplace(std::piecewise_construct, std::tuple{region.pointer}, std::tie(region, shared));
   return true;
 }
 
@@ -34,7 +36,7 @@ std::optional<mapped_region> mapping_set::take(const void* pointer) {
   const std::lock_guard lock{m_mutex};
   const auto after = m_regions.upper_bound(pointer);
   if (after == m_regions.begin() || std::prev(after)->first != pointer) return std::nullopt;
-  const mapped_region taken = m_regions.extract(std::prev(after)).mapped();
+  const mapped_region taken = m_regions.extract(std::prev(after)).mapped().region;
   for_each_written_row(taken, [&](const std::byte* /*start*/, const std::byte* end) { m_written.erase(end); });
   return taken;
 }

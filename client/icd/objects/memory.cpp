@@ -93,7 +93,7 @@ ref<memory> memory::allocate(context& home, description wanted, const void* cont
 }
 
 ref<memory> memory::within(memory& parent, cl_mem_flags flags, detail::byte_range part,
-                           std::optional<image_layout> image) {
+                           std::optional<image_layout> image, std::vector<cl_mem_properties> properties) {
   check_access(flags, 0);
   const cl_mem_flags inherited = parent.info.flags;
   const auto narrow = [&](cl_mem_flags group, cl_mem_flags widest, cl_mem_flags narrowest) {
@@ -105,6 +105,7 @@ ref<memory> memory::within(memory& parent, cl_mem_flags flags, detail::byte_rang
   auto* host = static_cast<std::byte*>(parent.info.host_pointer);
   description wanted{.flags = narrow(kernel_access, CL_MEM_READ_WRITE, 0) |
                               narrow(host_access, 0, CL_MEM_HOST_NO_ACCESS) | (inherited & host_memory),
+                     .properties = std::move(properties),
                      .host_pointer = host != nullptr ? host + part.offset : nullptr,
                      .parent = &parent,
                      .range = {parent.info.range.offset + part.offset, part.size},

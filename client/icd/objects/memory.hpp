@@ -40,7 +40,7 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
   static ref<memory> allocate(context& home, description wanted, const void* contents, const detail::placement& place);
   /// In part of `parent`, from which it takes the flags that `flags` leaves open.
   static ref<memory> within(memory& parent, cl_mem_flags flags, detail::byte_range part,
-                            std::optional<image_layout> image = {});
+                            std::optional<image_layout> image = {}, std::vector<cl_mem_properties> properties = {});
 
   /// These check the kind and the context too.
   static memory& buffer_in(const context& home, cl_mem given);
@@ -75,7 +75,6 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
   void on_destruction(destructor_callbacks<cl_mem>::function notify, void* user_data);
 
   const description info;
-  mapping_set mappings;
 
  private:
   /// What commands keep alive after the program has released the object. The callbacks run first.
@@ -89,6 +88,10 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
   };
 
   std::shared_ptr<life> m_life;
+
+ public:
+  /// Last, so that it goes before the memory that it points into.
+  mapping_set mappings;
 };
 
 }  // namespace clmux::icd

@@ -1,8 +1,11 @@
 #include "client/icd/objects/platform.hpp"
 
+#include <cstdio>
+
 #include "client/icd/entry.hpp"
 #include "client/icd/objects/features.hpp"
 #include "client/session/handshake.hpp"
+#include "common/base/text.hpp"
 #include "common/protocol/device_filter.hpp"
 
 namespace clmux::icd {
@@ -13,9 +16,13 @@ constexpr std::chrono::seconds listing_time{15};
 
 std::vector<platform*> list_platforms() {
   const std::string directory = detail::daemon_directory();
-  const v1::DeviceList listed = detail::list_devices(directory, listing_time).value_or(v1::DeviceList{});
+  const common::result<v1::DeviceList> listed = detail::list_devices(directory, listing_time);
+  // A node with no daemon is no cause for a message.
+  if (!listed && listed.error().code == common::error_code::limit_exceeded)
+    std::fprintf(stderr, "clmux: %s\n", common::printable(listed.error().message).c_str());
+  if (!listed) return {};
   std::vector<platform*> found;
-  for (const v1::Device& info : listed.devices()) {
+  for (const v1::Device& info : listed->devices()) {
     if (common::matches(info, common::device_filter()))
       found.push_back(platform::make(info, detail::attachment::to(directory, info)).detach());
   }

@@ -75,6 +75,13 @@ template <typename T, int D, typename A, access_mode M, target G>
 accessor(buffer<T, D, A>&, handler&, range<D>, id<D>, mode_target_tag_t<M, G>, const property_list& = {})
     -> accessor<T, D, M, G>;
 
+template <typename T, int D, access_mode M, target G>
+struct is_property_of<property::no_init, accessor<T, D, M, G>> : std::true_type {};
+template <typename T, int D, access_mode M, target G>
+struct is_property_of<property::buffer::buffer_location, accessor<T, D, M, G>> : std::true_type {};
+template <typename T, int D, access_mode M, target G>
+struct is_property_of<property::buffer::mem_channel, accessor<T, D, M, G>> : std::true_type {};
+
 }  // namespace clmux
 
 template <typename T, int Dimensions, clmux::access_mode Mode, clmux::target Target>

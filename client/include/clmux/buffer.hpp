@@ -4,6 +4,7 @@
 #include <iterator>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "clmux/detail/buffer_base.hpp"
 
@@ -11,6 +12,11 @@ namespace clmux {
 
 template <typename T>
 using buffer_allocator = std::allocator<T>;
+
+namespace detail {
+template <typename Allocator>
+using if_allocator = decltype(std::declval<Allocator&>().allocate(1), nullptr);
+}
 
 /// Data that commands reach through accessors. Its memory is shared with the daemon, so `Allocator` is never called.
 template <typename T, int Dimensions = 1, typename Allocator = buffer_allocator<std::remove_const_t<T>>>
@@ -26,6 +32,12 @@ class buffer : public detail::shaped_buffer<std::remove_const_t<T>, Dimensions> 
   using if_container = if_element<std::remove_pointer_t<decltype(std::data(std::declval<Container&>()))>>;
   template <typename Iterator>
   using if_iterator = typename std::iterator_traits<Iterator>::iterator_category*;
+  /// `std::vector<bool>` keeps no array of its elements.
+  struct whole_bool {
+    whole_bool(bool given) : value{given} {}
+    bool value;
+  };
+  using copied_elements = std::vector<std::conditional_t<std::is_same_v<element, bool>, whole_bool, element>>;
 
  public:
   using value_type = T;
@@ -57,7 +69,7 @@ class buffer : public detail::shaped_buffer<std::remove_const_t<T>, Dimensions> 
   /// Copies the elements, and writes nothing back.
   template <typename Iterator, if_iterator<Iterator> = nullptr>
   buffer(Iterator first, Iterator last, const property_list& properties = {})
-      : buffer{std::make_shared<std::vector<element>>(first, last), properties, detail::from_impl{}} {}
+      : buffer{std::make_shared<copied_elements>(first, last), properties, detail::from_impl{}} {}
 
   buffer(const shape& extent, Allocator, const property_list& properties = {}) : buffer{extent, properties} {}
   template <typename U, if_element<U> = 0>
@@ -136,7 +148,7 @@ class buffer : public detail::shaped_buffer<std::remove_const_t<T>, Dimensions> 
 
   buffer(detail::from_impl, const detail::buffer_base& same, const shape& extent) : base{same, extent} {}
 
-  buffer(const std::shared_ptr<std::vector<element>>& copy, const property_list& properties, detail::from_impl)
+  buffer(const std::shared_ptr<copied_elements>& copy, const property_list& properties, detail::from_impl)
       : base{shape{copy->size()}, detail::buffer_origin{copy->data(), copy, false, {}}, properties} {}
 
   template <typename OutputIterator>
@@ -170,6 +182,20 @@ template <typename T, int Dimensions>
 buffer(const T*, const range<Dimensions>&, const property_list& = {}) -> buffer<T, Dimensions>;
 template <typename Container, typename = decltype(std::data(std::declval<Container&>()))>
 buffer(Container&, const property_list& = {}) -> buffer<typename Container::value_type, 1>;
+
+template <typename Iterator, typename Allocator, typename T = typename std::iterator_traits<Iterator>::value_type,
+          detail::if_allocator<Allocator> = nullptr>
+buffer(Iterator, Iterator, Allocator, const property_list& = {}) -> buffer<T, 1, Allocator>;
+template <typename T, int Dimensions, typename Allocator, detail::if_allocator<Allocator> = nullptr>
+buffer(const T*, const range<Dimensions>&, Allocator, const property_list& = {}) -> buffer<T, Dimensions, Allocator>;
+template <typename Container, typename Allocator, typename = decltype(std::data(std::declval<Container&>())),
+          detail::if_allocator<Allocator> = nullptr>
+buffer(Container&, Allocator, const property_list& = {}) -> buffer<typename Container::value_type, 1, Allocator>;
+
+template <typename T, int Dimensions, typename Allocator>
+struct is_property_of<property::buffer::buffer_location, buffer<T, Dimensions, Allocator>> : std::true_type {};
+template <typename T, int Dimensions, typename Allocator>
+struct is_property_of<property::buffer::mem_channel, buffer<T, Dimensions, Allocator>> : std::true_type {};
 
 }  // namespace clmux
 

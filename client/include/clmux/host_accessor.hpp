@@ -47,6 +47,9 @@ host_accessor(buffer<T, D, A>&, range<D>, id<D>, const property_list& = {}) -> h
 template <typename T, int D, typename A, access_mode M>
 host_accessor(buffer<T, D, A>&, range<D>, id<D>, mode_tag_t<M>, const property_list& = {}) -> host_accessor<T, D, M>;
 
+template <typename T, int D, access_mode M>
+struct is_property_of<property::no_init, host_accessor<T, D, M>> : std::true_type {};
+
 }  // namespace clmux
 
 template <typename T, int Dimensions, clmux::access_mode Mode>

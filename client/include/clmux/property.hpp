@@ -111,6 +111,17 @@ struct is_property : std::is_base_of<detail::stored_property, T> {};
 template <typename T>
 inline constexpr bool is_property_v = is_property<T>::value;
 
+/// Whether objects of that class take the property.
+template <typename Property, typename Object>
+struct is_property_of : std::false_type {};
+template <typename Property, typename Object>
+inline constexpr bool is_property_of_v = is_property_of<Property, Object>::value;
+
+template <>
+struct is_property_of<property::queue::enable_profiling, queue> : std::true_type {};
+template <>
+struct is_property_of<property::queue::in_order, queue> : std::true_type {};
+
 class property_list {
  public:
   template <typename... Properties, std::enable_if_t<(is_property_v<Properties> && ...), int> = 0>

@@ -123,6 +123,7 @@ std::optional<command_end> batch_lane::poll() {
 command_end batch_lane::take_oldest() {
   slot& oldest = at(m_taken);
   command_end end{oldest.status, std::max(oldest.enqueued_ns, m_last_end_ns), m_seen_ns};
+  end.was_refused = std::exchange(oldest.made.was_refused, false);
   if (prints(*oldest.order.work)) {
     // Drivers write a kernel's text out when its queue is finished. Nothing is enqueued behind such a kernel.
     note(m_queue.finish());

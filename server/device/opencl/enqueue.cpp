@@ -24,13 +24,15 @@ struct enqueuer {
 
   cl_int operator()(const launch_command& launch) const {
     argument_setter arguments{device, queue, launch, made};
+    made.was_refused = true;
     if (const cl_int status = arguments.set_all(); status != CL_SUCCESS) return status;
     const auto or_null = [](const wire::sizes& sizes) { return sizes.empty() ? nullptr : sizes.data(); };
     const cl_int status =
         clEnqueueNDRangeKernel(queue, arguments.kernel(), static_cast<cl_uint>(launch.global.size()),
                                or_null(launch.offset), launch.global.data(), or_null(launch.local), 0, nullptr,
                                event != nullptr && arguments.writes_shadows() ? &made.kernel() : event);
-    return status == CL_SUCCESS ? arguments.copy_back(event) : status;
+    made.was_refused = status != CL_SUCCESS;
+    return made.was_refused ? status : arguments.copy_back(event);
   }
 
   cl_int operator()(const copy_command& copy) const {

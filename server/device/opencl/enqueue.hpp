@@ -14,6 +14,8 @@ struct enqueued_command {
   /// Of its kernel, if other calls follow that.
   cl::Event kernel;
   std::vector<std::shared_ptr<view_set>> views;
+  /// As `command_end::was_refused`.
+  bool was_refused = false;
 };
 
 /// Makes the OpenCL calls for one command. One thread for each device, since kernels' arguments are shared.

@@ -336,6 +336,7 @@ void engine::finish(session_state& owner, job_state& node, const command_end& en
   if (owner.listener == nullptr) return static_cast<void>(owner.jobs.erase(id));
 
   v1::Outcome outcome = end.status != 0 ? v1::OUTCOME_DRIVER_ERROR : node.outcome;
+  if (end.was_refused && node.whole == nullptr) outcome = v1::OUTCOME_REFUSED;
   if (outcome == v1::OUTCOME_SUCCEEDED && node.doomed_by()) outcome = v1::OUTCOME_DEPENDENCY_FAILED;
   const bool failed = outcome != v1::OUTCOME_SUCCEEDED;
   if (failed && !is_internal(id)) owner.unacknowledged_failures.insert(id);

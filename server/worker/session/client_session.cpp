@@ -136,7 +136,7 @@ void client_session::leave_engine() {
 void client_session::on_end(const job& ended, const common::completion_record& record) {
   m_has_news = true;
   m_monitor.record(ended, record);
-  if (record.outcome == v1::OUTCOME_DRIVER_ERROR) {
+  if (record.outcome == v1::OUTCOME_DRIVER_ERROR || record.outcome == v1::OUTCOME_REFUSED) {
     m_driver_error = true;
     spdlog::info("{} of process {} failed: {}", job_text(ended), m_identity.pid,
                  common::driver_status_text(record.driver_status));

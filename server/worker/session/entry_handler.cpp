@@ -1,6 +1,7 @@
 #include "server/worker/session/entry_handler.hpp"
 
 #include "common/protocol/constants.hpp"
+#include "common/protocol/node_message.hpp"
 #include "common/protocol/packing.hpp"
 #include "common/protocol/pending_graph.hpp"
 #include "server/worker/objects/pins.hpp"

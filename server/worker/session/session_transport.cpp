@@ -74,7 +74,8 @@ bool session_transport::stop_watching_ring() {
   return !m_channel->has_entries();
 }
 
-void session_transport::complete(const common::completion_record& record, bool has_times) {
+void session_transport::complete(common::completion_record record, bool has_times) {
+  if (m_version < 2 && record.outcome == v1::OUTCOME_REFUSED) record.outcome = v1::OUTCOME_DRIVER_ERROR;
   if (m_channel) return m_channel->write_completion(record, m_version >= 2 && !has_times);
   m_overran_window |= m_completions.put(record) > common::window;
   if (m_recent_completions.size() == common::window) m_recent_completions.pop_front();

@@ -66,7 +66,7 @@ class session_transport {
   /// `session_listener::awaits_ends`.
   [[nodiscard]] bool awaits_ends() const { return !m_channel || m_version < 2 || m_channel->is_awaited(); }
   /// Without `has_times`, the client needs to know only whether the node succeeded.
-  void complete(const common::completion_record& record, bool has_times);
+  void complete(common::completion_record record, bool has_times);
   /// Shows the client the completions since the last call, if any, and wakes it.
   void announce_completions(common::spinning client_spin);
   [[nodiscard]] bool has_overrun_window() const { return m_overran_window; }

@@ -5,6 +5,7 @@
 #include "common/base/box_span.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/launch_check.hpp"
+#include "common/protocol/node_message.hpp"
 #include "common/protocol/packing.hpp"
 
 namespace clmux::server {

@@ -11,6 +11,7 @@
 #include "common/protocol/channel.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/launch_check.hpp"
+#include "common/protocol/node_message.hpp"
 
 namespace clmux::common {
 namespace {

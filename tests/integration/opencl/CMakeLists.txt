@@ -1,7 +1,6 @@
 add_executable(opencl_test
   main.cpp event_test.cpp footprint_test.cpp image_test.cpp memory_test.cpp object_test.cpp process_test.cpp
   program_test.cpp roles.cpp transfer_test.cpp)
-# Not all of clmux_common: the driver brings its own copy of the protocol's messages.
 target_sources(opencl_test PRIVATE "${PROJECT_SOURCE_DIR}/common/os/icd_files.cpp")
 target_link_libraries(opencl_test PRIVATE clmux_board_support clmux_random_commands clmux_test_support GTest::gtest)
 # Optimising the assertions takes far longer than it saves.

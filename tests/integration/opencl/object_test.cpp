@@ -61,6 +61,34 @@ TEST_F(opencl_object, handles_of_another_kind_or_context_are_refused) {
   EXPECT_EQ(error_of([&] { launch(queue, add, data, 1, {cl::UserEvent{other.context}}); }), CL_INVALID_CONTEXT);
 }
 
+TEST_F(opencl_object, more_items_than_a_driver_can_count_groups_need_no_local_size) {
+  const cl::Buffer data = holding({1});
+  add.setArg(0, data);
+  add.setArg(1, 1);
+  cl::UserEvent never{context};
+  const std::vector<cl::Event> gate{never};
+  const auto status_over = [&](const cl::NDRange& items) {
+    return error_of([&] { queue.enqueueNDRangeKernel(add, cl::NullRange, items, cl::NullRange, &gate); });
+  };
+  EXPECT_EQ(status_over({std::size_t{1} << 32}), CL_SUCCESS);
+  EXPECT_EQ(status_over({65'537, 3 << 16}), CL_SUCCESS);
+  // A prime.
+  EXPECT_EQ(status_over({4'294'967'311}), CL_INVALID_WORK_GROUP_SIZE);
+  never.setStatus(-1);
+}
+
+TEST_F(opencl_object, an_image_gives_back_the_properties_that_it_was_made_with) {
+  const std::array<cl_mem_properties, 1> none{};
+  const cl_image_format format{CL_RGBA, CL_UNORM_INT8};
+  const cl_image_desc shape{.image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = 4, .image_height = 4};
+  for (const cl_mem_properties* list : {none.data(), static_cast<const cl_mem_properties*>(nullptr)}) {
+    const cl::Memory image{clCreateImageWithProperties(context(), list, 0, &format, &shape, nullptr, nullptr), false};
+    std::size_t size = 1;
+    EXPECT_EQ(clGetMemObjectInfo(image(), CL_MEM_PROPERTIES, 0, nullptr, &size), CL_SUCCESS);
+    EXPECT_EQ(size, list != nullptr ? sizeof none : 0);
+  }
+}
+
 TEST_F(opencl_object, a_launch_that_could_crash_the_driver_is_refused) {
   cl::Kernel kernel = build(
       "typedef struct { int parts[5]; } five; kernel void take(global int* data, five value, local int* room) { *data "

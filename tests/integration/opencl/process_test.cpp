@@ -33,7 +33,7 @@ std::string device_name() { return opencl_devices().at(0).getInfo<CL_DEVICE_NAME
 
 TEST(opencl_process, a_wrapped_command_sees_only_clmux_and_uses_the_daemon_that_is_there) {
   const environment labelled = own_daemon().client_environment({{"CLMUX_DOMAIN", "wrapped"}});
-  EXPECT_EQ(run(wrapped({"list_platforms"}), labelled).output, "clmux: " + device_name() + "\nwith gRPC\n");
+  EXPECT_EQ(run(wrapped({"list_platforms"}), labelled).output, "clmux: " + device_name() + "\nwith libclmux\n");
   EXPECT_EQ(run(wrapped({"compute"}), labelled).output, "11 12\n");
   EXPECT_TRUE(eventually([&] {
     const json listed = json::parse(run({product_path("clmuxctl"), "accounts", "--json"}, labelled).output);
@@ -68,7 +68,7 @@ TEST(opencl_process, with_no_daemon_the_driver_offers_nothing_says_nothing_and_l
   static_cast<void>(vendors.write("clmux.icd", icd_library()));
   const outcome ended =
       run(role({"list_platforms"}), {{"OCL_ICD_VENDORS", vendors.path()}, {"CLMUX_DIR", vendors.path()}});
-  EXPECT_EQ(ended.output + ended.errors, "without gRPC\n");
+  EXPECT_EQ(ended.output + ended.errors, "without libclmux\n");
 }
 
 TEST(opencl_process, beside_native_drivers_it_adds_a_platform_and_no_worker_loads_it) {

@@ -32,7 +32,8 @@ cl::Program from_binary(const workbench& bench, const std::string& path) {
 void list_platforms(const std::string& /*argument*/) {
   for (const cl::Device& device : opencl_devices())
     std::cout << cl::Platform{device.getInfo<CL_DEVICE_PLATFORM>()}.getInfo<CL_PLATFORM_NAME>() << '\n';
-  std::cout << (file_text("/proc/self/maps").find("libgrpc") != std::string::npos ? "with" : "without") << " gRPC\n";
+  std::cout << (file_text("/proc/self/maps").find("libclmux.so") != std::string::npos ? "with" : "without")
+            << " libclmux\n";
 }
 
 /// Saves its binary, if it is given a path.

@@ -5,6 +5,13 @@
 #include <memory>
 #include <utility>
 
+// Standard containers and pointers pass between the program and the library, so both must lay them out alike.
+#if defined(_GLIBCXX_DEBUG)
+#error "clmux cannot be used under _GLIBCXX_DEBUG, which changes the containers' layout: use _GLIBCXX_ASSERTIONS"
+#elif defined(_LIBCPP_VERSION)
+#error "clmux is built with libstdc++, and cannot be used with libc++: compile with -stdlib=libstdc++"
+#endif
+
 #define CLMUX_API __attribute__((visibility("default")))
 
 namespace clmux {

@@ -28,7 +28,7 @@ class fake_worker_client final : public worker_client {
   result<v1::BuildReply> call(const v1::BuildRequest& /*request*/) override { return {}; }
   result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& /*request*/) override { return {}; }
   result<v1::Reply> call(const v1::LeaseRequest& /*request*/) override { return {}; }
-  std::unique_ptr<carrier> open_stream(std::function<void()> /*announce*/) override { return nullptr; }
+  common::result<std::unique_ptr<carrier>> open_stream(std::function<void()> /*announce*/) override { return nullptr; }
 
   int buffers_created = 0;
 };
