@@ -35,7 +35,7 @@ struct error {
   int system_code = 0;
   /// The OpenCL status behind it, if any.
   int driver_status = 0;
-  /// It is that of a launch which the driver refused.
+  /// The driver has refused an OpenCL program's launch, which thus changed nothing.
   bool is_refusal = false;
 };
 

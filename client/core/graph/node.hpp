@@ -20,7 +20,7 @@ struct use {
   /// Not empty.
   byte_range range;
   use_kind kind = use_kind::read;
-  /// A kernel is declared only to read it, though it could write.
+  /// A kernel is declared only to read it. So nobody awaits new contents, though a kernel that runs could write some.
   bool is_input = false;
 };
 
@@ -45,6 +45,9 @@ struct device_work {
 
   /// It has no command, and the worker need not see it if it has nothing to wait for.
   bool is_marker = false;
+  /// For an OpenCL program's launch, which a native driver would refuse in the call: if the driver refuses it, its
+  /// memory stays readable.
+  bool may_be_refused = false;
   // As in `wire::node_header`.
   bool profiled = false;
   bool awaited = false;
@@ -110,6 +113,8 @@ struct node : node_request, common::vertex<node>, boost::intrusive::list_base_ho
 
   /// Whether the transfers that it needs have been planned.
   bool staged = false;
+  /// The worker has failed it without running it.
+  bool was_left_out = false;
   /// Its place among its queue's commands.
   common::node_id rank{};
   /// In one of its link's `send_window`'s queues.

@@ -52,10 +52,10 @@ class transfer_adder final : public transfer_planner {
 void check_usm_writers(node& offered, const use& used) {
   used.data->whereabouts().for_each_writer(used.range, [&](const node_ref& writer) {
     if (writer->unfinished == nullptr) return writer->changed_nothing ? void() : offered.doom(writer->failure);
-    // The driver may refuse a launch, which must not stop the nodes that merely share its memory.
+    // A refusal must not stop the nodes that merely share the launch's memory.
     const auto* work = std::get_if<device_work>(&writer->unfinished->work);
-    const bool is_launch = work != nullptr && work->kernel != nullptr;
-    if ((is_launch || !offered.need(*writer->unfinished)) &&
+    const bool may_be_refused = work != nullptr && work->may_be_refused;
+    if ((may_be_refused || !offered.need(*writer->unfinished)) &&
         (offered.suspects.empty() || offered.suspects.back() != writer))
       offered.suspects.push_back(writer);
   });
@@ -79,8 +79,10 @@ bool stage(task_graph& graph, node& offered) {
   if (!offered.doomed_by()) {
     offered.staged = true;
     const node_ref writer = offered.state;
+    const node_ref nobody;
     for (const use& used : offered.uses) {
-      if (changes_contents(used.kind)) used.data->whereabouts().claim(used.range, used.kind, where, writer, transfers);
+      if (changes_contents(used.kind))
+        used.data->whereabouts().claim(used.range, used.kind, where, used.is_input ? nobody : writer, transfers);
     }
   }
   if (transfers.empty()) return false;

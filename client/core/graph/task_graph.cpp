@@ -26,7 +26,7 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
               .message = fmt::format("{} failed in the driver with {}", subject,
                                      common::driver_status_text(record.driver_status)),
               .driver_status = record.driver_status,
-              .is_refusal = record.outcome == v1::OUTCOME_REFUSED};
+              .is_refusal = record.outcome == v1::OUTCOME_REFUSED && std::get<device_work>(failed.work).may_be_refused};
     case v1::OUTCOME_NO_LANE:
       return {error_code::limit_exceeded, subject +
                                               " could not start at once under the lease, as kernels hold all the "
@@ -53,8 +53,7 @@ bool blame_suspects(node& subject) {
 /// Makes the memory that the user orders, and that the failed node was to write, fail its readers.
 void spoil_memory(const node& failed) {
   for (const use& used : failed.uses) {
-    // A node that was never staged has not run, and no reader expects it to change its inputs.
-    if (!changes_contents(used.kind) || (used.is_input && !failed.staged)) continue;
+    if (!changes_contents(used.kind) || (used.is_input && (!failed.has_started() || failed.was_left_out))) continue;
     if (used.data->order() == storage::ordering::by_user) used.data->whereabouts().blame(used.range, failed.state);
   }
 }
@@ -197,6 +196,7 @@ void task_graph::complete(link& from, const common::completion_record& record) {
   done.state->estimated = record.estimated != 0;
   if (record.outcome == v1::OUTCOME_SUCCEEDED) return end(done);
 
+  done.was_left_out = record.outcome != v1::OUTCOME_DRIVER_ERROR;
   v1::Entry entry;
   entry.set_acknowledge_failure(record.node);
   from.remote->send(entry);

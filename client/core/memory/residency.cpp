@@ -104,7 +104,11 @@ void residency::claim_pieces(byte_range range, use_kind kind, place where, const
       if (old.where == where && kind == use_kind::modify) arriving.emplace_back(piece, old);
     }
   });
-  m_pieces.assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
+  if (writer) {
+    m_pieces.assign(range, {{holder{where}}, writer, kind == use_kind::overwrite});
+  } else {
+    m_pieces.update(range, [&](byte_range /*piece*/, whereabouts& known) { known.holders = {holder{where}}; });
+  }
   for (const auto& [piece, kept] : arriving) add_holder(m_pieces, piece, kept);
 }
 

@@ -60,10 +60,12 @@ class residency {
   [[nodiscard]] bool fetch(byte_range range, place where, transfer_planner& planner, dependency_list& into) {
     return settled_at(where) != nullptr || fetch_pieces(range, where, planner, into);
   }
-  /// Makes `where` the only holder, and adds the transfers that the writer must not overtake.
+  /// Makes `where` the only holder, and adds the transfers that the writer must not overtake. With a null `writer`,
+  /// the range keeps the one that it had.
   void claim(byte_range range, use_kind kind, place where, const node_ref& writer, dependency_list& into) {
     whereabouts* all = m_pieces.is_all(range) ? settled_at(where) : nullptr;
     if (all == nullptr) return claim_pieces(range, kind, where, writer, into);
+    if (!writer) return;
     all->writer = writer;
     all->overwritten = kind == use_kind::overwrite;
   }

@@ -43,6 +43,7 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
   detail::node_request node;
   auto& work = node.work.emplace<detail::device_work>();
   work.through = running.link();
+  work.may_be_refused = true;
   auto& launch = work.command.emplace<wire::launch>(code.launch);
   common::pooled_vector<detail::memory_argument> memory;
   memory.reserve(code.arguments.size());

@@ -217,15 +217,18 @@ void autotune(const std::string& /*argument*/) {
 void autotune_usm(const std::string& /*argument*/) {
   int errors = 0;
   queue work{[&](const exception_list& all) { errors += static_cast<int>(all.size()); }, {property::queue::in_order{}}};
-  const kernel code = build_source(work.get_context(), copy_source).get_kernel("add_one");
-  int* data = malloc_device<int>(2, work);
-  work.fill(data, 41, 2);
-  for (const std::size_t items : {2U, 1U}) work.parallel_for(nd_range<1>{items, items}, code, data, data);
+  const char* source = "kernel void copy(global int* out, global const int* in) { *out = *in; }";
+  const kernel code = build_source(work.get_context(), source).get_kernel("copy");
+  int* in = malloc_device<int>(1, work);
+  int* first_out = malloc_device<int>(1, work);
+  int* second_out = malloc_device<int>(1, work);
+  work.fill(in, 42, 1);
+  work.parallel_for(nd_range<1>{2, 2}, code, first_out, in);
+  work.parallel_for(nd_range<1>{1, 1}, code, second_out, in);
   int value = 0;
-  work.memcpy(&value, data, sizeof value);
+  work.memcpy(&value, second_out, sizeof value);
   work.wait_and_throw();
   std::cout << errors << ' ' << value << '\n';
-  free(data, work);
 }
 
 /// Each run has other sub-buffers, of a buffer of the same size.

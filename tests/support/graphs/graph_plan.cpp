@@ -379,7 +379,11 @@ class model {
     std::vector<cell>& cells = m_memory[box.object];
     const bool kernel = user.what == action::kernel;
     if (kernel && m_program.objects[box.object].kind == storage::usm) {
-      for (cell& each : cells) visit(each, taint::surely, false, true);
+      for (cell& each : cells) {
+        visit(each, taint::surely, false, written);
+        // Its source is `const`, and so is spoilt only if it may have run.
+        if (m_lost) visit(each, taint::perhaps, false, true);
+      }
       return;
     }
     std::vector<bool> inside(cells.size());
