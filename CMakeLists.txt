@@ -1,3 +1,7 @@
+if(CMAKE_VERSION VERSION_LESS 3.25)
+  message(FATAL_ERROR "clmux needs CMake 3.25, g++ 12, protobuf 3.21 and gRPC 1.51, as in Debian 12 or Ubuntu 24.04, "
+    "and this is CMake ${CMAKE_VERSION}: build it on such a system, or in a container of one")
+endif()
 cmake_minimum_required(VERSION 3.25)
 project(clmux VERSION 0.1.0 DESCRIPTION "Many processes share one OpenCL device" LANGUAGES C CXX)
 

@@ -1,6 +1,10 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Protobuf REQUIRED)
+if(Protobuf_VERSION VERSION_LESS 3.21)
+  message(FATAL_ERROR "clmux needs protobuf 3.21 and gRPC 1.51, as in Debian 12 or Ubuntu 24.04, and this is protobuf "
+    "${Protobuf_VERSION}: name a newer one in CMAKE_PREFIX_PATH, or build in a container of such a system")
+endif()
 find_package(gRPC CONFIG REQUIRED)
 find_package(OpenCL REQUIRED)
 find_package(Boost 1.74 REQUIRED)

@@ -15,8 +15,14 @@ foreach(case IN ITEMS eight_processes_agree_with_the_host bad_pictures_get_one_l
   set_tests_properties(demo.${case} PROPERTIES TIMEOUT 300)
 endforeach()
 
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI QUIET COMPONENTS CXX)
+# FindMPI fails outright, however QUIET, on a compiler wrapper whose headers are not installed.
+find_program(MPI_CXX_COMPILER mpicxx)
+execute_process(COMMAND "${MPI_CXX_COMPILER}" -E -include mpi.h -x c++ /dev/null
+  RESULT_VARIABLE mpi_status OUTPUT_QUIET ERROR_QUIET)
+if(mpi_status EQUAL 0)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
 if(MPI_CXX_FOUND)
   add_subdirectory(heat)
 endif()

@@ -25,6 +25,8 @@ HIDDEN_QUERIES = re.compile(
     "|IMAGE_BASE|COMMAND_BUFFER|SPIR_VERSIONS"
     # PoCL takes these from the memory that is free as it starts.
     "|GLOBAL_MEM_SIZE|MAX_MEM_ALLOC_SIZE|IMAGE_MAX_BUFFER_SIZE|IMAGE2D_MAX"
+    # clmux offers out-of-order queues on every device.
+    "|QUEUE_ON_HOST_PROPERTIES"
 )
 
 
@@ -50,15 +52,16 @@ class Program:
     findings: Callable[[str], object] = str.splitlines
     least_launches: int = 1
     is_quick: bool = True
+    runs_on_rusticl: bool = False
 
 
 PYTHON = "/usr/bin/python3"
 CLPEAK = ["clpeak", "--kernel-latency", "--transfer-bandwidth", "--global-bandwidth", "--compute-sp"]
 PROGRAMS = [
-    Program("clinfo", ["clinfo", "--raw"], device_facts, least_launches=0),
+    Program("clinfo", ["clinfo", "--raw"], device_facts, least_launches=0, runs_on_rusticl=True),
     Program("clpeak", CLPEAK, measured_rows, is_quick=False),
-    Program("pyopencl", [PYTHON, str(HERE / "arrays.py")]),
-    Program("pyopencl-again", [PYTHON, str(HERE / "arrays.py")]),
+    Program("pyopencl", [PYTHON, str(HERE / "arrays.py")], runs_on_rusticl=True),
+    Program("pyopencl-again", [PYTHON, str(HERE / "arrays.py")], runs_on_rusticl=True),
     Program("clblast-xaxpy", ["clblast_test_xaxpy"], test_counts),
     *(
         Program(f"clblast-{name}", [f"clblast_test_{name}"], test_counts, is_quick=False)
@@ -148,11 +151,15 @@ def main() -> int:
     parser.add_argument("clmuxctl", help=argparse.SUPPRESS)
     parser.add_argument("--quick", action="store_true", help="only the short programs, and piglit's tests of the API")
     parser.add_argument("--results", type=Path, help="keep piglit's results here, and reuse a direct run that is there")
+    parser.add_argument("--rusticl", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         routes = Routes(options.clmuxctl, Path(scratch))
-        verdicts = [compare(routes, program) for program in PROGRAMS if program.is_quick or not options.quick]
-        verdicts.append(compare_piglit(routes, options.results or Path(scratch) / "piglit", options.quick))
+        print("On", routes.ask("devices")["devices"][0]["name"], flush=True)
+        programs = [program for program in PROGRAMS if program.is_quick or not options.quick]
+        verdicts = [compare(routes, program) for program in programs if program.runs_on_rusticl or not options.rusticl]
+        if not options.rusticl:
+            verdicts.append(compare_piglit(routes, options.results or Path(scratch) / "piglit", options.quick))
     return 0 if all(verdicts) else 1
 
 
