@@ -6,6 +6,7 @@ set(sources
   os/host_room.cpp
   os/icd_files.cpp
   os/packet_socket.cpp
+  os/process_state.cpp
   os/segment.cpp
   os/shortage.cpp
   os/thread.cpp

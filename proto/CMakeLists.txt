@@ -38,6 +38,7 @@ clmux_proto_library(clmux_messages FILES ${message_files} LINK protobuf::libprot
 clmux_proto_library(clmux_supervision FILES clmux/internal/supervision LINK clmux_messages)
 clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
+clmux_proto_library(clmux_drains FILES clmux/internal/drains LINK protobuf::libprotobuf)
 
 # gRPC serves health without these definitions, but reflection cannot describe it.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)

@@ -22,6 +22,8 @@ add_executable(unit_test
   common/protocol/packing_test.cpp
   common/protocol/scheduler_test.cpp
   common/protocol/wire_test.cpp
+  server/supervisor/config/device_identity_test.cpp
+  server/supervisor/workers/device_meter_test.cpp
   server/worker/objects/pins_test.cpp
   server/worker/scheduler/admission_test.cpp
   server/worker/scheduler/engine_test.cpp
@@ -30,6 +32,6 @@ add_executable(unit_test
   server/worker/scheduler/shares_test.cpp)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
-target_link_libraries(unit_test PRIVATE clmux_engine clmux_test_support GTest::gtest_main)
+target_link_libraries(unit_test PRIVATE clmux_engine clmux_supervisor clmux_test_support GTest::gtest_main)
 add_test(NAME unit_test COMMAND unit_test)
 set_tests_properties(unit_test PROPERTIES TIMEOUT 300)

@@ -7,10 +7,9 @@
 #include <thread>
 
 #include "client/ctl/admin.hpp"
-#include "client/ctl/child.hpp"
 #include "client/ctl/reports.hpp"
+#include "client/ctl/signal_relay.hpp"
 #include "client/ctl/why.hpp"
-#include "client/session/handshake.hpp"
 #include "common/base/text.hpp"
 #include "common/os/program_path.hpp"
 
@@ -55,7 +54,7 @@ result<v1::Target> parse_target(const target_options& typed) {
 }  // namespace
 
 result<> show_devices(style form) {
-  const auto list = detail::list_devices();
+  const auto list = ask_for_devices();
   if (!list) return pass_on(list);
   if (form == style::json || !list->devices().empty()) return show(*list, form);
   return common::fail(error_code::runtime,
@@ -169,15 +168,15 @@ result<> reload() {
   });
 }
 
-result<int> check_configuration(const std::string& path) {
+result<ending> check_configuration(const std::string& path) {
   const auto signals = signal_inbox::open();
   if (!signals) return pass_on(signals);
-  const auto checker =
-      start({common::beside_this_program("clmuxd"), "--check", "--config", path}, *signals, SIGKILL, [] {});
+  auto checker =
+      relayed_command::hold({common::beside_this_program("clmuxd"), "--check", "--config", path}, *signals, [] {});
   if (!checker) return pass_on(checker);
-  const int status = await_command(*checker, *signals).value();
-  if (status != 0) return status;
-  return print(common::printable(path) + " is valid.\n").map([] { return 0; });
+  const ending ended = checker->run();
+  if (!ended.is_success()) return ended;
+  return print(common::printable(path) + " is valid.\n").map([&] { return ended; });
 }
 
 }  // namespace clmux::ctl

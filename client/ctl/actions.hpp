@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "client/ctl/child.hpp"
 #include "client/ctl/output.hpp"
 
 // The commands that take a call or two.
@@ -30,6 +31,6 @@ common::result<> drain(const drain_options& chosen);
 common::result<> resume(const std::string& devices);
 common::result<> reload();
 /// The daemon reads the file, and says what is wrong with it. Returns its status.
-common::result<int> check_configuration(const std::string& path);
+common::result<ending> check_configuration(const std::string& path);
 
 }  // namespace clmux::ctl

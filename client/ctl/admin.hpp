@@ -7,6 +7,11 @@
 
 namespace clmux::ctl {
 
+// Each of these gives up within 2 s on a daemon that is stopped, and within 20 s on one that is silent.
+
+/// Every device of the daemon. It starts no thread.
+common::result<v1::DeviceList> ask_for_devices();
+
 /// One connection to the Admin service. It starts threads, so any fork must come first.
 /// A refusal comes back as the error.
 class admin {

@@ -16,23 +16,57 @@ using common::result;
 
 constexpr int status_not_run = 127;
 
+sigset_t all_signals() {
+  sigset_t all;
+  ::sigfillset(&all);
+  return all;
+}
+
 }  // namespace
 
+void end_as(ending how) {
+  if (how.signal == 0) std::exit(how.status);
+  // A core file of this process would replace the command's.
+  ::prctl(PR_SET_DUMPABLE, 0);
+  suffer(how.signal);
+  // The first process of a container is immune, and says it as a shell would.
+  constexpr int status_of_signals = 128;
+  std::exit(status_of_signals + how.signal);
+}
+
+void suffer(int signal) {
+  sigset_t only;
+  sigset_t mask;
+  ::sigemptyset(&only);
+  ::sigaddset(&only, signal);
+  std::signal(signal, SIG_DFL);
+  ::raise(signal);
+  ::pthread_sigmask(SIG_UNBLOCK, &only, &mask);
+  ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+}
+
 result<signal_inbox> signal_inbox::open() {
-  std::signal(SIGCHLD, SIG_DFL);
-  sigset_t taken;
-  ::sigemptyset(&taken);
-  ::sigaddset(&taken, SIGCHLD);
-  for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGQUIT}) {
+  signal_inbox inbox;
+  sigset_t taken = all_signals();
+  ::sigprocmask(SIG_BLOCK, nullptr, &inbox.m_former_mask);
+  inbox.m_former_child_handler = std::signal(SIGCHLD, SIG_DFL);
+  for (const int harmless : {SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH}) ::sigdelset(&taken, harmless);
+  for (int number = 1; number < NSIG; ++number) {
     struct sigaction action {};
     ::sigaction(number, nullptr, &action);
-    if (action.sa_handler != SIG_IGN) ::sigaddset(&taken, number);
+    if (action.sa_handler == SIG_IGN || ::sigismember(&inbox.m_former_mask, number) == 1) ::sigdelset(&taken, number);
   }
-  signal_inbox inbox;
-  ::sigprocmask(SIG_BLOCK, &taken, &inbox.m_former_mask);
+  ::sigaddset(&taken, SIGCHLD);
+  ::sigprocmask(SIG_BLOCK, &taken, nullptr);
   inbox.m_signals.reset(::signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!inbox.m_signals) return common::fail_system("cannot watch for signals");
   return inbox;
+}
+
+void signal_inbox::take_all() const {
+  const sigset_t all = all_signals();
+  ::sigprocmask(SIG_BLOCK, &all, nullptr);
+  ::signalfd(m_signals.get(), &all, 0);
 }
 
 std::optional<signalfd_siginfo> signal_inbox::next(int other, int timeout_ms) const {
@@ -43,7 +77,10 @@ std::optional<signalfd_siginfo> signal_inbox::next(int other, int timeout_ms) co
   return signal;
 }
 
-void signal_inbox::restore_mask() const { ::sigprocmask(SIG_SETMASK, &m_former_mask, nullptr); }
+void signal_inbox::restore() const {
+  std::signal(SIGCHLD, m_former_child_handler);
+  ::sigprocmask(SIG_SETMASK, &m_former_mask, nullptr);
+}
 
 result<pipe_ends> make_pipe() {
   std::array<int, 2> ends{};
@@ -51,17 +88,7 @@ result<pipe_ends> make_pipe() {
   return pipe_ends{common::descriptor{ends[0]}, common::descriptor{ends[1]}};
 }
 
-result<pid_t> start(std::vector<std::string> arguments, const signal_inbox& signals, int orphan_signal,
-                    const std::function<void()>& prepare) {
-  const pid_t parent = ::getpid();
-  const pid_t child = ::fork();
-  if (child < 0) return common::fail_system("cannot start a process");
-  if (child > 0) return child;
-
-  prepare();
-  ::prctl(PR_SET_PDEATHSIG, orphan_signal);
-  if (::getppid() != parent) ::_exit(status_not_run);
-  signals.restore_mask();
+void become(std::vector<std::string> arguments) {
   std::vector<char*> pointers(arguments.size() + 1);
   for (std::size_t at = 0; at < arguments.size(); ++at) pointers[at] = arguments[at].data();
   ::execvp(pointers.front(), pointers.data());
@@ -71,22 +98,29 @@ result<pid_t> start(std::vector<std::string> arguments, const signal_inbox& sign
   ::_exit(status_not_run);
 }
 
-std::optional<int> reap(pid_t child, int flags) {
-  int status = 0;
-  if (TEMP_FAILURE_RETRY(::waitpid(child, &status, flags)) != child) return std::nullopt;
-  return WIFEXITED(status) ? WEXITSTATUS(status) : status_of_signals + WTERMSIG(status);
+result<pid_t> fork_child(int orphan_signal, const std::function<void()>& work) {
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child < 0) return common::fail_system("cannot start a process");
+  if (child > 0) return child;
+  ::prctl(PR_SET_PDEATHSIG, orphan_signal);
+  if (::getppid() == parent) work();
+  ::_exit(status_not_run);
 }
 
-std::optional<int> await_command(pid_t command, const signal_inbox& signals, int timeout_ms) {
-  for (;;) {
-    if (const auto status = reap(command)) return status;
-    const auto signal = signals.next(-1, timeout_ms);
-    if (!signal && timeout_ms >= 0) return std::nullopt;
-    if (!signal || signal->ssi_signo == SIGCHLD) continue;
-    // The terminal sends its keys' signals to the command as well, and a second one often means "force".
-    const bool typed = signal->ssi_code == SI_KERNEL && signal->ssi_signo != SIGHUP;
-    if (!typed) ::kill(command, static_cast<int>(signal->ssi_signo));
-  }
+result<pid_t> start(std::vector<std::string> arguments, const signal_inbox& signals, int orphan_signal,
+                    const std::function<void()>& prepare) {
+  return fork_child(orphan_signal, [&] {
+    prepare();
+    signals.restore();
+    become(std::move(arguments));
+  });
+}
+
+std::optional<ending> reap(pid_t child, int flags) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(::waitpid(child, &status, flags)) != child) return std::nullopt;
+  return WIFEXITED(status) ? ending{.status = WEXITSTATUS(status)} : ending{.signal = WTERMSIG(status)};
 }
 
 }  // namespace clmux::ctl

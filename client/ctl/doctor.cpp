@@ -28,7 +28,6 @@ using common::printable;
 using common::result;
 
 constexpr int probe_time_ms = 60'000;
-constexpr std::chrono::seconds listing_time{20};
 
 /// A signal has come that ends the program, once its children and their files have gone.
 struct interruption {};
@@ -44,6 +43,7 @@ class probe {
     m_pid = start(std::move(arguments), signals, SIGKILL, [&] {
               ::dup2(ends->writing.get(), STDOUT_FILENO);
               ::setenv("CLMUX_DEVICE", device.c_str(), 1);
+              ::setenv(common::probe_variable, "1", 1);
             }).value_or(0);
     m_output = std::move(ends->reading);
   }
@@ -88,8 +88,11 @@ class examination {
     if (!devices) return;
     check_devices(*devices);
     const auto daemon = admin::connect();
-    const auto status = daemon.and_then([](const admin& each) { return each.call(v1::GetStatusRequest{}); });
+    v1::GetStatusRequest request;
+    request.set_folders(true);
+    const auto status = daemon.and_then([&](const admin& each) { return each.call(request); });
     if (!status) return note("daemon", failed, status.error().message);
+    for (const v1::Folder& folder : status->folders()) check_disk(folder);
     check_confinement(*status);
     check_daemon_limits(*daemon, *status);
   }
@@ -133,9 +136,9 @@ class examination {
       return devices;
     }
     note("socket", failed, devices.error().message);
-    if (m_own_daemon.launch({}).value_or(1) != 0) return devices;
+    if (const auto launched = m_own_daemon.launch({}); !launched || !launched->is_success()) return devices;
     note("socket", ok, "the other checks use a private daemon");
-    return detail::list_devices();
+    return ask_for_devices();
   }
 
   /// A client needs neither loader nor driver, so in a container they may be missing.
@@ -216,12 +219,24 @@ class examination {
     }
   }
 
+  void check_disk(const v1::Folder& folder) {
+    // One large program can take this much to build.
+    constexpr std::uint64_t little_room = std::uint64_t{64} << 20;
+    const std::string disk = printable(fmt::format("the disk under {}, {},", folder.purpose(), folder.path()));
+    const std::string cure =
+        fmt::format("free some space or quota there, or move it with the daemon's {}", printable(folder.setting()));
+    const std::string left = common::size_text(folder.free_bytes());
+    if (folder.full()) return note("disk", failed, fmt::format("{} is full: {}", disk, cure));
+    if (folder.free_bytes() < little_room)
+      return note("disk", warning, fmt::format("{} is nearly full, with {} left: {}", disk, left, cure));
+    note("disk", ok, fmt::format("{} has {} left", disk, left));
+  }
+
   void check_confinement(const v1::Status& status) {
     for (const v1::SessionStatus& session : status.sessions()) {
       const auto host = std::find_if(status.workers().begin(), status.workers().end(),
                                      [&](const v1::WorkerStatus& each) { return each.pid() == session.worker_pid(); });
-      // By name, since this process may have a PID namespace of its own.
-      if (host == status.workers().end() || session.name() != "clmux-probe") continue;
+      if (host == status.workers().end() || !session.probe()) continue;
       const std::string name = fmt::format("the worker for device {}", session.device());
       const v1::Confinement& held = host->confinement();
       if (held.landlock() && held.seccomp()) {
@@ -271,7 +286,7 @@ class examination {
 
 result<> run_doctor(style form) try {
   // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
-  const result<v1::DeviceList> listed = detail::list_devices(detail::daemon_directory(), listing_time);
+  const result<v1::DeviceList> listed = ask_for_devices();
   return signal_inbox::open().and_then([&](const signal_inbox& signals) {
     examination node{signals, form};
     node.run(listed);

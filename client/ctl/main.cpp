@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -71,17 +74,18 @@ class command_line {
     }
     if (chosen == nullptr)
       return complain("choose what to do, such as run, status, top or doctor: see `clmuxctl --help`");
-    const result<int> outcome = m_actions.at(chosen)();
-    return outcome ? *outcome : complain(outcome.error().message);
+    const result<ending> outcome = m_actions.at(chosen)();
+    if (outcome) end_as(*outcome);
+    return complain(outcome.error().message);
   }
 
  private:
-  /// `action` returns a `result<>`, or a `result<int>` with the status to exit with.
+  /// `action` returns a `result<>`, or a `result<ending>`.
   template <typename Action>
   CLI::App& add(const char* name, const char* help, Action action) {
     CLI::App* added = m_app.add_subcommand(name, help);
     if constexpr (std::is_same_v<decltype(action()), result<>>) {
-      m_actions.emplace(added, [action] { return action().map([] { return EXIT_SUCCESS; }); });
+      m_actions.emplace(added, [action] { return action().map([] { return ending{}; }); });
     } else {
       m_actions.emplace(added, action);
     }
@@ -178,7 +182,7 @@ class command_line {
   }
 
   CLI::App m_app{"Inspects and controls a clmux daemon, or runs a command with one of its own.", "clmuxctl"};
-  std::map<const CLI::App*, std::function<result<int>()>> m_actions;
+  std::map<const CLI::App*, std::function<result<ending>()>> m_actions;
 
   words m_command;
   style m_style = style::tables;
@@ -195,6 +199,10 @@ class command_line {
 }  // namespace clmux::ctl
 
 int main(int argc, char** argv) {
+  // No socket may take the number of a closed standard stream. A command still finds it closed.
+  for (int number = 0; number <= STDERR_FILENO; ++number) {
+    if (::fcntl(number, F_GETFD) < 0) ::open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
   // The command's words go around the parser, which would interpret some of them.
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view{"--"});

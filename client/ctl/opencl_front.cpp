@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "client/session/handshake.hpp"
+#include "client/ctl/admin.hpp"
 #include "common/base/text.hpp"
 #include "common/os/program_path.hpp"
 #include "common/protocol/device_filter.hpp"
@@ -17,7 +17,7 @@ common::result<> offer_only_clmux() {
   if (::access(driver.c_str(), R_OK) != 0)
     return common::fail(common::error_code::runtime, "cannot read {}: install clmux again", common::printable(driver));
   // Many programs fall back to the host in silence.
-  const auto listed = detail::list_devices();
+  const auto listed = ask_for_devices();
   if (!listed) return common::pass_on(listed);
   const auto is_visible = [](const v1::Device& device) { return common::matches(device, common::device_filter()); };
   if (listed->devices().empty())

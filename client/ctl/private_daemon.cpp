@@ -6,8 +6,9 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "client/ctl/admin.hpp"
 #include "client/ctl/opencl_front.hpp"
-#include "client/session/handshake.hpp"
+#include "client/ctl/signal_relay.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
@@ -34,13 +35,14 @@ private_daemon::~private_daemon() {
   if (!m_directory.empty()) fs::remove_all(m_directory, ignored);
 }
 
-result<int> private_daemon::launch(const std::optional<std::string>& config_file) {
+result<ending> private_daemon::launch(const std::optional<std::string>& config_file) {
   auto ready = make_directory().and_then(make_pipe);
   if (!ready) return common::pass_on(ready);
   const int far_end = ready->writing.get();
   std::vector<std::string> arguments{common::beside_this_program("clmuxd"),
                                      "--dir",
                                      m_directory,
+                                     "--remove-dir",
                                      "--log-level",
                                      "warn",
                                      "--ready-fd",
@@ -74,15 +76,16 @@ result<> private_daemon::make_directory() {
   return {};
 }
 
-result<int> private_daemon::await_readiness(const descriptor& ready) {
+result<ending> private_daemon::await_readiness(const descriptor& ready) {
   while (const auto signal = m_signals.next(ready.get())) {
-    if (signal->ssi_signo != SIGCHLD) return status_of_signals + static_cast<int>(signal->ssi_signo);
+    if (signal->ssi_signo != SIGCHLD) return ending{.signal = static_cast<int>(signal->ssi_signo)};
   }
-  if (char byte = 0; ::read(ready.get(), &byte, 1) == 1) return 0;
-  const int status = reap(std::exchange(m_pid, 0), 0).value_or(0);
-  if (status > 0 && status < status_of_signals) return status;
+  if (char byte = 0; ::read(ready.get(), &byte, 1) == 1) return ending{};
+  const ending ended = reap(std::exchange(m_pid, 0), 0).value_or(ending{});
+  if (ended.status != 0) return ended;
   return common::fail(common::error_code::daemon_unavailable,
-                      "the private daemon ended as it started (status {}): run clmuxd by itself to see why", status);
+                      "the private daemon ended as it started (signal {}): run clmuxd by itself to see why",
+                      ended.signal);
 }
 
 /// The daemon stops at once on a second signal. Two of one kind could merge.
@@ -97,16 +100,20 @@ bool private_daemon::stop_with(int signal, std::chrono::seconds limit) const {
   const auto deadline = common::clock::now() + limit;
   while (!reap(m_pid)) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
-    if (left <= 0 || !m_signals.next(-1, static_cast<int>(left))) return false;
+    if (left <= 0) return false;
+    static_cast<void>(m_signals.next(-1, static_cast<int>(left)));
   }
   return true;
 }
 
 result<bool> lacks_daemon(bool may_stand_in) {
-  const auto reached = detail::list_devices();
-  if (reached) return false;
+  const auto reached = ask_for_devices();
   const char* chosen = std::getenv("CLMUX_DIR");
-  const bool is_absent = reached.error().system_code == ENOENT || reached.error().system_code == ECONNREFUSED;
+  if (std::error_code failure; reached && chosen != nullptr && *chosen != '\0') {
+    if (const fs::path whole = fs::absolute(chosen, failure); !failure) ::setenv("CLMUX_DIR", whole.c_str(), 1);
+  }
+  if (reached) return false;
+  const bool is_absent = failed_as(reached, common::condition::nobody_listens);
   if (!is_absent || !may_stand_in) return common::pass_on(reached);
   if (chosen == nullptr || *chosen == '\0') return true;
   return common::fail(common::error_code::daemon_unavailable,
@@ -114,20 +121,21 @@ result<bool> lacks_daemon(bool may_stand_in) {
                       common::printable(chosen));
 }
 
-result<int> run_command(const run_plan& plan) {
-  // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
+result<ending> run_command(const run_plan& plan) {
+  const auto prepare = [&] { return plan.opencl ? offer_only_clmux() : result<>{}; };
   const result<bool> needs_daemon = plan.opencl && !plan.config_file ? lacks_daemon(true) : true;
   if (!needs_daemon) return common::pass_on(needs_daemon);
+  if (!*needs_daemon) {
+    if (const result<> prepared = prepare(); !prepared) return common::pass_on(prepared);
+    become(plan.command);
+  }
   const auto signals = signal_inbox::open();
   if (!signals) return common::pass_on(signals);
   private_daemon daemon{*signals};
-  if (*needs_daemon) {
-    if (auto launched = daemon.launch(plan.config_file); !launched || *launched != 0) return launched;
-  }
-  if (const result<> wrapped = plan.opencl ? offer_only_clmux() : result<>{}; !wrapped) return common::pass_on(wrapped);
-  return start(plan.command, *signals, SIGKILL, [] {}).map([&](pid_t child) {
-    return await_command(child, *signals).value();
-  });
+  if (auto launched = daemon.launch(plan.config_file); !launched || !launched->is_success()) return launched;
+  auto command = prepare().and_then([&] { return relayed_command::hold(plan.command, *signals, [] {}); });
+  if (!command) return common::pass_on(command);
+  return command->run();
 }
 
 }  // namespace clmux::ctl

@@ -14,13 +14,13 @@ class private_daemon {
   private_daemon& operator=(const private_daemon&) = delete;
   ~private_daemon();
 
-  /// Returns 0 once it is serving and `$CLMUX_DIR` names it. Otherwise returns the status to exit with: a signal has
+  /// Returns a success once it is serving and `$CLMUX_DIR` names it. Otherwise returns how to end: a signal has
   /// come, or the daemon has refused to start and has said why.
-  common::result<int> launch(const std::optional<std::string>& config_file);
+  common::result<ending> launch(const std::optional<std::string>& config_file);
 
  private:
   common::result<> make_directory();
-  common::result<int> await_readiness(const common::descriptor& ready);
+  common::result<ending> await_readiness(const common::descriptor& ready);
   void stop() const;
   [[nodiscard]] bool stop_with(int signal, std::chrono::seconds limit) const;
 
@@ -30,7 +30,7 @@ class private_daemon {
 };
 
 /// Whether there is none, and a private one `may_stand_in`. Fails if there is one that cannot be used, or if
-/// `$CLMUX_DIR` names one that is not there.
+/// `$CLMUX_DIR` names one that is not there. It makes that variable absolute, since a command may change its directory.
 common::result<bool> lacks_daemon(bool may_stand_in);
 
 struct run_plan {
@@ -41,7 +41,7 @@ struct run_plan {
   bool opencl = false;
 };
 
-/// Returns the status to exit with.
-common::result<int> run_command(const run_plan& plan);
+/// Unless it needs a private daemon, this process becomes the command. Otherwise returns how to end.
+common::result<ending> run_command(const run_plan& plan);
 
 }  // namespace clmux::ctl

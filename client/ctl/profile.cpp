@@ -143,7 +143,7 @@ class profiler final : public span_sink {
 
 }  // namespace
 
-result<int> profile(const std::vector<std::string>& command, bool opencl, const std::string& path, style form) {
+result<ending> profile(const std::vector<std::string>& command, bool opencl, const std::string& path, style form) {
   profiler sink{path, form};
   return record({.command = command, .only_command = true, .profiled = true, .opencl = opencl}, sink);
 }

@@ -4,7 +4,8 @@
 
 namespace clmux::ctl {
 
-/// Runs the command, and then writes what each of its kernels took. Returns the status to exit with.
-common::result<int> profile(const std::vector<std::string>& command, bool opencl, const std::string& path, style form);
+/// Runs the command, and then writes what each of its kernels took. Returns how to end.
+common::result<ending> profile(const std::vector<std::string>& command, bool opencl, const std::string& path,
+                               style form);
 
 }  // namespace clmux::ctl

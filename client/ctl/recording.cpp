@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <future>
 #include <random>
 
 #include <nlohmann/json.hpp>
@@ -9,6 +10,7 @@
 #include "client/ctl/admin.hpp"
 #include "client/ctl/opencl_front.hpp"
 #include "client/ctl/private_daemon.hpp"
+#include "client/ctl/signal_relay.hpp"
 #include "common/base/clock.hpp"
 #include "common/protocol/constants.hpp"
 
@@ -18,34 +20,7 @@ namespace {
 using common::pass_on;
 using common::result;
 
-constexpr int reading_interval_ms = 100;
-
-/// A command that has been forked while there was one thread, and has yet to be let go.
-class held_command {
- public:
-  static result<held_command> fork(const std::vector<std::string>& command, const signal_inbox& signals,
-                                   std::uint64_t tag) {
-    auto gate = make_pipe();
-    if (!gate) return pass_on(gate);
-    const auto child = start(command, signals, SIGKILL, [&] {
-      gate->writing.reset();
-      if (char byte = 0; ::read(gate->reading.get(), &byte, 1) != 1) ::_exit(EXIT_FAILURE);
-      if (tag != 0) ::setenv(common::tag_variable, std::to_string(tag).c_str(), 1);
-    });
-    return child.map([&](pid_t pid) { return held_command{pid, std::move(*gate)}; });
-  }
-
-  [[nodiscard]] result<pid_t> release() const {
-    if (::write(m_gate.writing.get(), "", 1) != 1) return common::fail_system("cannot start the command");
-    return m_pid;
-  }
-
- private:
-  held_command(pid_t pid, pipe_ends gate) : m_pid{pid}, m_gate{std::move(gate)} {}
-
-  pid_t m_pid;
-  pipe_ends m_gate;
-};
+constexpr std::chrono::milliseconds reading_interval{100};
 
 result<> read(const admin& daemon, bool finish, span_sink& sink, gaps& missing) {
   v1::ReadRecordingRequest request;
@@ -75,7 +50,7 @@ void gaps::add_to(json& fields) const {
   fields.update({{"dropped", dropped}, {"cut_short", cut_short}, {"interrupted", interrupted}});
 }
 
-result<int> record(const recording_plan& plan, span_sink& sink) {
+result<ending> record(const recording_plan& plan, span_sink& sink) {
   // Before signals are held back, so that Ctrl-C ends the wait for a daemon that does not answer.
   const result<bool> needs_daemon = lacks_daemon(!plan.command.empty());
   if (!needs_daemon) return pass_on(needs_daemon);
@@ -83,41 +58,47 @@ result<int> record(const recording_plan& plan, span_sink& sink) {
   if (!signals) return pass_on(signals);
   private_daemon own_daemon{*signals};
   if (*needs_daemon) {
-    if (auto launched = own_daemon.launch({}); !launched || *launched != 0) return launched;
+    if (auto launched = own_daemon.launch({}); !launched || !launched->is_success()) return launched;
   }
   if (const result<> wrapped = plan.opencl ? offer_only_clmux() : result<>{}; !wrapped) return pass_on(wrapped);
   v1::StartRecordingRequest terms;
   std::random_device entropy;
   if (plan.only_command) terms.set_tag(std::uniform_int_distribution<std::uint64_t>{1}(entropy));
   terms.set_profiled(plan.profiled);
-  std::optional<held_command> command;
+  // It is forked while there is one thread, and held until the daemon is recording.
+  std::optional<relayed_command> command;
   if (!plan.command.empty()) {
-    auto forked = held_command::fork(plan.command, *signals, terms.tag());
+    auto forked = relayed_command::hold(plan.command, *signals, [&] {
+      if (terms.tag() != 0) ::setenv(common::tag_variable, std::to_string(terms.tag()).c_str(), 1);
+    });
     if (!forked) return pass_on(forked);
     command = std::move(*forked);
   }
 
   const auto daemon = admin::connect();
-  const auto child = daemon.and_then([&](const admin& each) { return each.call(terms); })
-                         .and_then([&](const v1::StartRecordingReply&) { return sink.begin(); })
-                         .and_then([&] { return command ? command->release() : 0; });
-  if (!child) return pass_on(child);
+  const result<> begun = daemon.and_then([&](const admin& each) { return each.call(terms); })
+                             .and_then([&](const v1::StartRecordingReply&) { return sink.begin(); });
+  if (!begun) return pass_on(begun);
+  // On a thread of its own, so that no signal waits for the daemon or the disk.
+  std::future<ending> running;
+  if (command) running = std::async(std::launch::async, [&] { return command->run(); });
 
   const auto start = common::clock::now();
   gaps missing;
   result<> outcome;
-  std::optional<int> status;
   for (bool is_over = false; !is_over && outcome;) {
-    if (command) status = await_command(*child, *signals, reading_interval_ms);
-    is_over = command ? status.has_value() : signals->next(-1, reading_interval_ms).has_value();
+    is_over = command ? running.wait_for(reading_interval) == std::future_status::ready
+                      : signals->next(-1, static_cast<int>(reading_interval.count())).has_value();
     is_over |= plan.seconds && common::clock::now() - start >= std::chrono::duration<double>{*plan.seconds};
     outcome = read(*daemon, is_over, sink, missing);
   }
   missing.interrupted = !outcome;
   // Whatever has become of the recording, the command runs to its end.
-  if (command && !status) status = await_command(*child, *signals);
+  const ending ended = command ? running.get() : ending{};
   const result<> finished = sink.finish(missing);
-  return (outcome ? finished : outcome).map([&] { return status.value_or(0); });
+  // The signal may have killed the daemon or the output's reader too.
+  if (ended.signal != 0) return ended;
+  return (outcome ? finished : outcome).map([&] { return ended; });
 }
 
 }  // namespace clmux::ctl

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "client/ctl/child.hpp"
 #include "client/ctl/output.hpp"
 #include "clmux/v1/control.pb.h"
 
@@ -44,7 +45,7 @@ class span_sink {
   virtual common::result<> finish(const gaps& missing) = 0;
 };
 
-/// With a command and no daemon, it uses a private one. Returns the status to exit with.
-common::result<int> record(const recording_plan& plan, span_sink& sink);
+/// With a command and no daemon, it uses a private one. Returns how to end.
+common::result<ending> record(const recording_plan& plan, span_sink& sink);
 
 }  // namespace clmux::ctl

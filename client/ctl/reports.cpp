@@ -30,6 +30,8 @@ std::string confinement_text(const v1::WorkerStatus& worker) {
   return seccomp ? "no Landlock" : "no Landlock, no seccomp";
 }
 
+json text_or_null(const std::string& text) { return text.empty() ? json(nullptr) : json(text); }
+
 json describe(const v1::Device& device) {
   json locations = json::array();
   for (const v1::Location& each : device.locations()) {
@@ -39,9 +41,12 @@ json describe(const v1::Device& device) {
           {"type", common::type_name(device.type())},
           {"name", device.name()},
           {"platform", device.platform().name()},
+          {"id", device.id()},
+          {"uuid", text_or_null(device.uuid())},
+          {"pci_address", text_or_null(device.pci_address())},
           {"memory_bytes", memory_size(device)},
           {"in_place", device.in_place()},
-          {"node", device.node().empty() ? json(nullptr) : json(device.node())},
+          {"node", text_or_null(device.node())},
           {"locations", locations}};
 }
 
@@ -111,6 +116,7 @@ json describe(const v1::Account& account) {
   return {{"uid", account.uid()},
           {"label", account.label()},
           {"device", account.device()},
+          {"device_id", text_or_null(account.device_id())},
           {"sessions", tally.sessions()},
           {"launches", tally.launches()},
           {"device_time_ns", tally.device_time_ns()},

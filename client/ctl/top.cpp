@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
+#include "common/base/clock.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/tally.hpp"
 
@@ -182,25 +183,53 @@ std::string as_screen(const std::string& text) {
   return screen;
 }
 
+/// A daemon, and its latest status.
+struct subject {
+  admin daemon;
+  v1::Status latest;
+};
+
+common::result<subject> find_subject() {
+  return admin::connect().and_then([](const admin& daemon) {
+    return daemon.call(with_accounts()).map([&](const v1::Status& status) { return subject{daemon, status}; });
+  });
+}
+
+/// A terminal shows that it waits, and so may wait for ever.
+common::result<subject> find_successor(bool is_live) {
+  constexpr std::chrono::seconds restart_time{30};
+  constexpr std::chrono::milliseconds retry_interval{200};
+  for (const auto deadline = common::clock::now() + restart_time;; std::this_thread::sleep_for(retry_interval)) {
+    auto found = find_subject();
+    if (found || found.error().code != common::error_code::daemon_unavailable) return found;
+    if (!is_live && common::clock::now() > deadline) return found;
+    const auto printed = print(is_live ? as_screen("Waiting for the daemon.\n" + found.error().message) : "");
+    if (!printed) return common::pass_on(printed);
+  }
+}
+
 }  // namespace
 
 common::result<> show_top(const top_options& chosen, style form) {
-  const auto daemon = admin::connect();
-  if (!daemon) return common::pass_on(daemon);
   const bool is_live = form == style::tables && !chosen.count && ::isatty(STDOUT_FILENO) != 0;
-  auto before = daemon->call(with_accounts());
-  for (unsigned shown = 0; before && (is_live || shown < chosen.count.value_or(1)); ++shown) {
+  auto watched = find_subject();
+  for (unsigned shown = 0; watched && (is_live || shown < chosen.count.value_or(1));) {
     std::this_thread::sleep_for(std::chrono::duration<double>{chosen.seconds});
-    auto after = daemon->call(with_accounts());
-    if (!after) return common::pass_on(after);
-    const interval passed = between(*before, *after);
+    auto after = watched->daemon.call(with_accounts());
+    if (!after) {
+      // Two daemons' figures cannot be compared, so the interval starts again.
+      watched = find_successor(is_live);
+      continue;
+    }
+    const interval passed = between(watched->latest, *after);
     const std::string text = form == style::json ? as_json(passed)
                              : is_live           ? as_screen(as_tables(passed))
                                                  : (shown == 0 ? "" : "\n") + as_tables(passed);
     if (auto printed = print(text); !printed) return printed;
-    before = std::move(after);
+    watched->latest = std::move(*after);
+    ++shown;
   }
-  return before.map([](const v1::Status&) {});
+  return watched.map([](const subject&) {});
 }
 
 }  // namespace clmux::ctl

@@ -196,7 +196,7 @@ class trace_writer final : public span_sink {
 
 }  // namespace
 
-result<int> trace(const recording_plan& plan, const std::string& path, style form) {
+result<ending> trace(const recording_plan& plan, const std::string& path, style form) {
   trace_writer sink{path, form, !plan.command.empty()};
   return record(plan, sink);
 }

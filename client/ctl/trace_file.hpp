@@ -4,7 +4,7 @@
 
 namespace clmux::ctl {
 
-/// Records into a file of the Trace Event Format, and prints how much. Returns the status to exit with.
-common::result<int> trace(const recording_plan& plan, const std::string& path, style form);
+/// Records into a file of the Trace Event Format, and prints how much. Returns how to end.
+common::result<ending> trace(const recording_plan& plan, const std::string& path, style form);
 
 }  // namespace clmux::ctl

@@ -66,7 +66,7 @@ result<std::shared_ptr<connection>> connection::open(const destination& target) 
     std::shared_ptr<connection> made{new connection{std::move(*socket)}};
     const result<> greeted = made->greet(target, *ring);
     if (greeted) return made;
-    if (greeted.error().system_code != ECONNRESET || tries_left == 1) return pass_on(greeted);
+    if (!failed_as(greeted, common::condition::hung_up) || tries_left == 1) return pass_on(greeted);
   }
 }
 
@@ -80,6 +80,8 @@ result<> connection::greet(const destination& target, bool ring) {
 
   v1::Hello hello;
   hello.mutable_attach()->set_device(target.device.index());
+  hello.mutable_attach()->set_device_id(target.device.id());
+  hello.mutable_attach()->set_probe(variable(common::probe_variable) != nullptr);
   hello.mutable_attach()->set_label(domain_label());
   hello.mutable_attach()->set_ring(ring);
   hello.mutable_attach()->set_node(static_cast<bool>(*node));
@@ -149,7 +151,7 @@ result<> connection::offer(std::uint64_t number, const common::descriptor& segme
   const int offered = segment.get();
   const auto sent = common::send_packet(m_socket, message, common::blocking::yes, {&offered, 1});
   if (sent) return {};
-  if (sent.error().system_code == ETOOMANYREFS) {
+  if (failed_as(sent, common::condition::too_many_in_transit)) {
     return fail(error_code::limit_exceeded, "this user has too many descriptors in transit: raise `ulimit -n`");
   }
   return no_answer(sent.error().message);
@@ -168,7 +170,7 @@ std::optional<disconnection> connection::read_until_closed() {
   for (;;) {
     v1::Notice notice;
     auto received = common::receive_packet(m_socket, notice, common::blocking::no);
-    if (!received && received.error().system_code == EAGAIN) return std::nullopt;
+    if (failed_as(received, common::condition::would_block)) return std::nullopt;
     if (notice.published()) {
       if (received && !received->empty()) {
         deliver(std::make_shared<const parent_only_file>(std::move(received->front())));
@@ -178,7 +180,7 @@ std::optional<disconnection> connection::read_until_closed() {
       continue;
     }
     // A handover is lost, but the worker has yet to exit.
-    if (!received && received.error().system_code == EMFILE) continue;
+    if (failed_as(received, common::condition::no_descriptors)) continue;
     if (!received) return disconnection{.saved_state = std::move(m_saved_state)};
     if (notice.has_traced()) m_traced = notice.traced();
     if (notice.question() != 0) m_question = notice.question();

@@ -19,6 +19,7 @@
 namespace clmux::detail {
 namespace {
 
+using common::condition;
 using common::error_code;
 using common::fail;
 using common::result;
@@ -89,7 +90,7 @@ result<common::descriptor> connect_to_daemon(const std::string& directory, std::
            "no clmux daemon is listening in {} ({}): start clmuxd, set CLMUX_DIR to a daemon's directory, or use "
            "`clmuxctl run -- COMMAND`",
            common::printable(directory), std::generic_category().message(cause));
-  absent.value().system_code = cause;
+  absent.value().state = cause == ENOENT || cause == ECONNREFUSED ? condition::nobody_listens : condition::unanswered;
   return absent;
 }
 
@@ -98,8 +99,7 @@ result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, st
   hello.set_version(common::protocol_version);
   // A daemon that refuses at once may have closed already, and its answer is still there to read.
   const auto sent = common::send_packet(socket, hello, common::blocking::yes, attachments);
-  if (!sent && sent.error().system_code != EPIPE && sent.error().system_code != ECONNRESET)
-    return common::pass_on(sent);
+  if (!sent && !failed_as(sent, condition::hung_up)) return common::pass_on(sent);
   if (!await_answer(socket, patience)) {
     return fail(error_code::daemon_unavailable, "the clmux daemon did not answer in {} s: see its log, or restart it",
                 patience.count());
@@ -107,10 +107,10 @@ result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, st
   greeting answer;
   auto received = common::receive_packet(socket, answer.welcome, common::blocking::no);
   if (!received) {
-    if (received.error().system_code != ECONNRESET) return common::pass_on(received);
+    if (!failed_as(received, condition::hung_up)) return common::pass_on(received);
     return tl::unexpected{common::error{error_code::daemon_unavailable,
                                         "the clmux daemon hung up without an answer: see its log, and try again",
-                                        ECONNRESET}};
+                                        condition::hung_up}};
   }
   if (answer.welcome.has_error()) return common::from_wire(answer.welcome.error());
   answer.attachments = std::move(*received);
@@ -123,7 +123,7 @@ result<greeting> call_daemon(const std::string& directory, const v1::Hello& hell
     if (!socket) return common::pass_on(socket);
     auto answer = say_hello(*socket, hello, {}, patience);
     if (answer) answer->socket = std::move(*socket);
-    if (answer || answer.error().system_code != ECONNRESET || tries_left == 1) return answer;
+    if (!failed_as(answer, condition::hung_up) || tries_left == 1) return answer;
   }
 }
 

@@ -30,7 +30,7 @@ struct greeting {
 };
 
 /// Sends the Hello, adding the protocol version, and waits for the Welcome. A refusal comes back as the error; if the
-/// daemon hangs up instead, the error's `system_code` is ECONNRESET.
+/// daemon hangs up instead, it fails as `hung_up`.
 common::result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello,
                                    std::span<const int> attachments = {}, std::chrono::seconds patience = answer_time);
 

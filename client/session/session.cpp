@@ -64,7 +64,7 @@ std::invoke_result_t<Call, connection&> session::through_worker(Call call, Recor
       return reply;
     }
     if (reply.error().code != error_code::device_lost) return reply;
-    const bool unanswered = reply.error().system_code == EPIPE;
+    const bool unanswered = failed_as(reply, common::condition::unanswered);
     if (unanswered && !m_changed.wait_for(lock, closing_time, [&] { return m_current != used; })) return reply;
     m_changed.wait(lock, [&] { return m_ended || m_crashes != crashes || (m_current && m_current != used); });
     if (m_crashes != crashes) return tl::unexpected{m_last_crash};
@@ -229,7 +229,7 @@ result<std::shared_ptr<connection>> session::find_next(const handover* saved_sta
     auto next = connection::open(m_target);
     if (!next) {
       // A daemon that is stopping says so.
-      if (next.error().system_code == 0) last_heard = clock::now();
+      if (next.error().state == common::condition::none) last_heard = clock::now();
       if (saved_state == nullptr || next.error().code != error_code::daemon_unavailable ||
           clock::now() > std::min(last_heard + restart_time, start + stopping_time))
         return next;

@@ -140,9 +140,10 @@ class grpc_client final : public worker_client {
 }  // namespace
 
 tl::unexpected<common::error> no_answer(std::string_view cause) {
-  return tl::unexpected{common::error{
-      common::error_code::device_lost,
-      fmt::format("the device's worker did not answer ({}): see the daemon's log, and try again", cause), EPIPE}};
+  return tl::unexpected{
+      common::error{common::error_code::device_lost,
+                    fmt::format("the device's worker did not answer ({}): see the daemon's log, and try again", cause),
+                    common::condition::unanswered}};
 }
 
 common::completion_record record_of(const v1::Completion& done) {

@@ -11,7 +11,7 @@
 
 namespace clmux::detail {
 
-/// `device_lost`, with the `system_code` EPIPE.
+/// `device_lost`, as `unanswered`.
 tl::unexpected<common::error> no_answer(std::string_view cause);
 
 common::completion_record record_of(const v1::Completion& done);

@@ -28,11 +28,37 @@ enum class error_code {
   permission_denied = 104,
 };
 
+/// The failures that a caller may cure or wait out, where it would pass any other on.
+enum class condition {
+  none,
+  /// A socket has no input, or no room.
+  would_block,
+  /// The other end of a socket has closed.
+  hung_up,
+  no_descriptors,
+  /// The user has more descriptors on their way through sockets than this process may have open.
+  too_many_in_transit,
+  nobody_listens,
+  /// A request did not get through, though its receiver may still be there.
+  unanswered,
+};
+
+constexpr condition condition_of(int system_code) {
+  switch (system_code) {
+    case EAGAIN: return condition::would_block;
+    case EPIPE:
+    case ECONNRESET: return condition::hung_up;
+    case EMFILE:
+    case ENFILE: return condition::no_descriptors;
+    case ETOOMANYREFS: return condition::too_many_in_transit;
+    default: return condition::none;
+  }
+}
+
 struct error {
   error_code code = error_code::runtime;
   std::string message;
-  /// The `errno` behind it, if any.
-  int system_code = 0;
+  condition state = condition::none;
   /// The OpenCL status behind it, if any.
   int driver_status = 0;
   /// The driver has refused an OpenCL program's launch, which thus changed nothing.
@@ -47,10 +73,21 @@ template <typename... Args>
   return tl::unexpected<error>{error{code, fmt::format(format, std::forward<Args>(args)...)}};
 }
 
-/// The failure of the system call just made: "`action`: " and what `errno` says.
+/// "`action`: " and what the `errno` value `cause` says.
+[[nodiscard]] inline tl::unexpected<error> fail_system(const char* action, int cause,
+                                                       error_code code = error_code::runtime) {
+  return tl::unexpected<error>{
+      error{code, action + (": " + std::generic_category().message(cause)), condition_of(cause)}};
+}
+
+/// The failure of the system call just made.
 [[nodiscard]] inline tl::unexpected<error> fail_system(const char* action, error_code code = error_code::runtime) {
-  const int cause = errno;
-  return tl::unexpected<error>{error{code, action + (": " + std::generic_category().message(cause)), cause}};
+  return fail_system(action, errno, code);
+}
+
+template <typename T>
+[[nodiscard]] bool failed_as(const result<T>& outcome, condition state) {
+  return !outcome && outcome.error().state == state;
 }
 
 /// Hands a failed result's error on to the caller.

@@ -4,15 +4,16 @@
 
 #include <array>
 
-#include <fmt/format.h>
+#include <fmt/compile.h>
 
 namespace clmux::common {
 
 std::string printable(std::string_view text) {
-  // What "{:?}" does. That would reach the older fmt inside Debian 12's libspdlog, which aborts on broken UTF-8.
-  std::string quoted;
-  fmt::detail::write_escaped_string(std::back_inserter(quoted), fmt::string_view{text});
-  return quoted.substr(1, quoted.size() - 2);
+  // Compiled here, or it would reach the older fmt inside Debian 12's libspdlog, which aborts on broken UTF-8.
+  // Not into a string, in which fmt 9.1 leaves no room for the escapes.
+  fmt::memory_buffer quoted;
+  fmt::format_to(fmt::appender{quoted}, FMT_COMPILE("{:?}"), text);
+  return {quoted.begin() + 1, quoted.end() - 1};
 }
 
 std::string size_text(std::uint64_t bytes) {

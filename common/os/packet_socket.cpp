@@ -79,8 +79,7 @@ result<std::vector<descriptor>> receive_bytes(const descriptor& socket, blocking
   ssize_t size = peek();
   // A peer that closed with unread packets is reported once, ahead of what it had sent.
   if (size < 0 && errno == ECONNRESET) size = peek();
-  if (size == 0) errno = ECONNRESET;
-  if (size <= 0) return fail_system("cannot receive");
+  if (size <= 0) return fail_system("cannot receive", size == 0 ? ECONNRESET : errno);
 
   std::string bytes(static_cast<std::size_t>(size), '\0');
   iovec data{bytes.data(), bytes.size()};

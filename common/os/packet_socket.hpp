@@ -22,16 +22,16 @@ result<> send_bytes(const descriptor& socket, std::string bytes, blocking mode, 
 result<std::vector<descriptor>> receive_bytes(const descriptor& socket, blocking mode,
                                               const std::function<bool(const std::string&)>& parse);
 
-/// With `blocking::no`, a full socket gives an error whose `system_code` is EAGAIN. Never raises SIGPIPE.
+/// With `blocking::no`, a full socket fails as `would_block`. Never raises SIGPIPE.
 template <typename Message>
 result<> send_packet(const descriptor& socket, const Message& message, blocking mode,
                      std::span<const int> attachments = {}) {
   return send_bytes(socket, message.SerializeAsString(), mode, attachments);
 }
 
-/// Fills `message` and returns its descriptors, which are close-on-exec. An error's `system_code` is EAGAIN if nothing
-/// has come, ECONNRESET if the peer has closed, and EMFILE if there was no room for the descriptors of a message
-/// that has nevertheless been filled. One thread at a time may receive from a socket.
+/// Fills `message` and returns its descriptors, which are close-on-exec. It fails as `would_block` if nothing
+/// has come, `hung_up` if the peer has closed, and `no_descriptors` if there was no room for the descriptors of a
+/// message that has nevertheless been filled. One thread at a time may receive from a socket.
 template <typename Message>
 result<std::vector<descriptor>> receive_packet(const descriptor& socket, Message& message, blocking mode) {
   return receive_bytes(socket, mode, [&](const std::string& bytes) { return message.ParseFromString(bytes); });

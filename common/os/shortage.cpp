@@ -19,7 +19,7 @@ tl::unexpected<error> out_of_descriptors(std::string_view action) {
   return tl::unexpected{error{error_code::limit_exceeded,
                               fmt::format("{}, as this process may have only {} open files: raise `ulimit -n`", action,
                                           soft_limit(RLIMIT_NOFILE)),
-                              EMFILE}};
+                              condition::no_descriptors}};
 }
 
 tl::unexpected<error> fail_to_open(const char* action, error_code code) {

@@ -9,7 +9,7 @@
 
 namespace clmux::common {
 
-/// Its `system_code` is EMFILE.
+/// It fails as `no_descriptors`.
 tl::unexpected<error> out_of_descriptors(std::string_view action);
 /// As `fail_system`, for a call that was to make a descriptor.
 tl::unexpected<error> fail_to_open(const char* action, error_code code = error_code::runtime);

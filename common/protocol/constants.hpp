@@ -19,6 +19,8 @@ inline constexpr const char* token_key = "clmux-token";
 
 /// In a program's environment, its `v1::Hello::Attach::tag`.
 inline constexpr const char* tag_variable = "CLMUX_RECORDING";
+/// Set for a program whose sessions are to be a `v1::Hello::Attach::probe`.
+inline constexpr const char* probe_variable = "CLMUX_PROBE";
 
 inline constexpr std::size_t max_label_size = 256;
 inline constexpr std::size_t max_name_size = 256;

@@ -34,6 +34,10 @@ bool matches(const v1::Device& device, std::string_view filter) {
   if (wanted.empty()) return true;
   if (wanted.find_first_not_of("0123456789") == std::string::npos) return wanted == std::to_string(device.index());
   if (wanted == "cpu" || wanted == "gpu" || wanted == "accelerator") return wanted == type_name(device.type());
+  // nvidia-smi puts "GPU-" before a UUID.
+  if (wanted == device.pci_address() || wanted == device.uuid() ||
+      (!device.uuid().empty() && wanted == "gpu-" + device.uuid()))
+    return true;
   return folded(device.name()).find(wanted) != std::string::npos;
 }
 

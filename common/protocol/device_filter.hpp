@@ -12,7 +12,8 @@ std::string_view type_name(v1::DeviceType type);
 /// `$CLMUX_DEVICE`, or nothing.
 std::string_view device_filter();
 
-/// Whether `filter` picks the device. It is an index, a type or part of a name, in any letter case; empty picks all.
+/// Whether `filter` picks the device. It is an index, a type, a UUID, a PCI address or part of a name, in any letter
+/// case; empty picks all.
 bool matches(const v1::Device& device, std::string_view filter);
 
 }  // namespace clmux::common

@@ -12,7 +12,8 @@ inline void to_wire(const error& from, v1::Error& to) {
 }
 
 [[nodiscard]] inline tl::unexpected<error> from_wire(const v1::Error& from) {
-  return tl::unexpected<error>{error{static_cast<error_code>(from.code()), from.message(), 0, from.driver_status()}};
+  return tl::unexpected<error>{
+      error{static_cast<error_code>(from.code()), from.message(), condition::none, from.driver_status()}};
 }
 
 }  // namespace clmux::common

@@ -2,6 +2,12 @@ add_library(clmux_supervisor STATIC
   accept/access.cpp
   admin/accounts.cpp
   admin/administration.cpp
+  admin/drains.cpp
+  admin/folders.cpp
+  admin/state_file.cpp
+  workers/device_meter.cpp
+  config/device_identity.cpp
+  config/toml_bounds.cpp
   workers/back_off.cpp
   accept/client.cpp
   config/configuration.cpp
@@ -27,9 +33,9 @@ add_library(clmux_supervisor STATIC
   workers/worker_pool.cpp
   workers/worker_process.cpp)
 target_link_libraries(clmux_supervisor PUBLIC
-  clmux_common clmux_control_rpc clmux_health clmux_supervision
+  clmux_common clmux_control_rpc clmux_drains clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
-set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 17)
 
 add_executable(clmuxd main.cpp)
 target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)

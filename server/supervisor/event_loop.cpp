@@ -12,8 +12,7 @@ using common::result;
 
 result<> check(int status) {
   if (status >= 0) return {};
-  errno = -status;
-  return common::fail_system("cannot wait for events");
+  return common::fail_system("cannot wait for events", -status);
 }
 
 /// Runs a copy, since the task may destroy the original.

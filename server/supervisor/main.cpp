@@ -38,6 +38,7 @@ int main(int argc, char** argv) {
   supervisor::options chosen{.directory = supervisor::default_directory()};
   std::string log_level = "info";
   bool only_checks = false;
+  bool is_temporary = false;
   int ready = -1;
 
   CLI::App app{"Shares this node's OpenCL devices among its processes.", "clmuxd"};
@@ -52,7 +53,7 @@ int main(int argc, char** argv) {
   app.add_option("--dir", chosen.directory, "Where the sockets go")->type_name("DIR")->capture_default_str();
   app.add_option_function<std::string>(
          "--state-dir", [&](const std::string& path) { chosen.state_directory = path; },
-         "Where to keep the accounts from one run to the next")
+         "Where to keep the accounts and drains from one run to the next")
       ->type_name("DIR");
   app.add_option("--log-level", log_level, "The least severe messages to log")
       ->type_name("LEVEL")
@@ -60,6 +61,7 @@ int main(int argc, char** argv) {
       ->capture_default_str();
   app.add_flag("--system", chosen.system, "Run as the node's service, whose own user is no administrator");
   app.add_option("--ready-fd", ready)->group("");
+  app.add_flag("--remove-dir", is_temporary)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -72,5 +74,7 @@ int main(int argc, char** argv) {
   supervisor::start_log(log_level);
   const auto outcome = only_checks ? chosen.read_settings().map([](const supervisor::configuration&) {})
                                    : supervisor::run(chosen, common::descriptor{ready});
+  // The `clmuxctl run` that made it may have been killed.
+  if (is_temporary) ::rmdir(chosen.directory.c_str());
   return outcome ? EXIT_SUCCESS : complain(outcome.error().message);
 }

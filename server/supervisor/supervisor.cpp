@@ -22,6 +22,7 @@ using common::result;
 
 constexpr std::chrono::seconds listing_time{60};
 constexpr std::chrono::seconds stuck_check_interval{1};
+constexpr std::chrono::seconds directory_check_interval{2};
 
 /// The daemon's life: it lists the devices, serves, and stops. It belongs to the loop's thread.
 class lifecycle {
@@ -139,8 +140,9 @@ class lifecycle {
       spdlog::info("device {}: {} ({})", device.index(), printable(device.name()), common::type_name(device.type()));
     }
     m_pool.emplace(m_loop, std::move(plans), m_limits, m_config.idle_timeout, [this] { review(); });
-    m_administration.emplace(m_loop, *m_pool, m_limits, [this] { return reload(); });
+    m_administration.emplace(m_loop, *m_pool, m_limits, m_options.state_directory, [this] { return reload(); });
     if (m_options.state_directory) m_outcome = m_pool->watchers().books.keep_in(*m_options.state_directory);
+    if (m_outcome) m_outcome = m_administration->keep_drains_in(m_options.state_directory.value_or(m_sockets.path()));
     if (!m_outcome) return stop();
     m_outcome = rpc_server::start(m_loop, *m_administration, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
       m_rpc = std::move(rpc);
@@ -160,6 +162,21 @@ class lifecycle {
     sd_notify(0, "READY=1");
     if (m_ready && ::write(m_ready.get(), "\n", 1) != 1) spdlog::debug("nobody is waiting on --ready-fd");
     m_ready.reset();
+    check_directory();
+  }
+
+  /// Without its files nobody can reach it, and another daemon may have the directory. So it only finishes its
+  /// sessions.
+  void check_directory() {
+    if (m_phase != phase::serving) return;
+    if (const auto lost = m_outcome ? m_sockets.lost_file() : std::nullopt) {
+      m_outcome = common::fail(common::error_code::runtime,
+                               "{} was removed while the daemon ran: leave its directory alone, and start clmuxd again",
+                               printable(*lost));
+      spdlog::error("{} has been removed, so this daemon will stop when its last session has ended", printable(*lost));
+    }
+    if (!m_outcome && m_administration->totals().sessions() == 0) return stop();
+    m_directory_check = m_loop.after(directory_check_interval, [this] { check_directory(); });
   }
 
   void review() {
@@ -210,6 +227,7 @@ class lifecycle {
   std::vector<watch> m_signals;
   /// For the listing, or for the stop.
   watch m_deadline;
+  watch m_directory_check;
   std::unique_ptr<worker_process> m_lister;
   std::optional<v1::DeviceList> m_listed;
   std::optional<worker_pool> m_pool;
@@ -224,7 +242,8 @@ class lifecycle {
 
 /// Blocks the signals that the loop will take, so that every later thread has them blocked too.
 std::vector<int> take_over_signals() {
-  std::signal(SIGPIPE, SIG_IGN);
+  // A batch system warns every process of a job with the user's signals, and a daemon may be among those.
+  for (const int number : {SIGPIPE, SIGXFSZ, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   std::signal(SIGHUP, SIG_DFL);
   std::vector signals{SIGCHLD, SIGTERM, SIGINT, SIGHUP};

@@ -67,7 +67,7 @@ common::result<std::unique_ptr<dispatcher>> dispatcher::create(driver& device, a
       new dispatcher{std::move(poller), std::move(*doorbell), device, reports, std::move(hooks)}};
   auto lanes = device.open_lanes(made->m_wake);
   if (!lanes) return common::pass_on(lanes);
-  made->m_engine.emplace(std::move(*lanes), settings_for(device.info(), made->m_policy), record);
+  made->m_engine.emplace(std::move(*lanes), settings_for(device.info(), made->m_policy), record, made->m_hooks.on_busy);
   made->m_mover.emplace(*made->m_engine);
   if (!device.info().in_place() && !made->m_policy.is_board) {
     const auto host_memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
@@ -96,7 +96,6 @@ void dispatcher::run() {
     time_point now = clock::now();
     progressed |= read_rings(now);
     if (m_pins && m_pins->tend(*m_engine, now, m_watched.size() > 1)) now = clock::now();
-    if (progressed || m_engine->is_running()) m_hooks.on_busy();
     // Clients hear of ends before the driver is given more, which takes a while.
     const bool has_collected = m_engine->collect(now);
     if (has_collected) announce();

@@ -25,7 +25,7 @@ class dispatcher {
     std::function<void()> on_idle;
     /// The pool has held more than its share of the device for a while.
     std::function<void()> on_surplus;
-    /// Often, while there is work.
+    /// See `lane_set`.
     std::function<void()> on_busy;
     /// A session's kernels have outlasted its lease, and keep the board from the others.
     std::function<void(common::session_id)> on_stuck_lease;

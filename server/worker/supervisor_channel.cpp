@@ -61,7 +61,7 @@ class order_reader {
   bool take_one() {
     internal::Order order;
     auto attachments = common::receive_packet(m_supervisor, order, common::blocking::yes);
-    if (!attachments && attachments.error().system_code != EMFILE) return false;
+    if (!attachments && !failed_as(attachments, common::condition::no_descriptors)) return false;
     if (order.has_adopt()) {
       adopt_or_refuse(order.adopt(), attachments);
     } else if (order.has_take_census()) {

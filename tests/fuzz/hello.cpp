@@ -36,7 +36,7 @@ using common::descriptor;
   const auto sockets = socket_directory::claim(directory).value();
   limit_policy limits{config};
   worker_pool pool{*loop, plan_devices(config, devices), limits, config.idle_timeout, [] {}};
-  administration desk{*loop, pool, limits, [] { return v1::ReloadReply{}; }};
+  administration desk{*loop, pool, limits, std::nullopt, [] { return v1::ReloadReply{}; }};
   const auto rpc = rpc_server::start(*loop, desk, devices).value();
   hello_handler front{*loop, pool, *rpc, devices};
   const auto on_hello = [&](caller guest, const v1::Hello& hello) { front.receive(std::move(guest), hello); };

@@ -1,5 +1,6 @@
 add_subdirectory(allocations)
 add_subdirectory(daemon)
+add_subdirectory(drivers)
 add_subdirectory(library)
 add_subdirectory(fpga)
 add_subdirectory(host)

@@ -1,7 +1,10 @@
 #include "server/device/opencl/discovery.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <sstream>
+
+#include <fmt/format.h>
 
 #include "common/base/text.hpp"
 #include "server/device/driver.hpp"
@@ -114,6 +117,49 @@ v1::DeviceType type_of(const cl::Device& device) {
   return (type & CL_DEVICE_TYPE_CPU) != 0 ? v1::DEVICE_TYPE_CPU : v1::DEVICE_TYPE_UNSPECIFIED;
 }
 
+/// Nothing unless the driver gave an answer of that size.
+template <typename Answer>
+std::optional<Answer> answer_as(const v1::Device& info, cl_device_info query) {
+  const auto found = info.answers().find(query);
+  if (found == info.answers().end() || found->second.size() != sizeof(Answer)) return std::nullopt;
+  Answer answer{};
+  std::memcpy(&answer, found->second.data(), sizeof answer);
+  return answer;
+}
+
+std::string uuid_of(const v1::Device& info) {
+  using bytes = std::array<cl_uchar, CL_UUID_SIZE_KHR>;
+  const bytes uuid = answer_as<bytes>(info, CL_DEVICE_UUID_KHR).value_or(bytes{});
+  if (uuid == bytes{}) return {};
+  std::string text = fmt::format("{:02x}", fmt::join(uuid, ""));
+  for (const std::size_t dash : {8U, 13U, 18U, 23U}) text.insert(dash, "-");
+  return text;
+}
+
+std::string pci_address_of(const v1::Device& info) {
+  const auto text = [](cl_uint domain, cl_uint bus, cl_uint device, cl_uint function) {
+    return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
+  };
+  if (const auto pci = answer_as<cl_device_pci_bus_info_khr>(info, CL_DEVICE_PCI_BUS_INFO_KHR))
+    return text(pci->pci_domain, pci->pci_bus, pci->pci_device, pci->pci_function);
+  if (const auto amd = answer_as<cl_device_topology_amd>(info, CL_DEVICE_TOPOLOGY_AMD);
+      amd && amd->raw.type == CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD) {
+    return text(0, static_cast<cl_uchar>(amd->pcie.bus), static_cast<cl_uchar>(amd->pcie.device),
+                static_cast<cl_uchar>(amd->pcie.function));
+  }
+  constexpr cl_device_info nvidia_bus = 0x4008;
+  constexpr cl_device_info nvidia_slot = 0x4009;
+  constexpr cl_device_info nvidia_domain = 0x400A;
+  const auto bus = answer_as<cl_uint>(info, nvidia_bus);
+  const auto slot = answer_as<cl_uint>(info, nvidia_slot);
+  return bus && slot ? text(answer_as<cl_uint>(info, nvidia_domain).value_or(0), *bus, *slot >> 3, *slot & 7) : "";
+}
+
+bool are_twins(const v1::Device& one, const v1::Device& other) {
+  return one.platform().name() == other.platform().name() && one.name() == other.name() && one.uuid() == other.uuid() &&
+         one.pci_address() == other.pci_address();
+}
+
 v1::Device describe(const found_device& found) {
   v1::Device info;
   v1::Platform& platform = *info.mutable_platform();
@@ -133,8 +179,13 @@ v1::Device describe(const found_device& found) {
   add_words(device.getInfo<CL_DEVICE_EXTENSIONS>(), *info.mutable_extensions());
   add_numbers(device, info);
   add_answers(device, info);
+  info.set_uuid(uuid_of(info));
+  info.set_pci_address(pci_address_of(info));
   for (const std::size_t size : device.getInfo<CL_DEVICE_MAX_WORK_ITEM_SIZES>()) info.add_max_work_item_sizes(size);
   info.set_local_memory_size(device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>());
+  // llvmpipe allocates what a kernel asks for. Kernels that were fitted to the 32 KiB that it states can ask for more.
+  if (platform.name() == "rusticl" && info.type() == v1::DEVICE_TYPE_CPU)
+    info.set_local_memory_size(std::size_t{1} << 20);
   info.set_max_allocation_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>());
   info.set_base_alignment(std::max(1U, device.getInfo<CL_DEVICE_MEM_BASE_ADDR_ALIGN>() / 8));
   info.set_has_compiler(device.getInfo<CL_DEVICE_COMPILER_AVAILABLE>() != CL_FALSE);
@@ -155,21 +206,27 @@ v1::DeviceList discover_devices() {
   v1::DeviceList list;
   std::uint32_t index = 0;
   for (const found_device& found : find_devices()) {
-    v1::Device& info = *list.add_devices() = describe(found);
+    v1::Device info = describe(found);
     info.set_index(index++);
+    const auto is_twin = [&](const v1::Device& earlier) { return are_twins(earlier, info); };
+    info.set_earlier_twins(static_cast<std::uint32_t>(std::ranges::count_if(list.devices(), is_twin)));
+    *list.add_devices() = std::move(info);
   }
   return list;
 }
 
 common::result<open_device> open_listed_device(const v1::Device& info) {
-  const std::vector<found_device> devices = find_devices();
+  // This process may see fewer devices than the lister did, or the same in another order.
+  std::vector<found_device> twins = find_devices();
+  std::erase_if(twins, [&](const found_device& each) { return !are_twins(describe(each), info); });
   const std::string name = common::printable(info.name());
-  if (info.index() >= devices.size() || devices[info.index()].device.getInfo<CL_DEVICE_NAME>() != info.name()) {
-    return common::fail(common::error_code::device_lost,
-                        "device {} is no longer '{}': restart clmuxd, so that it lists the devices again", info.index(),
-                        name);
+  if (info.earlier_twins() >= twins.size()) {
+    return common::fail(
+        common::error_code::device_lost,
+        "the drivers no longer offer device {}, '{}': restart clmuxd, so that it lists the devices again", info.index(),
+        name);
   }
-  const found_device& found = devices[info.index()];
+  const found_device& found = twins[info.earlier_twins()];
   const std::array<cl_context_properties, 3> properties{CL_CONTEXT_PLATFORM,
                                                         reinterpret_cast<cl_context_properties>(found.platform()), 0};
   cl_int status = CL_SUCCESS;

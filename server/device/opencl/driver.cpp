@@ -35,6 +35,13 @@ lane_policy choose_policy(const v1::Device& device, internal::CompletionPolicy c
           .spin = std::chrono::milliseconds{spins ? 2 : 0}};
 }
 
+/// Whether a buffer over the host's memory pins that, and gets none of the device's until a command uses it.
+/// On Intel's and Mesa's drivers for GPUs it may get a copy on the device at once.
+bool pins_by_wrapping(const v1::Device& device) {
+  return is_nvidia(device) || device.platform().name() == "AMD Accelerated Parallel Processing" ||
+         device.type() == v1::DEVICE_TYPE_CPU;
+}
+
 class opencl_driver final : public driver {
  public:
   opencl_driver(open_device device, const internal::Start& settings)
@@ -64,8 +71,10 @@ class opencl_driver final : public driver {
                          .cleared_for = info().in_place() ? nullptr : &native.cleared_for};
   }
 
-  /// Creating such a buffer pins its memory. The device gives it none until a command uses it, and none does.
-  std::shared_ptr<void> pin(std::span<std::byte> host) override { return wrap(host).value_or(nullptr); }
+  /// Other drivers are left to move the bytes their own way, and get a pin that holds nothing.
+  std::shared_ptr<void> pin(std::span<std::byte> host) override {
+    return pins_by_wrapping(info()) ? wrap(host).value_or(nullptr) : std::make_shared<native_memory>();
+  }
 
   void trim_memory(trimming extent) override { m_pool.trim(extent); }
   [[nodiscard]] bool has_surplus_memory() const override { return m_pool.has_surplus(); }
@@ -98,6 +107,8 @@ void prepare_driver_environment() {
   constexpr int keep_existing = 0;
   // NVIDIA runs only eight queues side by side unless told.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", keep_existing);
+  // ROCm runs only four. A GPU has about 24 for all its processes, and takes turns among any more.
+  ::setenv("GPU_MAX_HW_QUEUES", "16", keep_existing);
 }
 
 common::result<std::unique_ptr<driver>> driver::open(const internal::Start& settings) {

@@ -102,14 +102,13 @@ void acceptor::turn_away(std::uint64_t arrival, const common::error& cause) {
 bool acceptor::read_hello(std::uint64_t arrival) {
   v1::Hello hello;
   auto received = common::receive_packet(m_visitors.at(arrival).guest.connection, hello, common::blocking::no);
-  const int cause = received ? 0 : received.error().system_code;
-  if (cause == EAGAIN) return false;
+  if (failed_as(received, common::condition::would_block)) return false;
   caller guest = std::move(m_visitors.at(arrival).guest);
   m_visitors.erase(arrival);
   if (received) {
     guest.attachments = std::move(*received);
     m_notify.on_hello(std::move(guest), hello);
-  } else if (cause != ECONNRESET) {
+  } else if (!failed_as(received, common::condition::hung_up)) {
     guest.refuse({received.error().code, "the clmux daemon " + received.error().message});
   }
   return true;

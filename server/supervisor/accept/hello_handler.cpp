@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
 #include "server/supervisor/accept/descriptor_budget.hpp"
@@ -54,6 +55,14 @@ result<> hello_handler::attach(caller& guest, v1::Hello::Attach request) {
   if (m_devices.devices().empty()) {
     return fail(error_code::runtime,
                 "the clmux daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
+  }
+  if (!request.device_id().empty()) {
+    const auto found = std::ranges::find(m_devices.devices(), request.device_id(), &v1::Device::id);
+    if (found == m_devices.devices().end()) {
+      return fail(error_code::device_lost,
+                  "the daemon has been restarted with other devices, and without this one: make a new queue");
+    }
+    request.set_device(found->index());
   }
   if (request.device() >= static_cast<std::uint32_t>(m_devices.devices_size())) {
     return fail(error_code::invalid, "there is no device {}: choose one that `clmuxctl devices` lists",

@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -55,7 +56,20 @@ result<std::unique_ptr<socket_directory>> socket_directory::claim(const std::str
 
 socket_directory::~socket_directory() {
   // The lock's file goes last, or a successor's sockets could be removed.
-  for (auto file = m_files.rbegin(); file != m_files.rend(); ++file) ::unlink(file->c_str());
+  for (auto file = m_files.rbegin(); file != m_files.rend(); ++file) {
+    if (!file->is_lost()) ::unlink(file->path.c_str());
+  }
+}
+
+bool socket_directory::own_file::is_lost() const {
+  struct stat state {};
+  if (::lstat(path.c_str(), &state) != 0) return errno == ENOENT || errno == ENOTDIR;
+  return state.st_dev != device || state.st_ino != inode;
+}
+
+std::optional<std::string> socket_directory::lost_file() const {
+  const auto lost = std::ranges::find_if(m_files, &own_file::is_lost);
+  return lost != m_files.end() ? std::optional{lost->path} : std::nullopt;
 }
 
 result<> socket_directory::lock() {
@@ -74,7 +88,7 @@ result<> socket_directory::lock() {
                           printable(m_path));
     }
   }
-  m_files.push_back(file);
+  m_files.push_back({file, state.st_dev, state.st_ino});
   return {};
 }
 
@@ -105,15 +119,17 @@ result<> socket_directory::listen(common::descriptor& socket, const char* name, 
   const auto address = common::socket_address(file);
   if (!address) return common::pass_on(address);
   // With the lock held, a socket here is a dead daemon's.
-  if (struct stat state{}; ::lstat(file.c_str(), &state) == 0) {
+  struct stat state {};
+  if (::lstat(file.c_str(), &state) == 0) {
     if (!S_ISSOCK(state.st_mode)) return cannot_create(file, EEXIST);
     ::unlink(file.c_str());
   }
   socket.reset(::socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
+  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
+      ::lstat(file.c_str(), &state) != 0) {
     return cannot_create(file, errno);
   }
-  m_files.push_back(file);
+  m_files.push_back({file, state.st_dev, state.st_ino});
   // Nobody can connect before `listen`, so the mode is set in time.
   if (::chmod(file.c_str(), mode) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) return cannot_create(file, errno);
   return {};

@@ -1,8 +1,8 @@
 #include "server/supervisor/admin/accounts.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 
@@ -10,55 +10,85 @@
 
 #include "common/base/text.hpp"
 #include "common/protocol/tally.hpp"
+#include "server/supervisor/admin/state_file.hpp"
 
 namespace clmux::supervisor {
 namespace {
 
-using common::descriptor;
 using common::printable;
 
 constexpr std::chrono::seconds saving_delay{30};
 
-/// After a failure the old file stands.
 void write_accounts(const std::string& path, const v1::AccountList& all) {
-  const std::string draft = path + ".new";
-  const descriptor file{::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600)};
-  if (file && all.SerializeToFileDescriptor(file.get()) && ::fsync(file.get()) == 0 &&
-      ::rename(draft.c_str(), path.c_str()) == 0)
-    return;
-  const std::string cause = std::generic_category().message(errno);
-  spdlog::error("cannot save the accounts as {}: {}: check its disk", printable(path), cause);
+  // Two messages in a row parse as one. The count goes first, so that no cut can take it away and leave accounts.
+  v1::AccountList heading;
+  heading.set_count(static_cast<std::uint64_t>(all.accounts_size()));
+  if (const auto saved = write_state_file(path, heading.SerializeAsString() + all.SerializeAsString()); !saved)
+    spdlog::error("cannot save the accounts: {}: check its disk", saved.error().message);
+}
+
+/// Leaves in `kept` the accounts that are whole, and returns whether that is all of them.
+bool parse_accounts(const std::string& bytes, v1::AccountList& kept) {
+  if (!kept.ParseFromString(bytes)) {
+    // The last is the one in which the parser gave up.
+    if (!kept.accounts().empty()) kept.mutable_accounts()->RemoveLast();
+    return false;
+  }
+  return kept.has_count() ? std::cmp_equal(kept.count(), kept.accounts_size()) : !kept.accounts().empty();
 }
 
 }  // namespace
 
 common::result<> accounts::keep_in(const std::string& directory) {
-  const auto unusable = [&](const std::error_code& cause) {
+  const auto unusable = [&](const std::string& cause) {
     return common::fail(common::error_code::runtime,
                         "cannot keep the accounts in {}: {}: give --state-dir a directory that the daemon owns",
-                        printable(directory), cause.message());
+                        printable(directory), cause);
   };
   std::error_code failure;
   std::filesystem::create_directories(directory, failure);
-  if (failure) return unusable(failure);
-  if (::access(directory.c_str(), W_OK) != 0) return unusable({errno, std::generic_category()});
+  if (failure) return unusable(failure.message());
+  if (::access(directory.c_str(), W_OK) != 0) return unusable(std::generic_category().message(errno));
 
   const std::string path = directory + "/accounts.pb";
-  const descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  if (!file && errno != ENOENT) return unusable({errno, std::generic_category()});
-  if (v1::AccountList kept; file && kept.ParseFromFileDescriptor(file.get())) {
-    for (const v1::Account& each : kept.accounts()) {
-      add(each);
-      common::add(m_by_device[each.device()], each.tally());
-    }
-  } else if (file) {
-    const std::string aside = fmt::format("{}.damaged-{}", path, std::time(nullptr));
-    std::filesystem::rename(path, aside, failure);
-    if (failure) return unusable(failure);
-    spdlog::error("the accounts are damaged, and start again from zero; the file is now {}", printable(aside));
+  const auto bytes = read_state_file(path);
+  if (!bytes) return unusable(bytes.error().message);
+  v1::AccountList kept;
+  const bool is_whole = !*bytes || parse_accounts(**bytes, kept);
+  restore(kept);
+  if (!is_whole) {
+    const auto aside = set_aside(path);
+    if (!aside) return unusable(aside.error().message);
+    spdlog::error(
+        "the accounts are damaged or cut short, and all but the first {} start again from zero; the file is now {}",
+        kept.accounts_size(), printable(*aside));
   }
   m_path = path;
+  // At once, since by the next start an index may mean another device.
+  const auto lacks_id = [](const v1::Account& each) { return each.device_id().empty(); };
+  if (!m_accounts.empty() && (!is_whole || std::ranges::any_of(kept.accounts(), lacks_id)))
+    write_accounts(m_path, seen_by({.administrator = true}));
   return {};
+}
+
+void accounts::restore(const v1::AccountList& kept) {
+  std::map<std::string, std::uint32_t> indices;
+  std::uint32_t next_index = 0;
+  for (const std::string& id : m_device_ids) indices.emplace(id, next_index++);
+  for (const v1::Account& each : kept.accounts()) {
+    if (each.device_id().empty()) next_index = std::max(next_index, each.device() + 1);
+  }
+  for (v1::Account each : kept.accounts()) {
+    if (!each.device_id().empty()) {
+      const auto [known, is_absent] = indices.try_emplace(each.device_id(), next_index);
+      if (is_absent) ++next_index;
+      each.set_device(known->second);
+    } else if (each.device() < m_device_ids.size()) {
+      each.set_device_id(m_device_ids[each.device()]);
+    }
+    add(each);
+    common::add(m_by_device[each.device()], each.tally());
+  }
 }
 
 void accounts::save_soon() {
@@ -84,6 +114,7 @@ void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {
   change.set_uid(session.uid());
   change.set_label(session.label());
   change.set_device(session.device());
+  change.set_device_id(m_device_ids.at(session.device()));
   change.set_last_used(static_cast<std::uint64_t>(std::time(nullptr)));
   *change.mutable_tally() = more;
   const std::size_t count = m_accounts.size();

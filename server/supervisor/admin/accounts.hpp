@@ -3,6 +3,7 @@
 #include <future>
 #include <map>
 #include <tuple>
+#include <vector>
 
 #include "clmux/v1/status.pb.h"
 #include "server/supervisor/accept/access.hpp"
@@ -16,10 +17,11 @@ class accounts {
   /// Past this many accounts with labels, a user's longest unused one joins that with none.
   static constexpr std::size_t max_labelled = 1000;
 
-  explicit accounts(event_loop& loop) : m_loop{loop} {}
+  /// `device_ids` has each device's `v1::Device::id`, by its index.
+  accounts(event_loop& loop, std::vector<std::string> device_ids) : m_loop{loop}, m_device_ids{std::move(device_ids)} {}
 
-  /// Reads the directory's file, if there is one, and keeps it up to date from now on. One that cannot be understood
-  /// is set aside.
+  /// Reads the directory's file, if there is one, and keeps it up to date from now on. One that is damaged is set
+  /// aside, and the accounts before the damage are kept.
   common::result<> keep_in(const std::string& directory);
   /// For the end, since it waits for the disk. Changes are otherwise saved within half a minute.
   void save();
@@ -32,11 +34,13 @@ class accounts {
  private:
   using key = std::tuple<std::uint32_t, std::string, std::uint32_t>;
 
+  void restore(const v1::AccountList& kept);
   void add(const v1::Account& more);
   void save_soon();
   void trim(std::uint32_t uid);
 
   event_loop& m_loop;
+  std::vector<std::string> m_device_ids;
   /// By user, label and device.
   std::map<key, v1::Account> m_accounts;
   std::map<std::uint32_t, v1::Tally> m_by_device;

@@ -240,15 +240,20 @@ void administration::drain(const peer& author, const v1::DrainRequest& request,
     reply.add_devices(listed.index());
     spdlog::info("user {} {} {}", author.uid, request.drained() ? "drained" : "resumed", device.text());
     using closing = supervisor::drain;
-    m_pool.set_drained(listed.index(), !request.drained() ? closing::no
-                                       : request.evict()  ? closing::everyone
-                                                          : closing::newcomers);
+    m_drains.set(listed.index(), !request.drained() ? closing::no
+                                 : request.evict()  ? closing::everyone
+                                                    : closing::newcomers);
   }
-  if (!reply.devices().empty()) return deliver(reply);
-  deliver(refusal<v1::DrainReply>(
-      {error_code::invalid,
-       fmt::format("`{}` picks no device: use an index, a type or part of a name from `clmuxctl devices`",
-                   printable(request.devices()))}));
+  if (reply.devices().empty()) {
+    return deliver(refusal<v1::DrainReply>(
+        {error_code::invalid,
+         fmt::format("`{}` picks no device: use an index, a type or part of a name from `clmuxctl devices`",
+                     printable(request.devices()))}));
+  }
+  // The order itself has been carried out, so a script that goes on to reset the device may.
+  if (const auto saved = m_drains.save(); !saved)
+    spdlog::error("a restart will undo that: {}: check its disk", saved.error().message);
+  deliver(reply);
 }
 
 void administration::after_census(const std::vector<worker*>& asked, const std::function<void(std::uint64_t)>& finish) {

@@ -4,7 +4,7 @@
 
 #include "clmux/v1/control.pb.h"
 #include "common/protocol/wire_error.hpp"
-#include "server/supervisor/workers/worker_pool.hpp"
+#include "server/supervisor/admin/drains.hpp"
 
 namespace clmux::supervisor {
 
@@ -16,8 +16,15 @@ class administration {
  public:
   using reloader = std::function<v1::ReloadReply()>;
 
-  administration(event_loop& loop, worker_pool& pool, limit_policy& limits, reloader reload)
-      : m_loop{loop}, m_pool{pool}, m_limits{limits}, m_reload{std::move(reload)} {}
+  administration(event_loop& loop, worker_pool& pool, limit_policy& limits, std::optional<std::string> state_directory,
+                 reloader reload)
+      : m_loop{loop},
+        m_pool{pool},
+        m_limits{limits},
+        m_state_directory{std::move(state_directory)},
+        m_reload{std::move(reload)} {}
+
+  common::result<> keep_drains_in(const std::string& directory) { return m_drains.keep_in(directory); }
 
   [[nodiscard]] v1::Totals totals() const;
 
@@ -78,7 +85,9 @@ class administration {
   event_loop& m_loop;
   worker_pool& m_pool;
   limit_policy& m_limits;
+  std::optional<std::string> m_state_directory;
   reloader m_reload;
+  drains m_drains{m_pool};
   /// Questions are numbered with the censuses.
   std::uint64_t m_last_census = 0;
   std::list<pending_call> m_pending;

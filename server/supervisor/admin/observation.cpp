@@ -1,6 +1,7 @@
 // The calls of Admin that only look: status, explanations and recordings.
 
 #include "server/supervisor/admin/administration.hpp"
+#include "server/supervisor/admin/folders.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -34,6 +35,7 @@ void administration::get_status(const peer& viewer, const v1::GetStatusRequest& 
   after_census(visible, [this, viewer, request, deliver](std::uint64_t census) {
     v1::Status status = describe(viewer, census);
     if (request.accounts()) *status.mutable_accounts() = m_pool.watchers().books.seen_by(viewer);
+    if (request.folders()) describe_folders(viewer.uid, m_state_directory, status);
     deliver(status);
   });
 }

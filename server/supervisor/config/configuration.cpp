@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "server/shared/activity.hpp"
+#include "server/supervisor/config/toml_bounds.hpp"
 #include "server/supervisor/config/toml_field.hpp"
 
 namespace clmux::supervisor {
@@ -58,6 +59,13 @@ result<std::string> read_address(const field& from) {
   if (::inet_pton(AF_INET, text.c_str(), &parsed) == 1 || ::inet_pton(AF_INET6, text.c_str(), &parsed) == 1)
     return text;
   return from.must_be("an IP address with no port, in quotes");
+}
+
+/// Empty for none.
+result<std::string> read_node(const field& from) {
+  if (from.choice<bool>({{"none", true}})) return std::string{};
+  if (auto path = from.path()) return path;
+  return from.must_be(R"(an absolute path or "none", in quotes)");
 }
 
 result<> read_limit(const field& from, v1::Limits& limits) {
@@ -148,7 +156,7 @@ const std::vector<option> options = with_limits({
     {"device", "multi_user", "multi_user = true",
      [](auto& from, auto& config) { return store(from.flag(), rule(config).multi_user); }},
     {"device", "node", R"(node = "/dev/nvidia0")",
-     [](auto& from, auto& config) { return store(from.path(), rule(config).node); }},
+     [](auto& from, auto& config) { return store(read_node(from), rule(config).node); }},
     {"device", "lanes", "lanes = 16",
      [](auto& from, auto& config) {
        return store(from.amount({measure::count, 1, server::max_lanes}), rule(config).lanes.emplace());
@@ -254,7 +262,9 @@ result<std::string> read_file(const std::string& path) {
   while (const ssize_t size = ::read(file.get(), block.data(), block.size())) {
     if (size < 0) return common::fail_system("cannot read the configuration");
     text.append(block.data(), static_cast<std::size_t>(size));
-    if (text.size() > max_file_size) return common::fail(error_code::invalid, "too large to be a configuration");
+    if (text.size() > max_file_size)
+      return common::fail(error_code::invalid, "larger than a configuration's limit of {}",
+                          common::size_text(max_file_size));
   }
   return text;
 }
@@ -276,6 +286,8 @@ result<configuration> read_configuration(const std::string& path) {
   if (!text) {
     return common::fail(error_code::invalid, "{}: {}: name a readable TOML file", file, text.error().message);
   }
+  if (const result<> bounded = check_toml_bounds(*text); !bounded)
+    return common::fail(error_code::invalid, "{}:{}", file, bounded.error().message);
   try {
     const toml::table document = toml::parse(*text);
     configuration config;

@@ -10,6 +10,7 @@
 
 #include "common/base/text.hpp"
 #include "common/protocol/device_filter.hpp"
+#include "server/supervisor/config/device_identity.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -22,7 +23,13 @@ void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan)
   v1::Device& device = *plan.start.mutable_device();
   if (rule.domains) plan.domains = *rule.domains;
   if (rule.multi_user) plan.multi_user = rule.multi_user;
-  if (rule.node) device.set_node(*rule.node);
+  if (rule.node) {
+    if (const std::string own = find_device_node(listed); !own.empty() && !rule.node->empty() && own != *rule.node) {
+      spdlog::warn("{}: `node = \"{}\"` is given to device {}, whose own file is {}: correct it, or leave it out",
+                   rule.origin, printable(*rule.node), device.index(), own);
+    }
+    device.set_node(*rule.node);
+  }
   if (rule.lanes) plan.start.set_lanes(*rule.lanes);
   if (rule.completion) plan.start.set_completion(*rule.completion);
   if (rule.discrete) {
@@ -42,7 +49,8 @@ void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan)
 void check_paths(const configuration& config) {
   for (const device_rule& rule : config.rules) {
     struct stat state {};
-    if (!rule.node || (::stat(rule.node->c_str(), &state) == 0 && S_ISCHR(state.st_mode))) continue;
+    if (!rule.node || rule.node->empty() || (::stat(rule.node->c_str(), &state) == 0 && S_ISCHR(state.st_mode)))
+      continue;
     spdlog::warn("{}: `node = \"{}\"` is not a character device, and nobody is served until it is: check the path",
                  rule.origin, printable(*rule.node));
   }
@@ -67,7 +75,9 @@ std::vector<device_plan> plan_devices(const configuration& config, const v1::Dev
     device_plan& plan = plans.emplace_back();
     // Only one process at a time can open an FPGA board.
     if (device.type() == v1::DEVICE_TYPE_ACCELERATOR) plan.domains = isolation::shared;
-    *plan.start.mutable_device() = device;
+    v1::Device& planned = *plan.start.mutable_device() = device;
+    planned.set_id(device_id(device, listed));
+    planned.set_node(find_device_node(device));
     plan.start.set_lanes(default_lanes);
     *plan.start.mutable_confine() = config.confine;
     for (const device_rule& each : config.rules) {

@@ -15,7 +15,7 @@ constexpr std::chrono::seconds start_time{90};
 constexpr unsigned max_missed_workers = 3;
 
 /// Root's `clmuxctl doctor` leaves nothing that another user must be kept from, so it does not claim a device.
-bool is_harmless(const client& served) { return served.who.uid == 0 && served.name == "clmux-probe"; }
+bool is_harmless(const client& served) { return served.who.uid == 0 && served.attach.probe(); }
 
 }  // namespace
 
@@ -107,7 +107,7 @@ void domain::start_worker() {
   const auto cause = fmt::format("cannot start a worker for {}: {}", m_device.text(), started.error().message);
   spdlog::error(cause);
   note_failure(clock::now(), std::nullopt);
-  const bool shortage = started.error().system_code == EMFILE || started.error().system_code == ENFILE;
+  const bool shortage = failed_as(started, common::condition::no_descriptors);
   refuse_waiting({shortage ? error_code::limit_exceeded : error_code::runtime, "the clmux daemon " + cause});
 }
 
@@ -146,7 +146,7 @@ void domain::hand_over_waiting() {
     if (sent) m_commons.absent.note_return(holder_of(next));
     if (!sent) {
       // The client waits on, for room or for the next worker.
-      if (sent.error().system_code == EAGAIN || !m_worker->is_serving()) return;
+      if (failed_as(sent, common::condition::would_block) || !m_worker->is_serving()) return;
       next.refuse(
           {error_code::limit_exceeded,
            fmt::format("the clmux daemon cannot hand a client to its worker ({}): try again", sent.error().message)});

@@ -17,6 +17,8 @@ struct device_state {
   bool tried = false;
   bool lacks_landlock = false;
   drain drained = drain::no;
+  /// The processes that were using it when it was drained, perhaps under an earlier daemon.
+  std::set<process_id> incumbents;
   /// The first user to be given a session while the device could not keep users apart. Its kernels may have left
   /// anything in the daemon's files, so this lasts as long as the daemon.
   std::optional<uid_t> sole_user;
@@ -37,11 +39,11 @@ struct domain_commons {
   std::chrono::milliseconds idle_timeout;
   /// Something has happened to a worker, a session or a waiting client.
   task on_change;
+  observers watchers;
   back_off failures{loop, on_change};
   ledgers memory;
   exit_history history;
   displaced_clients absent;
-  observers watchers{accounts{loop}};
   /// Whether the service manager holds the sockets for the next daemon.
   bool has_successor = false;
 

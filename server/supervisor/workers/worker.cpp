@@ -42,6 +42,7 @@ v1::SessionStatus status_of(const client& newcomer, pid_t worker_pid) {
   status.set_device(newcomer.attach.device());
   status.set_worker_pid(static_cast<std::uint32_t>(worker_pid));
   status.set_ring(newcomer.attach.ring());
+  status.set_probe(newcomer.attach.probe());
   return status;
 }
 
@@ -67,7 +68,11 @@ result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start 
 }
 
 worker::worker(event_loop& loop, const internal::Start& settings, observers& watchers, task on_change)
-    : m_loop{loop}, m_watchers{watchers}, m_on_change{std::move(on_change)}, m_limits{settings.limits()} {
+    : m_loop{loop},
+      m_watchers{watchers},
+      m_on_change{std::move(on_change)},
+      m_meter{watchers.meters[settings.device().index()]},
+      m_limits{settings.limits()} {
   if (settings.has_uid()) m_user = settings.uid();
 }
 
@@ -84,11 +89,7 @@ void worker::handle(const internal::Report& report) {
       return m_process->stop();
     case internal::Report::kSessionEnded: return close_account(session_id{report.session_ended()});
     case internal::Report::kCensus: m_census = report.census(); return;
-    case internal::Report::kUsage:
-      for (const auto& [session, usage] : report.usage().sessions()) {
-        if (account* open = find_account(session)) charge(*open, usage);
-      }
-      return;
+    case internal::Report::kUsage: return charge(report.usage());
     case internal::Report::kSpans:
       if (const account* open = find_account(report.spans().session()))
         m_watchers.traces.add(open->as_recordable(), report.spans().list());
@@ -138,6 +139,28 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
 worker::account* worker::find_account(std::uint64_t session) {
   const auto found = m_sessions.find(session_id{session});
   return found != m_sessions.end() ? &found->second : nullptr;
+}
+
+void worker::charge(const internal::Usage& news) {
+  const auto growth = [](const account& open, const v1::SessionUsage& usage) {
+    return usage.device_time_ns() - std::min(open.claimed_ns, usage.device_time_ns());
+  };
+  std::uint64_t busy_ns = 0;
+  for (const auto& [session, usage] : news.sessions()) {
+    if (const account* open = find_account(session)) busy_ns += growth(*open, usage);
+  }
+  // Bounded, since a CPU's kernel can forge the report.
+  constexpr std::uint64_t most_ns = std::uint64_t{1} << 53;
+  const double part = m_meter.note(pid(), std::chrono::nanoseconds{std::min(busy_ns, most_ns)}, common::clock::now());
+  for (const auto& [session, usage] : news.sessions()) {
+    account* open = find_account(session);
+    if (open == nullptr) continue;
+    const double more_ns = part * static_cast<double>(std::min(growth(*open, usage), most_ns));
+    v1::SessionUsage charged = usage;
+    charged.set_device_time_ns(open->status.usage().device_time_ns() + static_cast<std::uint64_t>(more_ns));
+    open->claimed_ns = usage.device_time_ns();
+    charge(*open, charged);
+  }
 }
 
 void worker::charge(account& open, const v1::SessionUsage& latest) {

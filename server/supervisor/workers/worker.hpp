@@ -5,6 +5,7 @@
 #include "server/supervisor/admin/accounts.hpp"
 #include "server/supervisor/admin/trace_store.hpp"
 #include "server/supervisor/config/limit_policy.hpp"
+#include "server/supervisor/workers/device_meter.hpp"
 #include "server/supervisor/workers/exit_report.hpp"
 #include "server/supervisor/workers/ledgers.hpp"
 #include "server/supervisor/workers/worker_process.hpp"
@@ -15,6 +16,8 @@ namespace clmux::supervisor {
 struct observers {
   accounts books;
   trace_store traces;
+  /// By the device's index.
+  std::map<std::uint32_t, device_meter> meters;
 };
 
 /// The supervisor's side of the conversation with one worker, and the accounts of its sessions.
@@ -31,6 +34,8 @@ class worker {
     /// The latest.
     internal::PendingReport pending_report;
     common::clock::time_point opened_at = common::clock::now();
+    /// The device time that the worker has reported, of which `status` has the part that was charged.
+    std::uint64_t claimed_ns = 0;
 
     [[nodiscard]] recordable as_recordable() const { return {status, tag}; }
   };
@@ -71,7 +76,7 @@ class worker {
   /// Its latest answer.
   [[nodiscard]] const internal::Census& census() const { return m_census; }
 
-  /// Only while it is serving. If the error's `system_code` is EAGAIN, `on_change` will say when to try again.
+  /// Only while it is serving. If it fails as `would_block`, `on_change` will say when to try again.
   common::result<> adopt(const client& newcomer, const limit_policy& limits, ledgers& memory);
   /// Passes on whatever limits have changed, and returns whether any had.
   bool update_limits(const limit_policy& limits);
@@ -99,6 +104,7 @@ class worker {
  private:
   void handle(const internal::Report& report);
   [[nodiscard]] account* find_account(std::uint64_t session);
+  void charge(const internal::Usage& news);
   void charge(account& open, const v1::SessionUsage& latest);
   void settle(account& ended, std::string_view ending);
   void close_account(common::session_id session);
@@ -111,6 +117,7 @@ class worker {
   event_loop& m_loop;
   observers& m_watchers;
   task m_on_change;
+  device_meter& m_meter;
   std::optional<uid_t> m_user;
   v1::Limits m_limits;
   /// Declared before the process, which must be gone before they are zeroed.

@@ -10,9 +10,20 @@ using common::error_code;
 using common::fail;
 using common::result;
 
+namespace {
+
+std::vector<std::string> ids_of(const std::vector<device_plan>& plans) {
+  std::vector<std::string> ids(plans.size());
+  std::ranges::transform(plans, ids.begin(), [](const device_plan& plan) { return plan.start.device().id(); });
+  return ids;
+}
+
+}  // namespace
+
 worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const limit_policy& limits,
                          std::chrono::milliseconds idle_timeout, task on_change)
-    : m_on_change{std::move(on_change)}, m_commons{loop, limits, idle_timeout, [this] { schedule_review(); }} {
+    : m_on_change{std::move(on_change)},
+      m_commons{loop, limits, idle_timeout, [this] { schedule_review(); }, {accounts{loop, ids_of(plans)}}} {
   for (device_plan& plan : plans) m_devices.push_back({std::move(plan)});
 }
 
@@ -32,7 +43,8 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
   const auto home = m_domains.find(key);
   const bool needs_worker = home == m_domains.end() || !home->second.is_occupied();
   const v1::Limits limits = m_commons.limits.of({user});
-  result<> admitted = device.check_open(device.drained != drain::no && is_returning(newcomer.who));
+  result<> admitted = device.check_open(device.drained != drain::no &&
+                                        (is_returning(newcomer.who) || device.incumbents.contains(newcomer.process)));
   if (admitted) admitted = device.check_user(user);
   if (admitted) admitted = check_descriptors(newcomer, needs_worker);
   if (admitted) admitted = check_sessions(newcomer.who, limits.user_sessions());
@@ -123,14 +135,27 @@ void worker_pool::reap() {
   for (auto& [key, home] : m_domains) home.reap();
 }
 
-void worker_pool::set_drained(std::uint32_t device, drain drained) {
+void worker_pool::set_drained(std::uint32_t device, drain drained, std::set<process_id> incumbents) {
   m_devices.at(device).drained = drained;
+  m_devices.at(device).incumbents = std::move(incumbents);
   for (auto& [key, home] : m_domains) {
     if (key.first.device != device || home.current() == nullptr) continue;
     if (drained == drain::everyone) home.current()->retire("an administrator drained its device");
     home.proceed();
   }
   schedule_review();
+}
+
+std::set<process_id> worker_pool::users_of(std::uint32_t device) {
+  std::set<process_id> found = m_devices.at(device).incumbents;
+  std::erase_if(found, [](const process_id& each) { return each.has_exited(); });
+  for (const auto& [key, host] : workers()) {
+    if (key.device != device) continue;
+    for (const auto& [session, account] : host.sessions()) found.insert(account.holder.process.value());
+  }
+  for (const auto* each : absent().find([&](const limit_holder& who) { return who.place->first == device; }))
+    found.insert(each->who.process.value());
+  return found;
 }
 
 void worker_pool::release(worker& unwanted) {

@@ -28,8 +28,10 @@ class worker_pool {
 
   /// For workers that fall idle from now on.
   void set_idle_timeout(std::chrono::milliseconds timeout) { m_commons.idle_timeout = timeout; }
-  /// Closing it to everyone retires its workers.
-  void set_drained(std::uint32_t device, drain drained);
+  /// Closing it to everyone retires its workers. `incumbents` are no newcomers, though they may have no session yet.
+  void set_drained(std::uint32_t device, drain drained, std::set<process_id> incumbents);
+  /// The processes that have a session on it, or are on their way back to one.
+  [[nodiscard]] std::set<process_id> users_of(std::uint32_t device);
   /// Has the worker leave once it has no session.
   void release(worker& unwanted);
   void stop_recording(const peer& viewer);

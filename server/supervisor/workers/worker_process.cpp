@@ -11,6 +11,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include <spdlog/spdlog.h>
+
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/program_path.hpp"
@@ -19,12 +21,14 @@ namespace clmux::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
+using common::condition;
 using common::error_code;
 using common::result;
 
 constexpr int worker_socket_number = 3;
 constexpr std::chrono::seconds exit_time{3};
 constexpr std::chrono::seconds dying_time{7};
+constexpr std::chrono::seconds stopped_time{10};
 
 result<pid_t> launch(const common::descriptor& socket) {
   std::string program = common::beside_this_program(CLMUX_WORKER_PATH);
@@ -36,13 +40,16 @@ result<pid_t> launch(const common::descriptor& socket) {
 
   // Drivers need the default signal handling: PoCL cannot run its linker while SIGCHLD is ignored.
   // In a group of its own, the worker hears of a terminal's Ctrl-C only from the supervisor.
-  sigset_t none;
+  // That makes it a background job, which the terminal could stop for logging. A batch system's warnings are not for
+  // it.
+  sigset_t blocked;
   sigset_t all;
-  ::sigemptyset(&none);
+  ::sigemptyset(&blocked);
+  for (const int number : {SIGTTOU, SIGUSR1, SIGUSR2}) ::sigaddset(&blocked, number);
   ::sigfillset(&all);
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
-  ::posix_spawnattr_setsigmask(&attributes, &none);
+  ::posix_spawnattr_setsigmask(&attributes, &blocked);
   ::posix_spawnattr_setsigdefault(&attributes, &all);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
 
@@ -114,8 +121,8 @@ result<> worker_process::make_scratch_directory() {
   if (!failure) parent = fs::absolute(parent, failure);
   std::string pattern = parent / "clmux-worker-XXXXXX";
   if (failure || ::mkdtemp(pattern.data()) == nullptr) {
-    if (failure) errno = failure.value();
-    return common::fail_system("cannot create a temporary directory (check the daemon's TMPDIR)");
+    return common::fail_system("cannot create a temporary directory (check the daemon's TMPDIR)",
+                               failure ? failure.value() : errno);
   }
   m_scratch_directory = std::move(pattern);
   return {};
@@ -123,11 +130,10 @@ result<> worker_process::make_scratch_directory() {
 
 result<> worker_process::send(const internal::Order& order, std::span<const int> attachments) {
   auto sent = common::send_packet(m_socket, order, common::blocking::no, attachments);
-  const int cause = sent ? 0 : sent.error().system_code;
-  if (cause == EAGAIN) {
+  if (failed_as(sent, condition::would_block)) {
     m_awaiting_room = true;
     m_socket_watch.await_room(true);
-  } else if (cause == EPIPE || cause == ECONNRESET) {
+  } else if (failed_as(sent, condition::hung_up)) {
     expect_exit();  // Its last reports are still to be read.
   }
   return sent;
@@ -158,13 +164,27 @@ bool worker_process::receive() {
   const auto received = common::receive_packet(m_socket, report, common::blocking::no);
   if (received) {
     m_notify.on_report(report);
-  } else if (received.error().system_code != EAGAIN) {
+  } else if (!failed_as(received, condition::would_block)) {
     stop();
   }
   return received.has_value();
 }
 
+void worker_process::notice_stops() {
+  siginfo_t change{};
+  if (::waitid(P_PID, static_cast<id_t>(m_pid), &change, WSTOPPED | WCONTINUED | WNOHANG) != 0 || change.si_pid == 0)
+    return;
+  m_stop_timer = {};
+  if (change.si_code == CLD_CONTINUED) return;
+  spdlog::warn("worker {} has been stopped by a signal: its clients wait, and it will be continued in {} s", m_pid,
+               stopped_time.count());
+  m_stop_timer = m_loop.after(stopped_time, [this] {
+    if (m_running) ::kill(-m_pid, SIGCONT);
+  });
+}
+
 std::optional<worker_process::ending> worker_process::reap() {
+  notice_stops();
   siginfo_t exit{};
   if (::waitid(P_PID, static_cast<id_t>(m_pid), &exit, WEXITED | WNOHANG | WNOWAIT) != 0 || exit.si_pid == 0) {
     return std::nullopt;
@@ -180,7 +200,7 @@ std::optional<worker_process::ending> worker_process::reap() {
 std::optional<std::vector<common::descriptor>> worker_process::take_unread(internal::Order& order) {
   auto received = common::receive_packet(m_far_end, order, common::blocking::no);
   if (received) return std::move(*received);
-  if (received.error().system_code == EMFILE) return std::vector<common::descriptor>{};
+  if (failed_as(received, condition::no_descriptors)) return std::vector<common::descriptor>{};
   return std::nullopt;
 }
 

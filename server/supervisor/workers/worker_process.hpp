@@ -20,7 +20,7 @@ class worker_process {
   /// Neither may destroy the worker_process.
   struct handlers {
     std::function<void(const internal::Report&)> on_report;
-    /// After `send` has failed with EAGAIN, it is worth another try; or the worker has shut its socket down.
+    /// After `send` has failed as `would_block`, it is worth another try; or the worker has shut its socket down.
     task on_change;
   };
 
@@ -55,6 +55,7 @@ class worker_process {
   void kill();
 
   /// For each SIGCHLD. If the process has exited, delivers its last reports and says how it ended.
+  /// One that has been stopped is continued after a while, since its clients cannot go on without it.
   std::optional<ending> reap();
   /// After that, takes back the next order that it never read, with its descriptors if there is room for them.
   std::optional<std::vector<common::descriptor>> take_unread(internal::Order& order);
@@ -62,6 +63,7 @@ class worker_process {
  private:
   common::result<> make_scratch_directory();
   void expect_exit();
+  void notice_stops();
   /// Returns whether there was a report.
   bool receive();
 
@@ -78,6 +80,8 @@ class worker_process {
   common::descriptor m_socket;
   watch m_socket_watch;
   watch m_kill_timer;
+  /// Runs while a signal has it stopped.
+  watch m_stop_timer;
 };
 
 }  // namespace clmux::supervisor

@@ -78,9 +78,8 @@ class handing_over {
       const session_identity& identity = session->identity();
       state->handover.set_reason(identity.uid == cause.culprit.uid ? cause.details : cause.reason);
       for (v1::Handover::Abandoned& node : *state->handover.mutable_abandoned()) {
-        if (identity.id == cause.culprit.session && common::node_id{node.node()} == convicted &&
-            !cause.verdict.message.empty())
-          common::to_wire(cause.verdict, *node.mutable_error());
+        if (identity.id == cause.culprit.session && common::node_id{node.node()} == convicted && cause.verdict)
+          common::to_wire(*cause.verdict, *node.mutable_error());
       }
       m_departures.push_back({session, std::move(*state)});
     }

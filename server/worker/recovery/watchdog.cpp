@@ -43,7 +43,7 @@ retirement_cause watchdog::watch() {
     if (m_builds.empty() && std::ranges::none_of(m_sightings, is_seen))
       m_changed.wait(lock, [&] { return m_demand || m_dirty || !m_builds.empty(); });
     if (m_changed.wait_for(lock, tick, [&] { return m_demand.has_value(); })) return *m_demand;
-    m_dirty = false;
+    m_dirty.exchange(false);
     const time_point now = clock::now();
     if (auto cause = inspect_builds(now)) return *cause;
 
@@ -127,9 +127,9 @@ std::shared_ptr<client_session> watchdog::living(common::session_id session) con
 }
 
 void watchdog::mark_dirty() {
-  if (m_dirty.load(std::memory_order_relaxed)) return;
+  // `watch` clears the flag and then reads the record. So either it sees the new command, or this sees the flag clear.
+  if (m_dirty.exchange(true)) return;
   const std::lock_guard lock{m_mutex};
-  m_dirty = true;
   m_changed.notify_one();
 }
 

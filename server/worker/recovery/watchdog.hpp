@@ -29,7 +29,9 @@ struct retirement_cause {
   };
   std::optional<place> kernel;
   /// What that kernel fails with.
-  common::error verdict;
+  std::optional<common::error> verdict;
+  /// Whether the supervisor asked for it, and nothing is at fault.
+  bool was_ordered = false;
 };
 
 /// Watches for what only a new process can stop: a kernel or a build that will not end. It goes by the activity record
@@ -48,7 +50,7 @@ class watchdog {
 
   // Any thread.
 
-  /// Work may be about to reach the driver. Cheap.
+  /// The record has a new command on a lane that had none. Cheap.
   void mark_dirty();
   /// The first demand is kept.
   void demand(retirement_cause cause);

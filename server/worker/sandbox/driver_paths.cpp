@@ -93,7 +93,9 @@ path_grants system_paths() {
   return {.read = {"/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/localtime", "/etc/OpenCL",
                    "/dev/random", "/dev/urandom", "/proc/cpuinfo", "/proc/meminfo", "/proc/self", "/proc/self/exe",
                    "/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm"},
-          .write = {"/dev/null", "/dev/zero"}};
+          .write = {"/dev/null", "/dev/zero"},
+          // Mesa's and Intel's drivers look for their devices there.
+          .list = {"/dev/dri"}};
 }
 
 path_grants hardware_paths() {

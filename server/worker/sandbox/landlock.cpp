@@ -18,7 +18,8 @@ namespace {
 using common::descriptor;
 using common::result;
 
-// Debian 12's headers stop at the second version of the interface, and the running kernel may be newer.
+// The headers may stop at the first version of the interface, though the running kernel is newer.
+constexpr std::uint64_t refer_right = 1U << 13;
 constexpr std::uint64_t truncate_right = 1U << 14;
 constexpr std::uint64_t device_control_right = 1U << 15;
 constexpr std::uint64_t abstract_socket_and_signal_scopes = 3;
@@ -36,7 +37,7 @@ constexpr std::uint64_t file_rights = LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCE
                                       LANDLOCK_ACCESS_FS_WRITE_FILE | truncate_right | device_control_right;
 
 ruleset_attributes all_known_to(long version) {
-  ruleset_attributes all{.handled_access_fs = (LANDLOCK_ACCESS_FS_REFER << 1) - 1};
+  ruleset_attributes all{.handled_access_fs = (refer_right << 1) - 1};
   if (version >= 3) all.handled_access_fs |= truncate_right;
   if (version >= 5) all.handled_access_fs |= device_control_right;
   if (version >= 6) all.scoped = abstract_socket_and_signal_scopes;
@@ -50,6 +51,7 @@ result<> grant(const descriptor& ruleset, const std::vector<std::filesystem::pat
     if (!file || ::fstat(file.get(), &status) != 0) continue;
     const landlock_path_beneath_attr rule{.allowed_access = S_ISDIR(status.st_mode) ? rights : rights & file_rights,
                                           .parent_fd = file.get()};
+    if (rule.allowed_access == 0) continue;
     if (::syscall(SYS_landlock_add_rule, ruleset.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0) != 0)
       return common::fail_system("cannot add a path to the worker's confinement");
 
@@ -71,6 +73,7 @@ result<bool> restrict_paths(const path_grants& grants) {
   const descriptor ruleset{static_cast<int>(::syscall(SYS_landlock_create_ruleset, &all, sizeof all, 0))};
   if (!ruleset) return common::fail_system("cannot create the worker's Landlock rules");
   return grant(ruleset, grants.read, read_rights)
+      .and_then([&] { return grant(ruleset, grants.list, LANDLOCK_ACCESS_FS_READ_DIR); })
       .and_then([&] { return grant(ruleset, grants.write, write_rights & all.handled_access_fs); })
       .and_then([&]() -> result<bool> {
         if (::syscall(SYS_landlock_restrict_self, ruleset.get(), 0) == 0) return true;

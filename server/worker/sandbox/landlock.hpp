@@ -13,6 +13,8 @@ struct path_grants {
   std::vector<std::filesystem::path> read;
   /// Also to write, create, remove and control as a device.
   std::vector<std::filesystem::path> write;
+  /// Only to list the names in.
+  std::vector<std::filesystem::path> list;
 };
 
 /// Denies every other path to the calling thread and its descendants, for good. Needs `no_new_privs`.

@@ -5,6 +5,12 @@
 #include "common/os/icd_files.hpp"
 
 namespace clmux::server {
+namespace {
+
+/// Khronos's loader before 2020, which ROCm long shipped, puts no slash between this and a file's name.
+void set_vendors(const std::filesystem::path& directory) { ::setenv("OCL_ICD_VENDORS", (directory / "").c_str(), 1); }
+
+}  // namespace
 
 common::result<> hide_own_icd(const std::filesystem::path& scratch) {
   // A copy under another name then finds no daemon.
@@ -15,6 +21,11 @@ common::result<> hide_own_icd(const std::filesystem::path& scratch) {
       ::unsetenv(variable);
   }
 
+  std::error_code failure;
+  if (const char* chosen = std::getenv("OCL_ICD_VENDORS");
+      chosen != nullptr && std::filesystem::is_directory(chosen, failure))
+    set_vendors(chosen);
+
   auto files = common::icd_files(common::icd_vendors());
   if (std::erase_if(files, [](const auto& entry) { return common::is_own_icd(entry.second); }) == 0) return {};
   // A job's environment may offer clmux alone.
@@ -23,7 +34,6 @@ common::result<> hide_own_icd(const std::filesystem::path& scratch) {
     return hide_own_icd(scratch);
   }
   const std::filesystem::path others = scratch / "vendors";
-  std::error_code failure;
   create_directory(others, failure);
   for (const auto& [file, library] : files) {
     if (!failure && !library.empty()) copy_file(file, others / file.filename(), failure);
@@ -32,7 +42,7 @@ common::result<> hide_own_icd(const std::filesystem::path& scratch) {
     return common::fail(common::error_code::runtime,
                         "cannot copy the drivers' ICD files ({}): check the daemon's TMPDIR", failure.message());
   }
-  ::setenv("OCL_ICD_VENDORS", others.c_str(), 1);
+  set_vendors(others);
   return {};
 }
 

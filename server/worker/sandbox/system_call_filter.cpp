@@ -37,10 +37,7 @@ class filter {
   }
 
   common::result<bool> load() {
-    if (m_failure != 0) {
-      errno = m_failure;
-      return common::fail_system("cannot create the worker's seccomp filter");
-    }
+    if (m_failure != 0) return common::fail_system("cannot create the worker's seccomp filter", m_failure);
     ::seccomp_attr_set(m_rules.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(EPERM));
     // Before Linux 5.16 a filter would otherwise turn speculative store bypass off, and slow a CPU's kernels.
     ::seccomp_attr_set(m_rules.get(), SCMP_FLTATR_CTL_SSB, 1);
@@ -73,9 +70,11 @@ void deny_other_processes(filter& rules) {
     rules.deny({"ioctl"}, {equals(1, request)});
 
   // 0 means the caller. A filter cannot tell the number of one of its threads from another process's.
-  rules.deny({"prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler",
-              "migrate_pages", "move_pages"},
+  rules.deny({"prlimit64", "sched_setattr", "sched_setparam", "sched_setscheduler", "migrate_pages", "move_pages"},
              {differs(0, 0)});
+  // ROCm gives its threads an affinity as it creates them, and gives up if that fails. It is only a wish, so the call
+  // does nothing and reports success.
+  rules.deny({"sched_setaffinity"}, {differs(0, 0)}, 0);
   rules.deny({"setpriority"}, {differs(0, PRIO_PROCESS)});
   rules.deny({"setpriority"}, {differs(1, 0)});
   rules.deny({"ioprio_set"});

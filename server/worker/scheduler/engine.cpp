@@ -10,11 +10,12 @@ namespace clmux::server {
 using common::node_id;
 using common::session_id;
 
-engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record)
+engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record,
+               std::function<void()> on_busy)
     : m_settings{chosen},
       m_admission{chosen.lease_time},
       m_shares{chosen.slices_time},
-      m_lanes{std::move(lanes), record, chosen.brief} {}
+      m_lanes{std::move(lanes), record, chosen.brief, std::move(on_busy)} {}
 
 void engine::open_session(const activity& client, session_listener& listener) {
   session_state& owner = m_sessions[client.session];

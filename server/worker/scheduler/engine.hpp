@@ -31,7 +31,10 @@ class engine {
     forecast::duration brief{};
   };
 
-  engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record);
+  /// `on_busy` is as for `lane_set`.
+  engine(
+      std::vector<std::unique_ptr<lane>> lanes, const settings& chosen, activity_record& record,
+      std::function<void()> on_busy = [] {});
 
   void open_session(const activity& client, session_listener& listener);
   void set_weight(common::session_id session, std::uint64_t weight);

@@ -52,8 +52,9 @@ void lane_state::park(common::node_id node) {
   if (parked.size() != parked.capacity() && std::ranges::find(parked, node) == parked.end()) parked.push_back(node);
 }
 
-lane_set::lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief)
-    : m_lanes(lanes.size()), m_brief{brief} {
+lane_set::lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief,
+                   std::function<void()> on_busy)
+    : m_lanes(lanes.size()), m_brief{brief}, m_on_busy{std::move(on_busy)} {
   for (std::size_t index = 0; index < lanes.size(); ++index) {
     m_lanes[index].native = std::move(lanes[index]);
     m_lanes[index].record = &record.lanes.at(index);
@@ -139,6 +140,7 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
       owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{},
       node.length.expected <= batch_time);
   target.record->started.store(node.number + 1, std::memory_order_release);
+  if (target.running.empty()) m_on_busy();
 
   target.native->enqueue({.work = &node.work,
                           .needs = place.needs,

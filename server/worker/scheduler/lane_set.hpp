@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -43,7 +44,9 @@ class lane_set {
   using time_point = common::clock::time_point;
 
   /// `record` is zeroed, and is kept up to date. Commands of up to `brief` are never worth a lane of their own.
-  lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief);
+  /// `on_busy` runs when an idle lane gets a command: after the record has it, and before the driver does.
+  lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief,
+           std::function<void()> on_busy);
 
   [[nodiscard]] std::span<lane_state> all() { return m_lanes; }
   [[nodiscard]] std::span<const lane_state> all() const { return m_lanes; }
@@ -82,6 +85,7 @@ class lane_set {
 
   std::vector<lane_state> m_lanes;
   forecast::duration m_brief;
+  std::function<void()> m_on_busy;
   std::size_t m_busy = 0;
   bool m_needs_flush = false;
 };

@@ -105,7 +105,7 @@ std::optional<sealed_session> client_session::seal() {
 void client_session::send_handover(v1::Handover& handover, const common::descriptor& contents) {
   handover.set_output(take_output());
   const auto sent = m_transport.send_handover(handover, contents);
-  if (!sent && sent.error().system_code != EPIPE)
+  if (!sent && !failed_as(sent, common::condition::hung_up))
     spdlog::warn("process {} gets no handover: {}", m_identity.pid, sent.error().message);
 }
 

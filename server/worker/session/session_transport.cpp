@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "common/os/packet_socket.hpp"
 #include "common/protocol/wire_error.hpp"
@@ -24,15 +25,34 @@ session_transport::session_transport(common::descriptor socket, std::optional<se
   if (m_ring) m_channel.emplace(m_ring->layout());
 }
 
+bool session_transport::send_welcome(v1::Welcome welcome, const common::descriptor& rpc) const {
+  const std::array handed{rpc.get(), m_ring ? m_ring->doorbell.get() : -1};
+  const auto sent = common::send_packet(m_socket, welcome, common::blocking::no, {handed.data(), m_ring ? 2U : 1U});
+  if (sent) return true;
+  common::error cause{common::error_code::limit_exceeded,
+                      fmt::format("the device's worker {}: try again later", sent.error().message)};
+  if (failed_as(sent, common::condition::too_many_in_transit)) {
+    cause.message = fmt::format(
+        "the daemon's user has more descriptors in transit than the worker's limit of {} open files: "
+        "try again later, or raise the daemon's `ulimit -n` (LimitNOFILE)",
+        ::sysconf(_SC_OPEN_MAX));
+  }
+  common::to_wire(cause, *welcome.mutable_error());
+  static_cast<void>(common::send_packet(m_socket, welcome, common::blocking::no));
+  // The client would take a Notice for its Welcome.
+  ::shutdown(m_socket.get(), SHUT_WR);
+  return false;
+}
+
 common::result<common::descriptor> session_transport::claim_segment(std::uint64_t number) {
   const std::lock_guard lock{m_receive_mutex};
   v1::SegmentOffer offer;
   auto received = common::receive_packet(m_socket, offer, common::blocking::no);
-  if (!received && received.error().system_code == EMFILE) {
+  if (failed_as(received, common::condition::no_descriptors)) {
     return common::fail(common::error_code::limit_exceeded,
                         "the worker has run out of descriptors: raise the daemon's limit on open files");
   }
-  if (!received && received.error().system_code == ECONNRESET) return session_has_ended();
+  if (failed_as(received, common::condition::hung_up)) return session_has_ended();
   if (!received || received->size() != 1 || offer.segment() != number) {
     return common::fail(common::error_code::invalid, "segment {} was not offered, with one descriptor, just before",
                         number);

@@ -36,6 +36,8 @@ class session_transport {
   [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
   /// Null if it has none.
   [[nodiscard]] const session_ring* ring() const { return m_ring ? &*m_ring : nullptr; }
+  /// With `rpc` and the doorbell. If those cannot be passed, the client gets a refusal instead, and this gives false.
+  [[nodiscard]] bool send_welcome(v1::Welcome welcome, const common::descriptor& rpc) const;
   /// The descriptor that the client has offered under this number.
   common::result<common::descriptor> claim_segment(std::uint64_t number);
   common::result<> send_published(const common::descriptor& file) const;

@@ -2,14 +2,16 @@ add_executable(puppet_worker puppet_worker.cpp)
 target_link_libraries(puppet_worker PRIVATE clmux_common)
 target_compile_options(puppet_worker PRIVATE -O0)
 
+add_executable(signalled signalled.cpp)
+
 add_executable(daemon_test
   clmuxctl_test.cpp observation_test.cpp policy_test.cpp recovery_test.cpp session_test.cpp startup_test.cpp
-  validation_test.cpp)
+  transparency_test.cpp validation_test.cpp)
 target_link_libraries(daemon_test PRIVATE clmux_control_rpc clmux_session clmux_supervision clmux_test_support GTest::gtest_main)
 target_compile_definitions(daemon_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(daemon_test PRIVATE -O0)
-add_dependencies(daemon_test clmuxctl clmuxd clmux-worker puppet_worker)
+add_dependencies(daemon_test clmuxctl clmuxd clmux-icd clmux-worker puppet_worker signalled)
 
 add_test(NAME daemon COMMAND daemon_test)
 set_tests_properties(daemon PROPERTIES TIMEOUT 600)

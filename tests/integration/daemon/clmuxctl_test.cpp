@@ -84,22 +84,12 @@ TEST_F(clmuxctl_run, keeps_its_daemon_private_and_away_from_the_terminal) {
   EXPECT_EQ(runner.wait(), 0);
 }
 
-TEST_F(clmuxctl_run, forwards_signals_to_its_command) {
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
-    process runner = start_shell("trap 'exit 7' " + std::to_string(signal) + "; echo up; while sleep 0.05; do :; done");
-    runner.read_line();
-    runner.signal(signal);
-    EXPECT_EQ(runner.wait(), 7);
-    EXPECT_TRUE(left_nothing());
-  }
-}
-
-TEST_F(clmuxctl_run, leaves_nothing_running_when_it_is_killed) {
+TEST_F(clmuxctl_run, leaves_nothing_when_it_is_killed) {
   process runner = start_shell("echo $$; read -r _");
   const pid_t command = std::stoi(runner.read_line());
   ASSERT_EQ(daemons().size(), 1U);
   runner.signal(SIGKILL);
-  EXPECT_TRUE(eventually([&] { return !is_running(command) && daemons().empty(); }));
+  EXPECT_TRUE(eventually([&] { return !is_running(command) && left_nothing(); }));
 }
 
 TEST_F(clmuxctl_run, does_not_wait_out_a_drain_for_what_its_command_left_behind) {
@@ -177,6 +167,26 @@ TEST(clmuxctl, no_daemon_and_bad_usage_get_one_line) {
   EXPECT_TRUE(complained(clmuxctl({"run", "true"}, changes), 1, {"-- COMMAND"}));
   EXPECT_TRUE(complained(clmuxctl({"run", "--"}, changes), 1, {"-- COMMAND"}));
   EXPECT_TRUE(mentions(clmuxctl({"--version"}, changes).output, {"clmuxctl "}));
+}
+
+TEST(clmuxctl, gives_up_on_a_stopped_daemon_and_says_so) {
+  const temporary_directory empty;
+  const daemon server{{}, without_drivers(empty)};
+  ASSERT_EQ(::kill(server.pid(), SIGSTOP), 0);
+  std::vector<process> callers;
+  for (std::vector<std::string> words : std::vector<std::vector<std::string>>{{"status"},
+                                                                              {"devices"},
+                                                                              {"top"},
+                                                                              {"reload"},
+                                                                              {"run", "--opencl", "--", "true"},
+                                                                              {"profile", "--", "true"}}) {
+    words.insert(words.begin(), product_path("clmuxctl"));
+    callers.emplace_back(words, server.client_environment());
+  }
+  for (process& each : callers) {
+    EXPECT_EQ(each.wait(), 1);
+    EXPECT_TRUE(mentions(each.errors(), {"has been stopped", "kill -CONT " + std::to_string(server.pid())}));
+  }
 }
 
 }  // namespace

@@ -180,5 +180,51 @@ TEST(listing, a_driver_that_crashes_does_not_stop_the_daemon) {
   EXPECT_EQ(server.status().at("workers"), json::array());
 }
 
+TEST(configuration, one_that_would_overwhelm_the_parser_is_refused_with_the_limit) {
+  const auto repeated = [](const std::string& part, int times) {
+    std::string text;
+    while (times-- > 0) text += part;
+    return text;
+  };
+  const std::string dotted = repeated("a.", 100'000) + "a";
+  const temporary_directory empty;
+  const daemon server{"[daemon]", without_drivers(empty)};
+  for (const auto& [text, limit] : std::vector<std::pair<std::string, std::string>>{
+           {dotted + " = 1", "1024 dots"},
+           {"[" + dotted + "]", "1024 dots"},
+           {"b = '''x'''''\nc = \"\\\"#\\\\\"\nd = {" + dotted + " = 1}", ":3: more than the limit of 1024 dots"},
+           {"a = " + repeated("[", 100'000), "16 nested brackets"},
+           {"a = " + repeated("{a = ", 100), "16 nested brackets"},
+           {repeated("[[user]]\n", 100'000), "65536 keys"},
+           {repeated("# comment\n", 200'000), "limit of 1 MiB"}}) {
+    server.configure(text);
+    EXPECT_TRUE(complained(run({product_path("clmuxctl"), "reload"}, server.client_environment()), 1,
+                           {"clmux.toml:", limit, "old settings"}));
+  }
+  const std::string text = dotted + repeated("[", 100);
+  server.configure("# " + text + "\n[[device]]\nmatch = '" + text + "'\nnode = 'none'");
+  EXPECT_EQ(run({product_path("clmuxctl"), "reload"}, server.client_environment()).errors, "");
+}
+
+TEST(directory, a_daemon_that_loses_it_says_so_and_leaves_its_successors_files_alone) {
+  const temporary_directory empty;
+  const temporary_directory parent;
+  const std::string directory = parent.path() / "run";
+  const auto start = [&] {
+    process server{{product_path("clmuxd"), "--dir", directory}, without_drivers(empty)};
+    EXPECT_TRUE(eventually([&] { return mentions(server.errors(), {"serving in"}); })) << server.errors();
+    return server;
+  };
+  process first = start();
+  first.signal(SIGSTOP);
+  fs::remove_all(directory);
+  const process second = start();
+  first.signal(SIGCONT);
+  EXPECT_EQ(first.wait(), 1);
+  EXPECT_TRUE(mentions(first.errors(), {directory, "was removed"}));
+  EXPECT_EQ(std::distance(fs::directory_iterator{directory}, {}), 3);
+  EXPECT_EQ(run({product_path("clmuxctl"), "status"}, {{"CLMUX_DIR", directory}}).status, 0);
+}
+
 }  // namespace
 }  // namespace clmux::test

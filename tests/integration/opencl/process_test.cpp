@@ -125,6 +125,19 @@ TEST(opencl_process, a_dead_worker_gives_errors_and_the_next_one_takes_over) {
   EXPECT_TRUE(mentions(client.errors(), {"SIGKILL"}));
 }
 
+TEST(opencl_process, a_small_read_is_served_from_the_handover_when_no_worker_follows) {
+  daemon server{"[[device]]\nmemory = 'discrete'"};
+  process client{role({"read_twice"}), server.opencl_environment()};
+  ASSERT_EQ(client.read_line(), "11");
+  const std::string device = server.status().at("sessions").at(0).at("device").dump();
+  ASSERT_EQ(run({product_path("clmuxctl"), "drain", "--evict", "--wait", device}, server.client_environment()).status,
+            0);
+  client.write("\n");
+  ASSERT_EQ(client.read_line(), "enqueued");
+  server.stop();
+  EXPECT_EQ(client.read_line(), "12");
+}
+
 TEST(opencl_process, limits_apply_and_say_what_to_do) {
   const daemon server{"[limits]\nsession_memory = \"1 MiB\"\n"};
   EXPECT_EQ(output_of({"allocate", "1000000"}, server), "0\n");

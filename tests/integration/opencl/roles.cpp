@@ -225,6 +225,24 @@ void keep_a_few(const std::string& /*argument*/) {
   print(found);
 }
 
+/// Each of its two small reads passes through the staging ring. The second comes after a line of input.
+void read_twice(const std::string& /*argument*/) {
+  const workbench bench;
+  const cl::Kernel add = bench.build(add_source, "add");
+  const cl::Buffer data = bench.holding({10});
+  numbers found(1);
+  workbench::launch(bench.queue, add, data, 1);
+  bench.queue.enqueueReadBuffer(data, CL_FALSE, 0, sizeof(cl_int), found.data());
+  workbench::launch(bench.queue, add, data, 1);
+  bench.queue.finish();
+  print(found);
+  std::cin.get();
+  bench.queue.enqueueReadBuffer(data, CL_FALSE, 0, sizeof(cl_int), found.data());
+  std::cout << "enqueued" << std::endl;
+  bench.queue.finish();
+  print(found);
+}
+
 /// Prints how many were called, and how many threads that took.
 void flood_with_callbacks(const std::string& /*argument*/) {
   constexpr int count = 100'000;
@@ -261,6 +279,7 @@ int play_role(const std::vector<std::string>& words) try {
                                                                   {"load_spirv", load_spirv},
                                                                   {"outlive_worker", outlive_worker},
                                                                   {"place", place},
+                                                                  {"read_twice", read_twice},
                                                                   {"release_and_stop", release_and_stop},
                                                                   {"release_without_wait", release_without_wait},
                                                                   {"use_scratch", use_scratch}};

@@ -35,7 +35,7 @@ long attempt(const std::string& action, const std::string& target) {
   const auto then = [](long file, const auto& use) -> long { return file < 0 ? file : use(static_cast<int>(file)); };
   const rlimit no_cores{};
   cpu_set_t cores{};
-  ::sched_getaffinity(0, sizeof cores, &cores);
+  CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &cores);
 
   const std::map<std::string, std::function<long()>> actions{
       {"read", [&] { return ::open(path, O_RDONLY); }},

@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -109,12 +110,44 @@ TEST_F(guard, no_socket_can_be_reached) {
 TEST_F(guard, another_process_of_its_user_cannot_be_signalled_traced_or_changed) {
   const process other{{"cat"}};
   const std::string pid = std::to_string(other.pid());
-  for (const char* action : {"signal", "signal_thread", "own_signals", "limit", "renice", "pin", "leave_group"})
+  for (const char* action : {"signal", "signal_thread", "own_signals", "limit", "renice", "leave_group"})
     EXPECT_TRUE(denied(action, pid, "EPERM"));
   for (const char* name : {"/environ", "/fd", "/maps"}) EXPECT_TRUE(denied("read", "/proc/" + pid + name, "EACCES"));
   // Yama may forbid these to an unconfined process too.
   EXPECT_EQ(probe("trace", pid), "EPERM");
   EXPECT_EQ(probe("read", "/proc/" + pid + "/mem"), "EACCES");
+}
+
+TEST_F(guard, setting_another_processs_affinity_seems_to_succeed_and_does_nothing) {
+  const process other{{"cat"}};
+  const auto cores = [&] {
+    cpu_set_t allowed{};
+    ::sched_getaffinity(other.pid(), sizeof allowed, &allowed);
+    return CPU_COUNT(&allowed);
+  };
+  const int before = cores();
+  for (const char* mode : {"cpu", "gpu"}) EXPECT_EQ(probe("pin", std::to_string(other.pid()), mode), "done");
+  EXPECT_EQ(cores(), before);
+  EXPECT_EQ(probe("pin", std::to_string(other.pid()), "off"), "done");
+  EXPECT_EQ(cores(), 1);
+}
+
+TEST_F(guard, it_may_list_the_graphics_devices_but_open_only_a_gpus_render_nodes) {
+  if (run({"unshare", "-rm", "true"}).status != 0) GTEST_SKIP() << "it needs a mount namespace";
+  const auto with_devices = [&](const char* mode, const char* path) {
+    const char* script =
+        "mount -t tmpfs none /dev && mkdir /dev/dri && touch /dev/null /dev/dri/card0 /dev/dri/renderD128 && exec "
+        "\"$@\"";
+    return run({"unshare", "-rm", "sh", "-c", script, "sh", test_path("security_probe"), mode, scratch(), "read", path},
+               changes)
+        .output;
+  };
+  for (const char* mode : {"cpu", "gpu"}) {
+    EXPECT_EQ(with_devices(mode, "/dev/dri"), "done");
+    EXPECT_EQ(with_devices(mode, "/dev/dri/card0"), "EACCES");
+  }
+  EXPECT_EQ(with_devices("gpu", "/dev/dri/renderD128"), "done");
+  EXPECT_EQ(with_devices("cpu", "/dev/dri/renderD128"), "EACCES");
 }
 
 TEST_F(guard, a_driver_that_the_environment_names_is_readable_but_not_the_rest_of_its_prefix) {

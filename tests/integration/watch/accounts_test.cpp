@@ -137,5 +137,55 @@ TEST(metrics, are_off_until_a_reload_asks_for_them_and_match_the_accounts) {
   EXPECT_EQ(port.scrape(), "");
 }
 
+TEST(accounts, that_are_cut_short_anywhere_get_a_warning_and_keep_what_is_whole) {
+  const temporary_directory state;
+  const temporary_directory no_vendors;
+  const texts options{"--state-dir", state.path()};
+  {
+    const daemon server{{}, {}, product_path("clmuxd"), options};
+    for (const char* label : {"a", "b"}) EXPECT_EQ(run_client(server, {"known"}, {{"CLMUX_DOMAIN", label}}), "right\n");
+  }
+  std::ifstream file{state.path() / "accounts.pb"};
+  const std::string whole{std::istreambuf_iterator{file}, {}};
+  // A heading of two bytes, and then each record has a tag and a length, of one byte or two.
+  const std::size_t length = static_cast<unsigned char>(whole.at(3));
+  const std::size_t first_end =
+      length < 128 ? 4 + length : 5 + length % 128 + 128 * static_cast<std::size_t>(whole.at(4));
+  for (const std::size_t size : {std::size_t{0}, std::size_t{2}, first_end, first_end + 5, whole.size()}) {
+    static_cast<void>(state.write("accounts.pb", whole.substr(0, size)));
+    const daemon server{{}, without_drivers(no_vendors), product_path("clmuxd"), options};
+    EXPECT_EQ(static_cast<bool>(mentions(server.log(), {"cut short"})), size != whole.size()) << size;
+    EXPECT_EQ(accounts_of(server).size(), size == whole.size() ? 2U : size >= first_end ? 1U : 0U) << size;
+  }
+}
+
+TEST(top, gives_two_domains_one_devices_time_between_them) {
+  daemon server;
+  const process one = ready_client(server, {"spin_twice"}, {{"CLMUX_DOMAIN", "a"}});
+  const process other = ready_client(server, {"spin_twice"}, {{"CLMUX_DOMAIN", "b"}});
+  const auto is_halved = [](const json& each) { return each.at("busy") > 0.35 && each.at("busy") < 0.65; };
+  json top;
+  EXPECT_TRUE(eventually([&] {
+    top = ctl_json(server, {"top", "--interval", "1"});
+    return std::ranges::count_if(top.at("processes"), is_halved) == 2;
+  })) << top;
+  server.stop(SIGKILL);
+}
+
+TEST(top, goes_on_through_a_restart) {
+  const temporary_directory no_vendors;
+  daemon server{{}, without_drivers(no_vendors)};
+  process top{{product_path("clmuxctl"), "top", "--interval", "0.05", "--count", "1000000"},
+              server.client_environment()};
+  top.read_line();
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    server.stop(signal);
+    const std::size_t shown = top.output().size();
+    server.start();
+    // More than the last daemon could have been asked for.
+    EXPECT_TRUE(eventually([&] { return count_lines(top.output().substr(shown)) > 12; })) << top.errors();
+  }
+}
+
 }  // namespace
 }  // namespace clmux::test

@@ -121,6 +121,19 @@ bool lease() {
   return true;
 }
 
+/// Enough for the worker to pin the memory.
+bool move_much() {
+  const kernel advance = common_kernel(work, "advance");
+  words expected = counting(std::size_t{1} << 20);
+  buffer<word> data = buffer_of(expected);
+  for (word term = 0; term < 3; ++term) {
+    launch(work, advance, data, term);
+    expected = advanced(expected, term);
+    if (contents(data) != expected) return false;
+  }
+  return true;
+}
+
 bool many() {
   buffer<word> data = buffer_of({1});
   const kernel spin = spin_kernel(work);
@@ -136,7 +149,8 @@ bool many() {
 int take_steps(const std::vector<std::string>& names) try {
   const std::map<std::string, bool (*)()> steps{
       {"known", known},           {"hold_accessor", hold_accessor}, {"hold_task", hold_task}, {"keep", keep},
-      {"spin_twice", spin_twice}, {"time_itself", time_itself},     {"lease", lease},         {"many", many}};
+      {"spin_twice", spin_twice}, {"time_itself", time_itself},     {"lease", lease},         {"many", many},
+      {"move_much", move_much}};
   for (const std::string& name : names) std::cout << (steps.at(name)() ? "right" : "wrong") << std::endl;
   return 0;
 } catch (const exception& failure) {

@@ -150,5 +150,56 @@ TEST(doctor, gives_the_cure_for_each_fault) {
   EXPECT_FALSE(::geteuid() == 0 && mentions(open.log(), {"will serve only user"}));
 }
 
+TEST(drain, outlasts_a_restart_which_its_open_sessions_follow) {
+  daemon server;
+  process client = ready_client(server, {"keep"});
+  const std::string device = device_in_use(server);
+  EXPECT_EQ(ctl(server, {"drain", device}).status, 0);
+  EXPECT_EQ(server.stop(), 0);
+  server.start();
+  EXPECT_TRUE(mentions(server.log(), {"is still drained"}));
+  EXPECT_TRUE(mentions(run_client(server, {"known"}), {"is drained"}));
+  client.write("\n");
+  EXPECT_EQ(client.read_line(), "right");
+
+  EXPECT_EQ(ctl(server, {"resume", device}).status, 0);
+  server.stop(SIGKILL);
+  server.start();
+  EXPECT_TRUE(having(server.status().at("devices"), "drained", true).empty());
+}
+
+TEST(workers, one_that_is_stopped_is_noticed_and_continued) {
+  const daemon server;
+  process client = ready_client(server, {"keep"});
+  const pid_t worker = server.status().at("workers").at(0).at("pid");
+  // A batch system's warnings must not harm either.
+  for (const int signal : {SIGUSR1, SIGUSR2}) {
+    for (const pid_t each : {server.pid(), worker}) ASSERT_EQ(::kill(each, signal), 0);
+  }
+  ASSERT_EQ(::kill(worker, SIGSTOP), 0);
+  client.write("\n");
+  EXPECT_EQ(client.read_line(), "right");
+  EXPECT_TRUE(mentions(server.log(), {"worker " + std::to_string(worker) + " has been stopped"}));
+}
+
+TEST(doctor, names_a_full_disk_and_the_cure) {
+  if (run({"unshare", "-rm", "true"}).status != 0) GTEST_SKIP() << "it needs a mount namespace";
+  const temporary_directory files;
+  const temporary_directory no_vendors;
+  const std::string script = files.write("clmuxd", R"(#!/bin/sh
+    exec unshare -rm sh -c 'mount -t tmpfs -o size=16k,nr_inodes=$INODES none "$FULL" && exec "$CLMUXD" "$@"' sh "$@")");
+  std::filesystem::permissions(script, std::filesystem::perms::owner_all);
+  for (const auto& [setting, inodes] : {std::pair{"CACHE_DIRECTORY", "100"}, {"TMPDIR", "1"}}) {
+    const temporary_directory full;
+    environment changes = without_drivers(no_vendors);
+    changes.insert(
+        {{"FULL", full.path()}, {setting, full.path()}, {"INODES", inodes}, {"CLMUXD", product_path("clmuxd")}});
+    const daemon server{{}, changes, script};
+    const json disks = having(json::parse(ctl(server, {"doctor", "--json"}).output).at("checks"), "check", "disk");
+    EXPECT_TRUE(
+        mentions(only(disks, "result", "failed").at("text"), {full.path(), "is full", "free some space", setting}));
+  }
+}
+
 }  // namespace
 }  // namespace clmux::test

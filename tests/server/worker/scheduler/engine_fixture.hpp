@@ -110,7 +110,7 @@ class dispatch : public testing::Test {
     for (std::size_t index = 0; index < lanes.size(); ++index)
       lanes[index] = std::make_unique<fake_lane>(driver, index);
     chosen.is_board = is_board;
-    core = std::make_unique<engine>(std::move(lanes), chosen, *record);
+    core = std::make_unique<engine>(std::move(lanes), chosen, *record, [this] { on_busy(); });
     for (const session_id session : {ann, bob, cat}) core->open_session({session}, heard[session]);
   }
 
@@ -165,6 +165,7 @@ class dispatch : public testing::Test {
   bool pinned = true;
   engine::settings chosen{.lease_time = lease_time, .brief = 15us};
   fake_driver driver;
+  std::function<void()> on_busy = [] {};
   std::map<session_id, recorder> heard;
   std::map<number, std::weak_ptr<const built_program>> programs;
   std::unique_ptr<activity_record> record = std::make_unique<activity_record>();

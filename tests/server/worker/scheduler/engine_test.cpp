@@ -256,5 +256,18 @@ TEST_F(dispatch, closing_a_session_cancels_what_waits_and_keeps_what_runs_until_
   EXPECT_EQ(core->pending_nodes(), 1U);
 }
 
+TEST_F(dispatch, the_watchdog_is_woken_once_the_record_has_a_command_and_before_the_driver_can_stall_on_it) {
+  start(2);
+  numbers recorded;
+  on_busy = [&] {
+    EXPECT_EQ(driver.enqueued, none);
+    recorded.push_back(record->lanes[1].started + record->lanes[2].started);
+  };
+  launch(ann, 1);
+  launch(ann, 2, {{1}});
+  launch(bob, 3);
+  EXPECT_EQ(recorded, (numbers{1, 3}));
+}
+
 }  // namespace
 }  // namespace clmux::server::test

@@ -1,0 +1,50 @@
+#include "server/supervisor/admin/folders.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/os/descriptor.hpp"
+#include "server/shared/cache_root.hpp"
+
+namespace clmux::supervisor {
+namespace {
+
+/// Only a write meets a quota, or a lack of inodes.
+bool refuses_a_file(const std::filesystem::path& directory) {
+  constexpr off_t trial_size = 64 << 10;
+  std::string name = directory / "clmux-trial-XXXXXX";
+  const common::descriptor file{::mkostemp(name.data(), O_CLOEXEC)};
+  const int cause = file ? ::posix_fallocate(file.get(), 0, trial_size) : errno;
+  if (file) ::unlink(name.c_str());
+  return cause == ENOSPC || cause == EDQUOT;
+}
+
+void add_folder(const char* purpose, const char* setting, std::filesystem::path path, v1::Status& status) {
+  std::error_code failure;
+  // What is missing would be made in its parent.
+  while (!is_directory(path, failure) && path.has_relative_path()) path = path.parent_path();
+  const std::filesystem::space_info room = space(path, failure);
+  if (failure) return;
+  v1::Folder& folder = *status.add_folders();
+  folder.set_purpose(purpose);
+  folder.set_setting(setting);
+  folder.set_path(path);
+  folder.set_free_bytes(room.available);
+  folder.set_full(refuses_a_file(path));
+}
+
+}  // namespace
+
+void describe_folders(uid_t user, const std::optional<std::string>& state_directory, v1::Status& status) {
+  const std::string own = fmt::format("user-{}", user);
+  if (const auto root = server::cache_root()) add_folder("the drivers' cache", "CACHE_DIRECTORY", *root / own, status);
+  for (const char* variable : {"POCL_CACHE_DIR", "CUDA_CACHE_PATH"}) {
+    if (const auto chosen = server::directory_named_by(variable))
+      add_folder("a driver's cache", variable, *chosen / own, status);
+  }
+  std::error_code ignored;
+  add_folder("the workers' scratch folder", "TMPDIR", std::filesystem::temp_directory_path(ignored), status);
+  if (state_directory) add_folder("the accounts' folder", "--state-dir", *state_directory, status);
+}
+
+}  // namespace clmux::supervisor
