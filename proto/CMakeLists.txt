@@ -36,6 +36,7 @@ set(message_files
 add_subdirectory(compact)
 clmux_proto_library(clmux_messages FILES ${message_files} LINK protobuf::libprotobuf)
 clmux_proto_library(clmux_supervision FILES clmux/internal/supervision LINK clmux_messages)
+clmux_proto_library(clmux_compilation FILES clmux/internal/compilation LINK clmux_messages)
 clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_drains FILES clmux/internal/drains LINK protobuf::libprotobuf)

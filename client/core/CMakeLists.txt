@@ -1,7 +1,9 @@
 add_library(clmux_core STATIC
   commands/binding.cpp
+  commands/directives.cpp
   commands/includes.cpp
   commands/launches.cpp
+  commands/macro_table.cpp
   commands/program.cpp
   commands/recorded_graph.cpp
   commands/transfers.cpp

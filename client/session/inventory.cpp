@@ -21,7 +21,10 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
     if (const auto added = next.add_segment(id, segment->file); !added) return pass_on(added);
   }
   for (const auto& [id, program] : programs) {
-    const auto built = build_as(next, id, *program.request);
+    v1::BuildRequest request = *program.request;
+    // Launches that are on their way name it, so it must be there for them to fail.
+    request.set_variables_lost(program.variables && lose_variables(*program.variables));
+    const auto built = build_as(next, id, std::move(request));
     if (!built) return pass_on(built);
     if (auto same = check_same_kernels(*built, program.kernels); !same) return same;
   }
@@ -56,6 +59,11 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
     next.send(entry);
   }
   return {};
+}
+
+bool lose_variables(std::atomic<variables_state>& variables) {
+  variables_state before = variables_state::in_use;
+  return variables.compare_exchange_strong(before, variables_state::lost) || before == variables_state::lost;
 }
 
 result<v1::BuildReply> build_as(connection& through, common::program_id id, v1::BuildRequest request) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -9,6 +10,9 @@
 
 namespace clmux::detail {
 
+/// What has become of a program's variables, which OpenCL gives no way to save.
+enum class variables_state : std::uint8_t { untouched, in_use, lost };
+
 /// The objects that a session has made in its worker and not released: enough to make them again in the next one,
 /// under the same numbers.
 struct inventory {
@@ -16,6 +20,8 @@ struct inventory {
     /// Without its number.
     std::shared_ptr<const v1::BuildRequest> request;
     std::vector<std::string> kernels;
+    /// Null if it has none.
+    std::shared_ptr<std::atomic<variables_state>> variables;
   };
 
   struct published_buffer {
@@ -42,6 +48,9 @@ struct inventory {
   [[nodiscard]] common::result<> recreate(connection& next, const handover* saved_state,
                                           common::segment_id unused) const;
 };
+
+/// For a program that is leaving its worker. Returns whether anything is lost, or was before.
+bool lose_variables(std::atomic<variables_state>& variables);
 
 common::result<v1::BuildReply> build_as(connection& through, common::program_id id, v1::BuildRequest request);
 

@@ -117,13 +117,30 @@ result<common::graph_id> session::record_graph(v1::RecordGraphRequest request) {
 
 result<session::made_program> session::build(const std::shared_ptr<const v1::BuildRequest>& request) {
   const common::program_id id{++m_last_id};
+  std::shared_ptr<std::atomic<variables_state>> variables;
   const auto record = [&](const v1::BuildReply& reply) {
-    m_inventory.programs.emplace(id, inventory::built_program{request, kernel_names(reply)});
+    if (reply.has_variables()) variables = std::make_shared<std::atomic<variables_state>>();
+    m_inventory.programs.emplace(id, inventory::built_program{request, kernel_names(reply), variables});
   };
   return through_worker([&](connection& worker) { return build_as(worker, id, *request); }, record)
       .map([&](v1::BuildReply reply) {
-        return made_program{id, std::move(reply)};
+        return made_program{id, std::move(reply), variables};
       });
+}
+
+result<std::string> session::read_binary(common::program_id id) {
+  // All from one worker, since two builds need not give the same bytes.
+  const auto read_all = [&](connection& worker) -> result<std::string> {
+    v1::ReadBinaryRequest request;
+    request.set_program(common::raw(id));
+    for (std::string whole;; request.set_offset(whole.size())) {
+      const auto reply = worker.worker().call(request);
+      if (!reply) return pass_on(reply);
+      if (reply->part().empty()) return whole;
+      whole += reply->part();
+    }
+  };
+  return through_worker(read_all, [](const std::string& /*binary*/) {});
 }
 
 result<> session::lease() {

@@ -38,8 +38,12 @@ class session {
   struct made_program {
     common::program_id id{};
     v1::BuildReply built;
+    /// As in the inventory.
+    std::shared_ptr<std::atomic<variables_state>> variables;
   };
   common::result<made_program> build(const std::shared_ptr<const v1::BuildRequest>& request);
+  /// Of a program that was built `for_binary`.
+  common::result<std::string> read_binary(common::program_id id);
 
   common::result<> lease();
   /// Empty if the worker has gone.

@@ -29,6 +29,7 @@ class worker_client {
   virtual common::result<v1::FindPublishedReply> call(const v1::FindPublishedRequest& request) = 0;
   virtual common::result<v1::Reply> call(const v1::RecordGraphRequest& request) = 0;
   virtual common::result<v1::BuildReply> call(const v1::BuildRequest& request) = 0;
+  virtual common::result<v1::ReadBinaryReply> call(const v1::ReadBinaryRequest& request) = 0;
   virtual common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) = 0;
   virtual common::result<v1::Reply> call(const v1::LeaseRequest& request) = 0;
 

@@ -8,9 +8,11 @@ add_library(clmux_device STATIC
   opencl/include_tree.cpp
   opencl/intel_placement.cpp
   opencl/lanes.cpp
+  opencl/machine_code.cpp
   opencl/memory_pool.cpp
   opencl/output_capture.cpp
   opencl/program_builder.cpp
   opencl/signatures.cpp
+  opencl/source_probes.cpp
   opencl/trial.cpp)
-target_link_libraries(clmux_device PUBLIC clmux_common clmux_supervision PRIVATE OpenCL::OpenCL)
+target_link_libraries(clmux_device PUBLIC clmux_common clmux_compilation clmux_supervision PRIVATE OpenCL::OpenCL)

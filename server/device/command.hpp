@@ -54,13 +54,20 @@ struct device_buffer {
 };
 
 struct built_program {
+  /// Null unless it is an executable.
   std::shared_ptr<native_program> native;
   std::vector<v1::KernelSignature> kernels;
   /// Tells programs apart for the life of the worker.
   std::uint64_t serial = 0;
   std::string log;
-  /// It has variables that outlive a launch, so sessions cannot share it.
-  bool has_state = false;
+  /// CL_PROGRAM_BINARY_TYPE.
+  std::uint32_t binary_type = 0;
+  /// Empty unless its request was `for_binary`.
+  std::string binary;
+  /// They outlive a launch, so sessions cannot share it.
+  bool has_variables = false;
+  /// See `v1::BuildRequest::variables_lost`.
+  bool variables_lost = false;
 };
 
 // A command has been validated, and owns all that it needs.

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "clmux/internal/compilation.pb.h"
 #include "clmux/internal/supervision.pb.h"
 #include "common/base/result.hpp"
 #include "server/device/lane.hpp"
@@ -45,6 +46,23 @@ struct lane_policy {
   std::chrono::microseconds spin{};
 };
 
+/// How the worker must treat a device's compiler.
+struct compiler_traits {
+  /// How many processes may compile for the device at once, beside the worker. With none, the worker does.
+  std::size_t compilers = 0;
+  /// The driver ends its process if it cannot write to its cache.
+  bool needs_disk = false;
+};
+compiler_traits compiler_traits_of(const v1::Device& device);
+
+struct compiled_program {
+  /// Null unless it is an executable, and this process's driver has it.
+  std::shared_ptr<native_program> native;
+  internal::Compilation description;
+};
+/// If not, it is a compiled object or a library, and has no kernels.
+bool is_executable(const internal::Compilation& program);
+
 /// A pool's surplus is given back once it has not been used for this long.
 inline constexpr std::chrono::seconds pool_keep_time{1};
 
@@ -72,8 +90,10 @@ class driver {
   [[nodiscard]] virtual bool has_surplus_memory() const = 0;
   virtual void describe_memory(v1::WorkerUsage& usage) const = 0;
 
-  /// `code` stands in for the request's own. Included files are unpacked below the working directory.
-  virtual common::result<built_program> build(const v1::BuildRequest& request, std::string_view code) = 0;
+  /// `code` stands in for the request's own. Included files are unpacked below the working directory. `earlier`, unless
+  /// it is null, describes the executable that the same code gave in another process, which makes this quick.
+  virtual common::result<compiled_program> build(const v1::BuildRequest& request, std::string_view code,
+                                                 const internal::Compilation* earlier) = 0;
 };
 
 }  // namespace clmux::server

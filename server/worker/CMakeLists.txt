@@ -22,12 +22,17 @@ add_library(clmux_confinement STATIC
   sandbox/system_call_filter.cpp)
 target_link_libraries(clmux_confinement PUBLIC clmux_common clmux_supervision PRIVATE PkgConfig::seccomp spdlog::spdlog)
 
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_executable(clmux-worker
   dispatcher.cpp
   main.cpp
   objects/object_factory.cpp
-  objects/program_cache.cpp
   objects/publications.cpp
+  programs/compiler_pool.cpp
+  programs/compiler_process.cpp
+  programs/program_cache.cpp
+  programs/program_maker.cpp
+  programs/program_store.cpp
   recovery/buffer_mover.cpp
   recovery/retirement.cpp
   recovery/watchdog.cpp
@@ -39,6 +44,7 @@ add_executable(clmux-worker
   supervisor_channel.cpp
   worker.cpp
   worker_service.cpp)
-target_link_libraries(clmux-worker PRIVATE clmux_confinement clmux_engine clmux_device clmux_worker_rpc spdlog::spdlog)
+target_link_libraries(clmux-worker
+  PRIVATE clmux_confinement clmux_engine clmux_device clmux_worker_rpc OpenSSL::Crypto spdlog::spdlog)
 set_target_properties(clmux-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}")
 install(TARGETS clmux-worker DESTINATION "${CLMUX_WORKER_DIR}")

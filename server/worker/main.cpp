@@ -17,6 +17,7 @@
 #include "server/device/opencl/output_capture.hpp"
 #include "server/device/opencl/trial.hpp"
 #include "server/shared/journal_stream.hpp"
+#include "server/worker/programs/compiler_process.hpp"
 #include "server/worker/sandbox/confinement.hpp"
 #include "server/worker/sandbox/own_icd.hpp"
 #include "server/worker/supervisor_channel.hpp"
@@ -49,9 +50,11 @@ void start_log() {
   spdlog::cfg::load_env_levels();
 }
 
-/// A driver never says that it was denied a file.
-common::error with_cure(common::error failure, const internal::Start& settings) {
-  if (!settings.confine().off()) {
+/// A driver never says that it was denied a file, or that a disk is full.
+common::error with_cure(common::error failure, const internal::Start& settings, const confinement& plan) {
+  if (const result<> room = plan.cache().check_room(); !room) {
+    failure.message = fmt::format("{} ({})", room.error().message, failure.message);
+  } else if (!settings.confine().off()) {
     failure.message +=
         ". If the driver needs files that workers are denied, add them to `read_paths` or `write_paths` under "
         "`[confinement]` in the daemon's configuration";
@@ -59,15 +62,13 @@ common::error with_cure(common::error failure, const internal::Start& settings) 
   return failure;
 }
 
-result<v1::Confinement> confine(const internal::Start& settings) {
-  const auto plan = confinement::plan(settings);
-  if (!plan) return common::pass_on(plan);
-  if (!settings.trial() || settings.confine().off()) return plan->enter();
+result<v1::Confinement> confine(const internal::Start& settings, const confinement& plan) {
+  if (!settings.trial() || settings.confine().off()) return plan.enter();
 
-  const auto enter = [&] { return plan->enter().map([](const v1::Confinement&) {}); };
-  if (const result<> passed = run_trial(settings.device(), plan->cache(), plan->fingerprint(), enter); !passed)
-    return tl::unexpected{with_cure(passed.error(), settings)};
-  auto achieved = plan->enter();
+  const auto enter = [&] { return plan.enter().map([](const v1::Confinement&) {}); };
+  if (const result<> passed = run_trial(settings.device(), plan.cache().home, plan.fingerprint(), enter); !passed)
+    return tl::unexpected{with_cure(passed.error(), settings, plan)};
+  auto achieved = plan.enter();
   if (achieved && !achieved->landlock())
     spdlog::warn("workers can open all of their user's files: confining them needs Linux 5.19, with Landlock enabled");
   if (achieved && !achieved->seccomp())
@@ -80,16 +81,19 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
   // Compilers search the working directory for includes, and the daemon's is none of a client's business.
   if (::chdir(settings.scratch_directory().c_str()) != 0)
     return common::fail_system("cannot enter the worker's directory");
-  const auto confined = hide_own_icd(settings.scratch_directory()).and_then(capture_standard_output).and_then([&] {
-    return confine(settings);
-  });
+  const auto plan = hide_own_icd(settings.scratch_directory()).and_then([&] { return confinement::plan(settings); });
+  if (!plan) return common::pass_on(plan);
+  auto starter = compiler_traits_of(settings.device()).compilers != 0 ? fork_compiler_starter(settings, *plan)
+                                                                      : result<descriptor>{};
+  if (!starter) return common::pass_on(starter);
+  const auto confined = confine(settings, *plan);
   if (!confined) return common::pass_on(confined);
   achieved = *confined;
-  auto record = common::mapping::open(activity);
+  auto record = capture_standard_output().and_then([&] { return common::mapping::open(activity); });
   if (!record) return common::pass_on(record);
-  auto device = worker::start(settings, std::move(*record),
+  auto device = worker::start(settings, std::move(*record), {std::move(*starter), plan->cache()},
                               [&supervisor](const internal::Report& message) { report(supervisor, message); });
-  if (!device) return tl::unexpected{with_cure(device.error(), settings)};
+  if (!device) return tl::unexpected{with_cure(device.error(), settings, *plan)};
   return device;
 }
 
@@ -132,6 +136,7 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
 int main() {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   clmux::server::prepare_driver_environment();
   clmux::server::start_log();
   clmux::server::run();

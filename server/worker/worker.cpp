@@ -29,7 +29,7 @@ void start_thread(const char* name, std::function<void()> work) {
 }  // namespace
 
 result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, common::mapping activity,
-                                              reporter report) {
+                                              build_site builds, reporter report) {
   auto device = driver::open(settings);
   if (!device) return common::pass_on(device);
   std::unique_ptr<worker> made{new worker{std::move(*device), std::move(activity), std::move(report)}};
@@ -38,7 +38,7 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, c
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
   self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record(),
-                          [self] { return self->take_back_spares(); });
+                          std::move(builds), [self] { return self->take_back_spares(); });
 
   start_thread("dispatch", [self] { self->m_dispatcher->run(); });
   self->set_limits({}, settings.limits());

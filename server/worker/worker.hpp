@@ -21,7 +21,7 @@ class worker {
 
   /// Starts the threads. It reports `session_ended` once for each session that was opened.
   static common::result<std::unique_ptr<worker>> start(const internal::Start& settings, common::mapping activity,
-                                                       reporter report);
+                                                       build_site builds, reporter report);
 
   [[nodiscard]] const v1::Device& device() const { return m_driver->info(); }
   object_factory& factory() { return *m_factory; }

@@ -92,6 +92,19 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
       return m_worker->factory().build(session, *request).map([&](const auto& program) {
         reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());
         reply->set_log(program->log);
+        reply->set_binary_type(program->binary_type);
+        reply->set_has_variables(program->has_variables);
+      });
+    });
+  }
+
+  grpc::Status ReadBinary(grpc::ServerContext* call, const v1::ReadBinaryRequest* request,
+                          v1::ReadBinaryReply* reply) override {
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return session.objects().programs.find(common::program_id{request->program()}).map([&](const auto& program) {
+        constexpr std::size_t part_size = std::size_t{4} << 20;
+        if (request->offset() < program->binary.size())
+          reply->set_part(program->binary.substr(request->offset(), part_size));
       });
     });
   }

@@ -7,9 +7,9 @@
 #include <set>
 #include <sstream>
 
-#include <boost/algorithm/string/classification.hpp>
-#include <boost/algorithm/string/split.hpp>
+#include <fmt/format.h>
 
+#include "client/core/commands/macro_table.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux::detail {
@@ -43,32 +43,56 @@ std::vector<std::string> split_options(std::string_view options) {
   return words;
 }
 
-/// Past blanks, a bracket, comments and the ends of continued lines.
-std::size_t skip_to_name(std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const std::string_view rest = text.substr(at);
-    if (rest.starts_with("/*") || rest.starts_with("\\\n") || rest.starts_with("\\\r\n")) {
-      const std::string_view ending = rest.starts_with('/') ? "*/" : "\n";
-      at += std::min(rest.find(ending, rest.starts_with('/') ? 2 : 1), rest.size()) + ending.size();
-    } else if (rest[0] == ' ' || rest[0] == '\t' || rest[0] == '(') {
-      ++at;
-    } else {
-      break;
+/// A "name" or <name> without its marks.
+fs::path path_in(const std::string& name) { return name.substr(1, name.size() - 2); }
+
+bool is_absolute_name(const std::string& name) { return name[1] == '/'; }
+
+/// The worker sees only its copy of the files, and searches the root of that last.
+std::string below_root(std::string name) { return name.insert(1, "."); }
+
+/// The source or one of its files, with the changes that make it find the others in the worker.
+struct source_text {
+  struct change {
+    std::size_t end = 0;
+    std::string text;
+  };
+
+  /// Each line keeps its number.
+  [[nodiscard]] std::string changed() const {
+    std::string whole;
+    std::size_t done = 0;
+    for (const auto& [begin, each] : changes) {
+      if (begin < done) continue;
+      whole.append(text, done, begin - done).append(each.text);
+      for (done = begin; done < each.end; ++done) whole += text[done] == '\n' ? "\\\n" : "";
     }
+    return whole.append(text, done);
   }
-  return at;
-}
+
+  std::string text;
+  /// Its directory. Empty for the source.
+  fs::path beside;
+  /// By where they begin.
+  std::map<std::size_t, change> changes;
+};
+
+/// Tokens that macros turn into a file's name.
+struct computed_name {
+  source_text* owner;
+  token_list tokens;
+  /// It is asked about, and not included.
+  bool is_test = false;
+};
 
 /// Finds more files than the compiler will read, as it cannot know which `#if` holds.
 class collector {
  public:
-  explicit collector(v1::BuildRequest& request) : m_request{&request} {}
-
   /// After the headers, and before any other. Drivers look there first.
   void add_working_directory() {
     std::error_code unreachable;
-    m_working_directory = fs::current_path(unreachable) / "";
-    if (!unreachable) m_directories.push_back(m_working_directory);
+    const fs::path directory = fs::current_path(unreachable) / "";
+    if (!unreachable) m_directories.push_back(directory);
   }
 
   void add_directory(const fs::path& directory) {
@@ -82,121 +106,174 @@ class collector {
     if (headers.empty()) return;
     m_directories.emplace_back("/clmux/embedded");
     for (const embedded_header& header : headers) {
-      const fs::path path = (m_directories.front() / header.name).lexically_normal();
-      if (m_seen.insert(path).second) m_embedded.emplace(path, header.text);
+      add_file(m_directories.front() / header.name, without_byte_order_mark(header.text));
     }
   }
 
-  common::result<> collect(std::string_view options) {
-    scan(*m_request->mutable_code(), {});
-    for (const auto& [path, text] : m_embedded) add_file(path, text);
-    read_found();
-    // A name that comes from a macro is spelled out somewhere, or else was pasted together from pieces.
-    if (m_has_computed_include) {
-      try_every_word(options, {});
-      try_every_word(m_request->code(), {});
-      for (const fs::path& directory : m_directories) add_headers_below(directory, directory != m_working_directory);
-      for (int index = 0; read_found(), index < m_request->files_size(); ++index) {
-        try_every_word(m_request->files(index).text(), fs::path{m_request->files(index).path()}.parent_path());
-      }
+  /// What follows a -D. Some drivers take its quotes away, and some leave them.
+  void define(std::string option) {
+    const std::size_t equals = option.find('=');
+    option = equals != std::string::npos ? option.replace(equals, 1, " ") : option + " 1";
+    std::string unquoted;
+    for (std::size_t at = 0; at < option.size(); ++at) {
+      if (option[at] != '"') unquoted += option[at] == '\\' && option[at + 1] == '"' ? option[++at] : option[at];
     }
-    if (!m_outcome || m_request->files().empty()) return m_outcome;
-    // The root comes last, for includes that were absolute.
+    for (const std::string& form : {option, unquoted}) {
+      for (const token_list& line : find_directives("#define " + form)) m_macros.define(std::span{line}.subspan(1));
+    }
+  }
+
+  common::result<> collect(v1::BuildRequest& request) {
+    source_text source{std::move(*request.mutable_code())};
+    m_unscanned.push_back(&source);
+    // A file may define what makes another name.
+    while (!m_unscanned.empty()) {
+      for (; !m_unscanned.empty(); m_unscanned.pop_front()) scan(*m_unscanned.front());
+      for (const computed_name& computed : m_computed) find_computed(computed);
+    }
+    if (!m_outcome) return m_outcome;
+    for (std::size_t number = 0; number < m_computed.size(); ++number) redirect(m_computed[number], number);
+
+    request.set_code(source.changed());
+    for (const auto& [path, found] : m_files) {
+      v1::BuildRequest::File& file = *request.add_files();
+      file.set_path(path.string());
+      file.set_text(found.changed());
+    }
+    if (m_files.empty()) return {};
     m_directories.emplace_back("/");
     for (const fs::path& directory : m_directories)
-      m_request->add_include_directories(directory.lexically_normal().string());
+      request.add_include_directories(directory.lexically_normal().string());
     return {};
   }
 
  private:
-  /// Makes absolute includes relative to the root, since the worker sees only its copy of the files.
-  void scan(std::string& text, const fs::path& beside) {
-    // Any use of the word will do, since `__has_include` and a directive with comments in it name files too.
-    constexpr std::string_view keyword = "include";
-    for (std::size_t at = text.find(keyword); at != std::string::npos; at = text.find(keyword, at + 1)) {
-      const std::size_t open = skip_to_name(text, at + keyword.size());
-      if (open >= text.size()) return;
-      if (text[open] != '"' && text[open] != '<') {
-        const std::size_t before = std::string_view{text}.substr(0, at).find_last_not_of(" \t");
-        m_has_computed_include |= before != std::string::npos && text[before] == '#';
-        continue;
+  void scan(source_text& owner) {
+    for (const token_list& line : find_directives(owner.text)) {
+      if (is_include_directive(line[0].text)) note_name(owner, {line.begin() + 1, line.end()}, false);
+      if (line[0].text == "define") m_macros.define(std::span{line}.subspan(1));
+      for (auto test = line.begin(); line.end() - test > 2; ++test) {
+        if (!is_include_test(test->text) || test[1].text != "(") continue;
+        int depth = 0;
+        const auto end = std::find_if(test + 2, line.end(), [&](const source_token& token) {
+          return (depth += token.text == "(" ? 1 : token.text == ")" ? -1 : 0) < 0;
+        });
+        note_name(owner, {test + 2, end}, true);
+        test = end - 1;
       }
-      at = text.find_first_of("\">\n", open + 1);
-      if (at == std::string::npos) return;
-      if (try_name(text.substr(open + 1, at - open - 1), beside) && text[open + 1] == '/') text.insert(open + 1, ".");
     }
   }
 
-  void try_every_word(std::string_view text, const fs::path& beside) {
-    std::set<std::string> words;
-    boost::split(words, text, boost::is_any_of("\"<>\\\r\n"));
-    std::set<std::string> shorter;
-    boost::split(shorter, text, boost::is_any_of("\"<>\\\r\n \t(),=;"));
-    words.merge(shorter);
-    for (const std::string& word : words) {
-      if (word.find('.') != std::string::npos) try_name(word, beside);
+  void note_name(source_text& owner, token_list tokens, bool is_test) {
+    if (tokens.empty()) return;
+    if (!tokens[0].is_file_name()) return m_computed.push_back({&owner, std::move(tokens), is_test});
+    const source_token& name = tokens[0];
+    find(name.text, owner);
+    if (is_absolute_name(name.text)) owner.changes[name.begin] = {name.end, below_root(name.text)};
+  }
+
+  /// The places where a compiler looks for it, in order.
+  [[nodiscard]] std::vector<fs::path> places_of(const std::string& name, const source_text& owner) const {
+    if (is_absolute_name(name)) return {path_in(name)};
+    std::vector<fs::path> places;
+    if (name[0] == '"' && !owner.beside.empty()) places.push_back(owner.beside / path_in(name));
+    for (const fs::path& directory : m_directories) places.push_back(directory / path_in(name));
+    return places;
+  }
+
+  /// Adds every file of that name, for `#include_next`, and returns the first.
+  std::optional<fs::path> find(const std::string& name, const source_text& owner) {
+    std::optional<fs::path> first;
+    for (const fs::path& place : places_of(name, owner)) {
+      if (try_path(place) && !first) first = place;
+    }
+    return first;
+  }
+
+  void find_computed(const computed_name& computed) {
+    for (const std::string& name : m_macros.file_names(computed.tokens)) {
+      if (find(name, *computed.owner)) continue;
+      // Only the driver knows its own macros, so any file will do whose name is the same up to one of those.
+      const std::size_t unknown = std::min(name.rfind("__OPENCL"), name.rfind("CL_VERSION"));
+      if (unknown == std::string::npos || is_absolute_name(name)) continue;
+      for (const fs::path& start : places_of(name.substr(0, unknown) + name.back(), *computed.owner)) {
+        std::error_code unreadable;
+        for (fs::directory_iterator at{start.parent_path(), unreadable}, end; at != end; at.increment(unreadable)) {
+          if (at->path().native().starts_with(start.native()) && at->path().extension() == path_in(name).extension())
+            try_path(at->path());
+        }
+      }
     }
   }
 
-  void add_headers_below(const fs::path& directory, bool recursively) {
-    static const std::set<fs::path> endings{".h", ".cl", ".clh", ".inc", ".inl"};
-    std::error_code unreadable;
-    for (fs::recursive_directory_iterator at{directory, fs::directory_options::skip_permission_denied, unreadable}, end;
-         at != end && m_outcome; at.increment(unreadable)) {
-      if (!recursively) at.disable_recursion_pending();
-      if (endings.contains(at->path().extension())) try_path(at->path());
+  /// For a name that may be absolute. No macro can put a dot into a name that is already quoted, but one can quote it
+  /// again. That is a relative name, and a file of that name includes the real one. So the compiler still chooses.
+  void redirect(const computed_name& computed, std::size_t number) {
+    const std::set<std::string> names = m_macros.file_names(computed.tokens);
+    if (std::ranges::none_of(names, is_absolute_name)) return;
+    const fs::path folder = fmt::format("/clmux/computed/{}", number);
+    const auto quoted = [](const fs::path& path) { return fmt::format("\".{}\"", path.lexically_normal().string()); };
+    std::string replacement = quoted(folder / "choice.h");
+    for (const std::string& name : names) {
+      const std::optional<fs::path> found = find(name, *computed.owner);
+      const std::string target = found ? quoted(*found) : is_absolute_name(name) ? below_root(name) : name;
+      if (!computed.is_test) add_file(folder / with_escapes(name), "#include " + target + "\n");
+      if (computed.is_test && found) replacement = target;
     }
-  }
-
-  bool try_name(const fs::path& name, const fs::path& beside) {
-    bool found = !beside.empty() && try_path(beside / name);
-    for (const fs::path& directory : m_directories) found |= try_path(directory / name);
-    return found;
+    if (!computed.is_test) {
+      add_file(folder / "choice.h",
+               fmt::format("#define CLMUX_QUOTE(name) #name\n#define CLMUX_QUOTED(name) CLMUX_QUOTE(name)\n"
+                           "#include CLMUX_QUOTED({})\n",
+                           spelling_of(computed.tokens)));
+    }
+    computed.owner->changes[computed.tokens.front().begin] = {computed.tokens.back().end, replacement};
   }
 
   bool try_path(const fs::path& path) {
     std::error_code missing;
-    if (m_embedded.contains(path.lexically_normal())) return true;
+    if (m_files.contains(path.lexically_normal())) {
+      add_way_to(path);
+      return true;
+    }
     if (!m_outcome || !fs::is_regular_file(path, missing)) return false;
-    if (!m_seen.insert(path.lexically_normal()).second) return true;
     m_total_size += fs::file_size(path, missing);
-    if (m_seen.size() > max_files || m_total_size > max_total_size) {
-      m_outcome =
-          common::fail(error_code::limit_exceeded,
-                       "the source may include more than {} files or {}, such as {}: name narrower directories with -I",
-                       max_files, common::size_text(max_total_size), common::printable(path.string()));
+    if (m_files.size() >= max_files || m_total_size > max_total_size) {
+      m_outcome = common::fail(error_code::limit_exceeded,
+                               "the source includes more than {} files or {}, such as {}: split the program, or pass "
+                               "its data in buffers",
+                               max_files, common::size_text(max_total_size), common::printable(path.string()));
       return false;
     }
-    m_unread.push_back(path);
-    return true;
+    const std::ifstream stream{path, std::ios::binary};
+    std::ostringstream contents;
+    contents << stream.rdbuf();
+    if (stream) add_file(path, without_byte_order_mark(contents.view()));
+    return static_cast<bool>(stream);
   }
 
-  void read_found() {
-    for (; !m_unread.empty(); m_unread.pop_front()) {
-      const fs::path path = m_unread.front();
-      const std::ifstream stream{path, std::ios::binary};
-      if (!stream) continue;
-      std::ostringstream contents;
-      contents << stream.rdbuf();
-      add_file(path, contents.view());
+  /// A directory that the path leaves again by `..` must be in the worker's copy too.
+  void add_way_to(const fs::path& path) {
+    fs::path walked;
+    for (const fs::path& part : path) {
+      if (part == "..") m_files.try_emplace((walked / ".clmux-empty").lexically_normal());
+      walked /= part;
     }
   }
 
-  void add_file(const fs::path& path, std::string_view text) {
-    v1::BuildRequest::File& file = *m_request->add_files();
-    file.set_path(path.lexically_normal().string());
-    file.set_text(without_byte_order_mark(text));
-    scan(*file.mutable_text(), path.parent_path());
+  /// The first text for a path stays.
+  void add_file(const fs::path& path, std::string text) {
+    add_way_to(path);
+    const auto [file, is_new] =
+        m_files.try_emplace(path.lexically_normal(), source_text{std::move(text), path.parent_path()});
+    if (is_new) m_unscanned.push_back(&file->second);
   }
 
-  v1::BuildRequest* m_request;
   std::vector<fs::path> m_directories;
-  fs::path m_working_directory;
-  std::map<fs::path, std::string_view> m_embedded;
-  std::set<fs::path> m_seen;
-  std::deque<fs::path> m_unread;
+  macro_table m_macros;
+  std::map<fs::path, source_text> m_files;
+  std::deque<source_text*> m_unscanned;
+  std::vector<computed_name> m_computed;
   std::uintmax_t m_total_size = 0;
-  bool m_has_computed_include = false;
   common::result<> m_outcome;
 };
 
@@ -211,11 +288,12 @@ common::result<v1::BuildRequest> make_source_request(std::string_view source, st
         error_code::build,
         "the source has a NUL byte in it: save it as UTF-8, or use build_spirv or load_binary for what is not text");
   }
-  collector files{request};
+  collector files;
   files.add_headers(headers);
   files.add_working_directory();
   const std::vector<std::string> words = split_options(options);
   for (auto word = words.begin(); word != words.end(); ++word) {
+    if (word->starts_with("-D")) files.define(*word == "-D" && word + 1 != words.end() ? word[1] : word->substr(2));
     if (!word->starts_with("-I")) {
       *request.mutable_options() += " " + *word;
       continue;
@@ -226,7 +304,7 @@ common::result<v1::BuildRequest> make_source_request(std::string_view source, st
     std::erase(directory, '"');
     files.add_directory(directory);
   }
-  return files.collect(request.options()).map([&] { return std::move(request); });
+  return files.collect(request).map([&] { return std::move(request); });
 }
 
 }  // namespace clmux::detail

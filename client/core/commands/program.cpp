@@ -11,6 +11,12 @@ using common::result;
 /// Longer code, such as an FPGA image, travels in a segment.
 constexpr std::size_t max_inline_code = std::size_t{1} << 20;
 
+tl::unexpected<common::error> variables_are_lost() {
+  return common::fail(common::error_code::device_lost,
+                      "the values of the program's variables were lost when the device's worker was replaced: build "
+                      "the program again, which starts them afresh, and keep what must last in buffers");
+}
+
 }  // namespace
 
 result<std::shared_ptr<program>> program::build(const std::shared_ptr<link>& through, v1::BuildRequest request) {
@@ -25,10 +31,18 @@ result<std::shared_ptr<program>> program::build(const std::shared_ptr<link>& thr
   made->m_request = std::make_shared<v1::BuildRequest>(std::move(request));
   return made->build_on(through).map([&](const v1::BuildReply& reply) {
     made->m_kernels.assign(reply.kernels().begin(), reply.kernels().end());
-    made->m_first_id.set(through->serial, made->m_id);
+    if (!made->m_variables) made->m_first_id.set(through->serial, made->m_id);
     made->m_log = reply.log();
+    made->m_binary_type = reply.binary_type();
     made->m_names = kernel_names(reply);
     return made;
+  });
+}
+
+result<std::string> program::binary_of(const std::shared_ptr<link>& through, v1::BuildRequest request) {
+  request.set_for_binary(true);
+  return build(through, std::move(request)).and_then([&](const std::shared_ptr<program>& made) {
+    return through->remote->read_binary(made->m_id);
   });
 }
 
@@ -45,14 +59,21 @@ void program::release() {
 result<common::program_id> program::id_on(const std::shared_ptr<link>& through) {
   if (const common::program_id id = m_first_id.on(through->serial); id != common::program_id{}) return id;
   const std::lock_guard lock{m_mutex};
-  if (m_built_on == through && m_id != common::program_id{}) return m_id;
-  // Another thread may have moved on to a newer link already.
-  if (through->has_ended) return tl::unexpected{*through->ended_by};
-  const result<> built =
-      build_on(through).and_then([&](const v1::BuildReply& reply) { return check_same_kernels(reply, m_names); });
-  if (built) return m_id;
-  release();
-  return pass_on(built);
+  if (m_built_on != through || m_id == common::program_id{}) {
+    // Another thread may have moved on to a newer link already.
+    if (through->has_ended) return tl::unexpected{*through->ended_by};
+    if (m_variables && lose_variables(*m_variables)) return variables_are_lost();
+    const result<> built =
+        build_on(through).and_then([&](const v1::BuildReply& reply) { return check_same_kernels(reply, m_names); });
+    if (!built) {
+      release();
+      return pass_on(built);
+    }
+  }
+  variables_state before = variables_state::untouched;
+  if (m_variables) m_variables->compare_exchange_strong(before, variables_state::in_use);
+  if (before == variables_state::lost) return variables_are_lost();
+  return m_id;
 }
 
 result<v1::BuildReply> program::build_on(const std::shared_ptr<link>& through) {
@@ -68,6 +89,7 @@ result<v1::BuildReply> program::build_on(const std::shared_ptr<link>& through) {
   }
   return through->remote->build(m_request).map([&](session::made_program made) {
     m_id = made.id;
+    m_variables = std::move(made.variables);
     return std::move(made.built);
   });
 }

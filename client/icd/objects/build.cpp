@@ -3,6 +3,7 @@
 
 #include "client/core/commands/includes.hpp"
 #include "client/icd/entry.hpp"
+#include "client/icd/objects/features.hpp"
 #include "client/icd/objects/program.hpp"
 
 namespace clmux::icd {
@@ -56,6 +57,7 @@ cl_int run_step(const ref<program>& subject, const build_terms& terms, common::r
     subject->end_build({.status = CL_BUILD_SUCCESS,
                         .log = (*built)->log(),
                         .recipe = std::make_shared<const v1::BuildRequest>(std::move(*request)),
+                        .type = (*built)->binary_type(),
                         .code = partial ? nullptr : *built});
   } else {
     subject->end_build({.status = CL_BUILD_ERROR, .log = built.error().message});
@@ -68,7 +70,8 @@ cl_int run_step(const ref<program>& subject, const build_terms& terms, common::r
 common::result<v1::BuildRequest> request_for(const program& subject, const std::string& options,
                                              std::span<const detail::embedded_header> headers) {
   require(subject.owner->target.info.has_compiler(), CL_COMPILER_NOT_AVAILABLE);
-  if (subject.made_from == program::origin::source) return detail::make_source_request(subject.text, options, headers);
+  if (subject.made_from == program::origin::source)
+    return detail::make_source_request(subject.text, options_for_driver(subject.owner->target.info, options), headers);
   require(subject.made_from == program::origin::spirv, CL_INVALID_OPERATION);
   v1::BuildRequest request = subject.spirv_request();
   request.set_options(options);
@@ -78,6 +81,7 @@ common::result<v1::BuildRequest> request_for(const program& subject, const std::
 /// A binary keeps the options that it was made with, unless they made a library.
 v1::BuildRequest request_for_binary(const program& subject) {
   v1::BuildRequest request = *subject.current().recipe;
+  if (request.partial()) request.clear_keeps_type();
   if (request.partial() && request.format() == v1::BuildRequest::FORMAT_LINKED) request.clear_options();
   return request;
 }

@@ -13,7 +13,7 @@ constexpr bool is_within(cl_device_info name, cl_device_info first, cl_device_in
   return name >= first && name <= last;
 }
 
-/// The real device's numbers, and 0 for one that is too old to know the query.
+/// The real device's numbers.
 std::optional<answer> real_number(const device& asked, cl_device_info name) {
   switch (name) {
     case CL_DEVICE_MAX_WORK_GROUP_SIZE:
@@ -157,7 +157,7 @@ bool device::is_of_type(cl_device_type wanted) const {
   return (wanted & (type() | CL_DEVICE_TYPE_DEFAULT)) != 0;
 }
 
-std::uint64_t device::number(cl_device_info query) const { return common::number_of(info, query); }
+std::uint64_t device::number(cl_device_info query) const { return usable_number(info, query); }
 
 void add_device_entries(cl_icd_dispatch& table) {
   table.clGetDeviceInfo = entry<device_info>;

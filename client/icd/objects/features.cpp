@@ -79,7 +79,56 @@ std::string with_number(std::string version, std::string_view number) {
   return at == std::string::npos ? "OpenCL " + std::string{number} : version.replace(at, number.size(), number);
 }
 
+bool is_version_2(const v1::Device& info) { return CL_VERSION_MAJOR(number_in(info.version())) == 2; }
+
+/// The optional features of OpenCL C 3.0 that follow from an older device's other answers.
+name_list implied_features(const v1::Device& info) {
+  const bool has_images = common::number_of(info, CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE;
+  const bool is_full = text_answer(info, CL_DEVICE_PROFILE) == "FULL_PROFILE";
+  name_list features;
+  for (const auto& [name, is_there] :
+       {std::pair{"__opencl_c_int64", is_full || common::has_extension(info, "cles_khr_int64")},
+        {"__opencl_c_fp64", common::number_of(info, CL_DEVICE_DOUBLE_FP_CONFIG) != 0},
+        {"__opencl_c_images", has_images},
+        {"__opencl_c_3d_image_writes", has_images && common::has_extension(info, "cl_khr_3d_image_writes")},
+        {"__opencl_c_read_write_images", common::number_of(info, CL_DEVICE_MAX_READ_WRITE_IMAGE_ARGS) != 0}}) {
+    if (is_there) features.push_back(named(name, CL_MAKE_VERSION(3, 0, 0)));
+  }
+  return features;
+}
+
+/// The work-items that a GPU runs in step, where its vendor's extension tells.
+std::uint64_t warp_size(const v1::Device& info) {
+  for (const cl_device_info query : {CL_DEVICE_WAVEFRONT_WIDTH_AMD, CL_DEVICE_WARP_SIZE_NV}) {
+    cl_uint size = 0;
+    if (info.answers().contains(query)) info.answers().at(query).copy(reinterpret_cast<char*>(&size), sizeof size);
+    if (size != 0) return size;
+  }
+  return 1;
+}
+
 }  // namespace
+
+std::uint64_t usable_number(const v1::Device& info, cl_device_info query) {
+  if (const std::uint64_t known = common::number_of(info, query); known != 0) return known;
+  constexpr std::uint64_t least_atomics = CL_DEVICE_ATOMIC_ORDER_RELAXED | CL_DEVICE_ATOMIC_SCOPE_WORK_GROUP;
+  switch (query) {
+    case CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE: return warp_size(info);
+    case CL_DEVICE_ATOMIC_MEMORY_CAPABILITIES: return least_atomics;
+    case CL_DEVICE_ATOMIC_FENCE_CAPABILITIES: return least_atomics | CL_DEVICE_ATOMIC_ORDER_ACQ_REL;
+    default: return 0;
+  }
+}
+
+std::string options_for_driver(const v1::Device& info, std::string options) {
+  constexpr std::string_view newest = "-cl-std=CL3.0";
+  const std::size_t at = options.find(newest);
+  if (at == std::string::npos || !is_version_2(info)) return options;
+  const bool has_2 = CL_VERSION_MAJOR(number_in(text_answer(info, CL_DEVICE_OPENCL_C_VERSION))) == 2;
+  options.replace(at, newest.size(), has_2 ? "-cl-std=CL2.0" : "-cl-std=CL1.2");
+  for (const cl_name_version& feature : implied_features(info)) (options += " -D") += name_of(feature);
+  return options;
+}
 
 name_list usable_extensions(const v1::Device& info) {
   std::vector<std::string_view> names;
@@ -102,6 +151,7 @@ name_list usable_extensions(const v1::Device& info) {
 }
 
 name_list usable_language_features(const v1::Device& info) {
+  if (is_version_2(info)) return implied_features(info);
   name_list features = list_answer(info, CL_DEVICE_OPENCL_C_FEATURES);
   std::erase_if(features,
                 [](const cl_name_version& each) { return std::ranges::count(missing_features, name_of(each)) != 0; });
@@ -115,6 +165,7 @@ name_list usable_language_versions(const v1::Device& info) {
   for (const cl_version older : {CL_MAKE_VERSION(1, 0, 0), CL_MAKE_VERSION(1, 1, 0), CL_MAKE_VERSION(1, 2, 0)}) {
     if (older <= number_in(usable_language_version(info))) versions.push_back(named("OpenCL C", older));
   }
+  if (is_version_2(info)) versions.push_back(named("OpenCL C", CL_MAKE_VERSION(3, 0, 0)));
   return versions;
 }
 

@@ -29,17 +29,28 @@ cl_program create_from_il(cl_context handle, const void* module, std::size_t siz
   return hand_over(program::make(home, program::origin::spirv, std::move(code)));
 }
 
-/// Only the driver can tell whether a binary of its own is whole, and whether it is an executable.
-void identify(context& home, v1::BuildRequest& recipe) {
-  for (const bool partial : {false, true}) {
-    recipe.set_partial(partial);
-    auto built = detail::program::build(home.attached(), recipe);
-    if (built) return;
-    const common::error_code code = built.error().code;
-    if (code != common::error_code::build && code != common::error_code::feature_not_supported)
-      home.value_or_refuse(std::move(built));
+program::state state_of_binary(context& home, std::string_view binary) {
+  std::optional<v1::BuildRequest> loaded = load_program(binary);
+  require(loaded.has_value(), CL_INVALID_BINARY);
+  const auto recipe = std::make_shared<v1::BuildRequest>(std::move(*loaded));
+  program::state found{.recipe = recipe, .type = CL_PROGRAM_BINARY_TYPE_EXECUTABLE};
+  if (recipe->format() != v1::BuildRequest::FORMAT_BINARY) {
+    if (!recipe->partial()) return found;
+    const bool is_library = recipe->format() == v1::BuildRequest::FORMAT_LINKED;
+    found.type = is_library ? CL_PROGRAM_BINARY_TYPE_LIBRARY : CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT;
+    return found;
   }
-  throw refusal{CL_INVALID_BINARY};
+  // Only the driver can tell whether a binary of its own is whole, and whether it is an executable.
+  auto built = detail::program::build(home.attached(), *recipe);
+  if (!built && built.error().code == common::error_code::build) {
+    // Unless the driver has refused it, the program is left guessing.
+    if (built.error().driver_status == CL_SUCCESS) home.report(built.error());
+    throw refusal{CL_INVALID_BINARY};
+  }
+  found.type = home.value_or_refuse(std::move(built))->binary_type();
+  recipe->set_partial(found.type != CL_PROGRAM_BINARY_TYPE_EXECUTABLE);
+  found.binary = {recipe, &recipe->code()};
+  return found;
 }
 
 cl_program create_from_binary(cl_context handle, cl_uint count, const cl_device_id* devices, const std::size_t* lengths,
@@ -47,17 +58,14 @@ cl_program create_from_binary(cl_context handle, cl_uint count, const cl_device_
   context& home = context::from(handle);
   require(!given_list(count, devices).empty(), CL_INVALID_VALUE);
   home.require_own({devices, count});
-  std::optional<v1::BuildRequest> recipe;
+  program::state loaded;
   const cl_int status = status_of([&] {
     require(lengths != nullptr && binaries != nullptr && lengths[0] != 0 && binaries[0] != nullptr, CL_INVALID_VALUE);
-    recipe = load_program({reinterpret_cast<const char*>(binaries[0]), lengths[0]});
-    require(recipe.has_value(), CL_INVALID_BINARY);
-    if (recipe->format() == v1::BuildRequest::FORMAT_BINARY) identify(home, *recipe);
+    loaded = state_of_binary(home, {reinterpret_cast<const char*>(binaries[0]), lengths[0]});
   });
   if (statuses != nullptr) std::fill_n(statuses, count, status);
   require(status == CL_SUCCESS, status);
-  return hand_over(program::make(home, program::origin::binary, std::string{},
-                                 std::make_shared<const v1::BuildRequest>(std::move(*recipe))));
+  return hand_over(program::make(home, std::move(loaded)));
 }
 
 void set_specialization_constant(cl_program handle, cl_uint id, std::size_t size, const void* value) {
@@ -70,13 +78,8 @@ void set_specialization_constant(cl_program handle, cl_uint id, std::size_t size
   subject.specialize(id, {static_cast<const char*>(value), size});
 }
 
-std::string binary_of(const program& asked) {
-  const auto recipe = asked.current().recipe;
-  return recipe ? save_program(*recipe) : "";
-}
-
 answer program_info(cl_program handle, cl_program_info name) {
-  const program& asked = program::from(handle);
+  program& asked = program::from(handle);
   switch (name) {
     case CL_PROGRAM_REFERENCE_COUNT: return answer::of<cl_uint>(asked.references);
     case CL_PROGRAM_CONTEXT: return answer::of<cl_context>(asked.owner->handle());
@@ -84,7 +87,7 @@ answer program_info(cl_program handle, cl_program_info name) {
     case CL_PROGRAM_DEVICES: return answer::of<cl_device_id>(asked.owner->target.handle());
     case CL_PROGRAM_SOURCE: return answer::text(asked.made_from == program::origin::source ? asked.text : "");
     case CL_PROGRAM_IL: return answer::bytes(asked.made_from == program::origin::spirv ? asked.text : "");
-    case CL_PROGRAM_BINARY_SIZES: return answer::of<std::size_t>(binary_of(asked).size());
+    case CL_PROGRAM_BINARY_SIZES: return answer::of<std::size_t>(asked.binary()->size());
     case CL_PROGRAM_NUM_KERNELS: return answer::of<std::size_t>(asked.executable()->kernels().size());
     case CL_PROGRAM_KERNEL_NAMES: {
       std::string names;
@@ -101,18 +104,10 @@ answer program_info(cl_program handle, cl_program_info name) {
 /// For CL_PROGRAM_BINARIES, `into` holds the program's pointers to write through.
 void get_program_info(cl_program handle, cl_program_info name, std::size_t room, void* into, std::size_t* size) {
   if (name != CL_PROGRAM_BINARIES) return program_info(handle, name).deliver(room, into, size);
-  const program& asked = program::from(handle);
+  program& asked = program::from(handle);
   require(into == nullptr || room >= sizeof(char*), CL_INVALID_VALUE);
   if (size != nullptr) *size = sizeof(char*);
-  if (char* target = into != nullptr ? *static_cast<char**>(into) : nullptr)
-    std::ranges::copy(binary_of(asked), target);
-}
-
-cl_program_binary_type type_of(const v1::BuildRequest* recipe) {
-  if (recipe == nullptr) return CL_PROGRAM_BINARY_TYPE_NONE;
-  if (!recipe->partial()) return CL_PROGRAM_BINARY_TYPE_EXECUTABLE;
-  return recipe->format() == v1::BuildRequest::FORMAT_LINKED ? CL_PROGRAM_BINARY_TYPE_LIBRARY
-                                                             : CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT;
+  if (char* target = into != nullptr ? *static_cast<char**>(into) : nullptr) std::ranges::copy(*asked.binary(), target);
 }
 
 answer build_info(cl_program handle, cl_device_id target, cl_program_build_info name) {
@@ -123,7 +118,7 @@ answer build_info(cl_program handle, cl_device_id target, cl_program_build_info 
     case CL_PROGRAM_BUILD_STATUS: return answer::of<cl_build_status>(state.status);
     case CL_PROGRAM_BUILD_OPTIONS: return answer::text(state.options.value_or(""));
     case CL_PROGRAM_BUILD_LOG: return answer::text(state.log);
-    case CL_PROGRAM_BINARY_TYPE: return answer::of<cl_program_binary_type>(type_of(state.recipe.get()));
+    case CL_PROGRAM_BINARY_TYPE: return answer::of<cl_program_binary_type>(state.type);
     case CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE: return answer::of<std::size_t>(0);
     default: throw refusal{CL_INVALID_VALUE};
   }
@@ -140,6 +135,18 @@ std::shared_ptr<detail::program> program::executable() const {
   const std::lock_guard lock{m_mutex};
   require(m_state.code != nullptr, CL_INVALID_PROGRAM_EXECUTABLE);
   return m_state.code;
+}
+
+std::shared_ptr<const std::string> program::binary() {
+  const state before = current();
+  if (before.binary) return before.binary;
+  if (!before.recipe) return std::make_shared<const std::string>();
+  auto made = std::make_shared<const std::string>(
+      owner->value_or_refuse(detail::program::binary_of(owner->attached(), *before.recipe)));
+  const std::lock_guard lock{m_mutex};
+  if (m_state.recipe != before.recipe) return made;
+  if (!m_state.binary) m_state.binary = std::move(made);
+  return m_state.binary;
 }
 
 bool program::shows_arguments() const {
@@ -159,8 +166,12 @@ void program::begin_build(std::optional<std::string> options) {
 
 void program::end_build(state outcome) {
   const std::lock_guard lock{m_mutex};
-  // A binary is still there after a build that has failed.
-  if (!outcome.recipe && made_from == origin::binary) outcome.recipe = m_state.recipe;
+  // A binary is still there after a build that has failed, and one that was an executable is the same after any.
+  if (made_from == origin::binary && (!outcome.recipe || m_state.type == CL_PROGRAM_BINARY_TYPE_EXECUTABLE)) {
+    outcome.recipe = m_state.recipe;
+    outcome.type = m_state.type;
+    outcome.binary = m_state.binary;
+  }
   outcome.options = std::move(m_state.options);
   m_state = std::move(outcome);
 }

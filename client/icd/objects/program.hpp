@@ -20,17 +20,23 @@ class program : public object<program, cl_program, CL_INVALID_PROGRAM> {
     std::string log;
     /// What makes its binary. Null if it has none.
     std::shared_ptr<const v1::BuildRequest> recipe;
+    cl_program_binary_type type = CL_PROGRAM_BINARY_TYPE_NONE;
+    /// Null until the program has it, or asks for it. Its size and its bytes are asked for apart, and must agree.
+    std::shared_ptr<const std::string> binary;
     /// Null unless it has been built into an executable.
     std::shared_ptr<detail::program> code;
   };
 
-  /// `given` is the source or the SPIR-V module, and `recipe` what a binary holds.
-  program(context& home, origin kind, std::string given, std::shared_ptr<const v1::BuildRequest> recipe = nullptr)
-      : owner{&home}, made_from{kind}, text{std::move(given)}, m_state{.recipe = std::move(recipe)} {}
+  /// `given` is the source or the SPIR-V module.
+  program(context& home, origin kind, std::string given) : owner{&home}, made_from{kind}, text{std::move(given)} {}
+  /// From a binary.
+  program(context& home, state loaded) : owner{&home}, made_from{origin::binary}, m_state{std::move(loaded)} {}
 
   [[nodiscard]] state current() const;
   /// Throws unless it has one.
   [[nodiscard]] std::shared_ptr<detail::program> executable() const;
+  /// The driver's own. It is empty if the program has none, and the first call may wait for the compiler.
+  std::shared_ptr<const std::string> binary();
 
   /// The worker always has the arguments' descriptions of source. The program gets them unless its options say not.
   [[nodiscard]] bool shows_arguments() const;

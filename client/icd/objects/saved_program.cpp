@@ -17,16 +17,11 @@ std::string header_for(std::string_view encoded) {
 
 }  // namespace
 
-std::string save_program(const v1::BuildRequest& recipe) {
-  if (recipe.format() == v1::BuildRequest::FORMAT_BINARY) return recipe.code();
-  const std::string encoded = recipe.SerializeAsString();
-  return header_for(encoded) + encoded;
-}
-
 std::optional<v1::BuildRequest> load_program(std::string_view binary) {
   v1::BuildRequest recipe;
   if (!binary.starts_with(saved_mark)) {
     recipe.set_format(v1::BuildRequest::FORMAT_BINARY);
+    recipe.set_keeps_type(true);
     recipe.set_code(binary.data(), binary.size());
     return recipe;
   }

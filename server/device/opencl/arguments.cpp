@@ -10,9 +10,21 @@ std::ptrdiff_t memory_arguments(const launch_command& launch) {
   });
 }
 
+/// The sum of OpenCL C's constants for it.
+std::uintptr_t sampler_bits(const sampler_argument& sampler) {
+  const std::uint32_t filter = sampler.filter == CL_FILTER_LINEAR ? 0x20 : 0x10;
+  return (sampler.normalized ? 1 : 0) + 2 * (sampler.addressing - CL_ADDRESS_NONE) + filter;
+}
+
 }  // namespace
 
+bool set_raw_pointer(const open_device& device, cl_kernel kernel, cl_uint index, const void* value) {
+  return common::number_of(device.info, CL_DEVICE_SVM_CAPABILITIES) != 0 &&
+         clSetKernelArgSVMPointer(kernel, index, value) == CL_SUCCESS;
+}
+
 cl_int argument_setter::set_all() {
+  if (m_launch->program->variables_lost) return CL_INVALID_PROGRAM_EXECUTABLE;
   m_known->resize(m_launch->arguments.size());
   for (cl_uint index = 0; index < m_launch->arguments.size(); ++index) {
     const cl_int status = std::visit([&](const auto& value) { return set(index, value); }, m_launch->arguments[index]);
@@ -52,6 +64,10 @@ cl_int argument_setter::set(cl_uint index, const local_argument& local) {
 
 cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
   (*m_known)[index] = {};
+  // PoCL mistakes a typedef of sampler_t for a pointer, and would read the handle as a buffer's. Its kernels want bits.
+  if (is_pocl(m_device->info) && m_launch->signature().parameters(static_cast<int>(index)).type() != "sampler_t" &&
+      set_raw_pointer(*m_device, kernel(), index, reinterpret_cast<const void*>(sampler_bits(sampler))))
+    return CL_SUCCESS;
   cl_sampler& known = m_launch->program->native->samplers[sampler]();
   if (known == nullptr) {
     known = clCreateSampler(m_device->context(), sampler.normalized ? CL_TRUE : CL_FALSE, sampler.addressing,

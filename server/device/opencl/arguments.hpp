@@ -7,6 +7,9 @@
 
 namespace clmux::server {
 
+/// Whether the driver has SVM, and takes the parameter for a pointer. The kernel then gets exactly this value.
+bool set_raw_pointer(const open_device& device, cl_kernel kernel, cl_uint index, const void* value);
+
 /// Gives one launch's arguments to its kernel.
 ///
 /// An image is a buffer to all but kernels. Where the driver cannot use the buffer's bytes as an image, the kernel gets

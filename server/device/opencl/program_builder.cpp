@@ -1,12 +1,15 @@
 #include "server/device/opencl/program_builder.hpp"
 
 #include <atomic>
+#include <thread>
 
 #include "common/base/text.hpp"
 #include "common/protocol/spirv.hpp"
 #include "server/device/opencl/include_tree.hpp"
+#include "server/device/opencl/machine_code.hpp"
 #include "server/device/opencl/native.hpp"
 #include "server/device/opencl/signatures.hpp"
+#include "server/device/opencl/source_probes.hpp"
 
 namespace clmux::server {
 namespace {
@@ -14,6 +17,7 @@ namespace {
 using common::error_code;
 using common::fail;
 using common::result;
+using internal::Compilation;
 
 /// How far the compiler takes some code.
 enum class goal : bool { object, executable };
@@ -33,8 +37,11 @@ tl::unexpected<common::error> fail_build(const open_device& device, const cl::Pr
 
 result<cl::Program> created(const open_device& device, cl_program program, cl_int status) {
   if (status == CL_SUCCESS) return cl::Program{program};
-  return fail(error_code::build, "'{}' does not accept this program: {}. Is it whole, and made for this device?",
-              common::printable(device.info.name()), common::driver_status_text(status));
+  auto failure =
+      fail(error_code::build, "'{}' does not accept this program: {}. Is it whole, and made for this device?",
+           common::printable(device.info.name()), common::driver_status_text(status));
+  failure.value().driver_status = status;
+  return failure;
 }
 
 result<cl::Program> finish(const open_device& device, const cl::Program& program, const std::string& options,
@@ -48,28 +55,62 @@ result<cl::Program> finish(const open_device& device, const cl::Program& program
   return program;
 }
 
-result<cl::Program> load_binary(const open_device& device, std::string_view code, const std::string& options,
-                                goal wanted) {
+result<cl::Program> link(const open_device& device, const std::vector<cl::Program>& objects, std::string options) {
+  std::vector<cl_program> handles;
+  for (const cl::Program& object : objects) handles.push_back(object());
+  // PoCL describes a kernel's arguments only if the link asks too.
+  if (is_pocl(device.info)) options += " -cl-kernel-arg-info";
+  cl_device_id target = device.device();
+  cl_int status = CL_SUCCESS;
+  const cl::Program linked{clLinkProgram(device.context(), 1, &target, options.c_str(),
+                                         static_cast<cl_uint>(handles.size()), handles.data(), nullptr, nullptr,
+                                         &status)};
+  if (status != CL_SUCCESS) return fail_build(device, linked, status);
+  return linked;
+}
+
+bool is_partial(cl_program_binary_type type) {
+  return type == CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT || type == CL_PROGRAM_BINARY_TYPE_LIBRARY;
+}
+
+/// What the compiler has made.
+struct compiled {
+  cl::Program program;
+  cl_program_binary_type type = CL_PROGRAM_BINARY_TYPE_EXECUTABLE;
+};
+
+result<compiled> load_binary(const open_device& device, std::string_view code, const std::string& options,
+                             std::optional<goal> wanted) {
   cl_device_id target = device.device();
   const auto* bytes = reinterpret_cast<const unsigned char*>(code.data());
   const std::size_t size = code.size();
   cl_int status = CL_SUCCESS;
   cl_program loaded = clCreateProgramWithBinary(device.context(), 1, &target, &size, &bytes, nullptr, &status);
-  return created(device, loaded, status).and_then([&](const cl::Program& program) -> result<cl::Program> {
-    if (wanted == goal::executable) return finish(device, program, options, wanted);
-    // PoCL crashes if it is asked to link any other kind.
-    const cl_program_binary_type type = program.getBuildInfo<CL_PROGRAM_BINARY_TYPE>(device.device);
-    if (type == CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT || type == CL_PROGRAM_BINARY_TYPE_LIBRARY) return program;
-    return fail(error_code::build, "the binary is neither a compiled object nor a library");
-  });
+  const auto program = created(device, loaded, status);
+  if (!program) return common::pass_on(program);
+  const cl_program_binary_type type = common::number_of(device.info, CL_DEVICE_LINKER_AVAILABLE) != CL_FALSE
+                                          ? program->getBuildInfo<CL_PROGRAM_BINARY_TYPE>(device.device)
+                                          : CL_PROGRAM_BINARY_TYPE_EXECUTABLE;
+  if (is_partial(type) && wanted != goal::executable) return compiled{*program, type};
+  // PoCL crashes if it is asked to link any other kind.
+  if (wanted == goal::object) return fail(error_code::build, "the binary is neither a compiled object nor a library");
+  // It would build an object into an executable with no kernels.
+  const bool must_link = is_partial(type) && is_pocl(device.info);
+  return (must_link ? link(device, {*program}, {}) : finish(device, *program, options, goal::executable))
+      .map([](const cl::Program& executable) { return compiled{executable}; });
+}
+
+/// Empty if the driver gives none. PoCL first compiles every kernel to the end, which it otherwise leaves to a launch.
+std::string binary_of(const cl::Program& program) {
+  std::vector<std::vector<unsigned char>> binaries;
+  if (program.getInfo(CL_PROGRAM_BINARIES, &binaries) != CL_SUCCESS || binaries.size() != 1) return {};
+  return {binaries[0].begin(), binaries[0].end()};
 }
 
 /// NVIDIA's compiler describes the arguments of a kernel that has none by empty lists, which its assembler refuses.
 /// Returns the failed build's assembly without those descriptions, or nothing if it has none.
 std::string mended_assembly(const cl::Program& failed) {
-  std::vector<std::vector<unsigned char>> binaries;
-  if (failed.getInfo(CL_PROGRAM_BINARIES, &binaries) != CL_SUCCESS || binaries.size() != 1) return {};
-  std::string assembly{binaries[0].begin(), binaries[0].end()};
+  std::string assembly = binary_of(failed);
   const std::size_t size = assembly.size();
   // Five empty lists come before the block that refers to them.
   constexpr std::string_view first_list = "{\n\t\"cl_kernel_arg_addr_space\"\n}";
@@ -87,68 +128,13 @@ result<cl::Program> compile_source(const open_device& device, const std::string&
   const char* text = source.c_str();
   cl_int status = CL_SUCCESS;
   cl_program loaded = clCreateProgramWithSource(device.context(), 1, &text, nullptr, &status);
-  return created(device, loaded, status).and_then([&](const cl::Program& program) {
+  return created(device, loaded, status).and_then([&](const cl::Program& program) -> result<cl::Program> {
     auto built = finish(device, program, options, wanted);
     const bool may_mend = !built && wanted == goal::executable && is_nvidia(device.info);
     const std::string mended = may_mend ? mended_assembly(program) : std::string{};
-    return mended.empty() ? built : load_binary(device, mended, options, wanted);
+    if (mended.empty()) return built;
+    return load_binary(device, mended, options, wanted).map([](const compiled& made) { return made.program; });
   });
-}
-
-bool has_variables(const open_device& device, const cl::Program& program) {
-  return common::number_of(device.info, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0 &&
-         program.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(device.device) != 0;
-}
-
-/// What the compiler has made. Only an executable has kernels.
-struct compiled {
-  built_program built;
-  bool prints = false;
-};
-
-result<compiled> describe(const open_device& device, const cl::Program& program, goal reached) {
-  auto native = std::make_shared<native_program>();
-  native->program = program;
-  static std::atomic<std::uint64_t> serial;
-  built_program built{.native = native, .serial = ++serial, .log = log_of(device, program)};
-  if (reached == goal::object) return compiled{std::move(built)};
-
-  cl_uint count = 0;
-  cl_int status = clCreateKernelsInProgram(program(), 0, nullptr, &count);
-  if (status == CL_SUCCESS && count != 0) status = native->program.createKernels(&native->kernels);
-  if (status != CL_SUCCESS) return fail_driver("create the program's kernels", status, error_code::build);
-  for (const cl::Kernel& kernel : native->kernels) built.kernels.push_back(read_signature(device, kernel));
-  built.has_state = has_variables(device, program);
-  return compiled{std::move(built)};
-}
-
-bool mentions_printf(std::string_view text) { return text.find("printf") != std::string_view::npos; }
-
-result<compiled> from_source(const open_device& device, const v1::BuildRequest& request, std::string_view code,
-                             goal wanted) {
-  if (!device.info.has_compiler()) {
-    return fail(error_code::feature_not_supported,
-                "'{}' has no compiler: build with its vendor's tools, and use load_binary",
-                common::printable(device.info.name()));
-  }
-  include_tree includes{request};
-  const auto search_options = includes.unpack();
-  if (!search_options) return common::pass_on(search_options);
-  const std::string options = "-cl-kernel-arg-info" + *search_options + " " + request.options();
-  const std::string source{code};
-
-  const auto compile = [&](const std::string& text) { return compile_source(device, text, options, wanted); };
-  auto made = compile(source).and_then([&](const cl::Program& program) { return describe(device, program, wanted); });
-  includes.restore_paths(made ? made->built.log : made.error().message);
-  if (!made) return made;
-  measure_own_types(device, made->built.kernels, [&](const std::string& suffix) { return compile(source + suffix); });
-
-  // Printing kernels take turns, so the word in a comment or a disabled block must not count: ask the compiler.
-  const bool mentioned = mentions_printf(source) || mentions_printf(options) ||
-                         std::ranges::any_of(request.files(), mentions_printf, &v1::BuildRequest::File::text);
-  const std::string trap = "#undef printf\n#define printf(...) clmux_is_only_checking_for_printf\n";
-  made->prints = mentioned && !compile(trap + source);
-  return made;
 }
 
 result<cl::Program> compile_spirv(const open_device& device, const v1::BuildRequest& request, std::string_view code,
@@ -180,56 +166,202 @@ result<cl::Program> compile_spirv(const open_device& device, const v1::BuildRequ
   });
 }
 
-result<compiled> from_code(const open_device& device, const v1::BuildRequest& request, std::string_view code,
-                           goal wanted) {
-  if (wanted == goal::object && common::number_of(device.info, CL_DEVICE_LINKER_AVAILABLE) == CL_FALSE)
-    return fail(error_code::feature_not_supported, "'{}' has no linker", common::printable(device.info.name()));
-  if (request.format() == v1::BuildRequest::FORMAT_SOURCE) return from_source(device, request, code, wanted);
-  const bool spirv = request.format() == v1::BuildRequest::FORMAT_SPIRV;
-  if (!spirv && request.format() != v1::BuildRequest::FORMAT_BINARY)
-    return fail(error_code::invalid, "a link takes only source, SPIR-V and binaries");
-  auto made = (spirv ? compile_spirv(device, request, code, wanted) : load_binary(device, code, {}, wanted))
-                  .and_then([&](const cl::Program& program) { return describe(device, program, wanted); });
-  if (made) made->prints = spirv ? common::spirv_calls_printf(code) : mentions_printf(code);
-  return made;
-}
+/// Builds one request, and learns what the worker must know of the result.
+class request_builder {
+ public:
+  /// If `known` is not null, nothing is learnt again.
+  request_builder(const open_device& device, const Compilation* known)
+      : m_device{device}, m_is_known{known != nullptr}, m_description{m_is_known ? *known : Compilation{}} {}
 
-result<compiled> from_inputs(const open_device& device, const v1::BuildRequest& request, goal wanted) {
-  if (request.inputs().empty()) return fail(error_code::invalid, "a link has no inputs");
-  std::vector<compiled> objects;
-  std::vector<cl_program> handles;
-  for (const v1::BuildRequest& input : request.inputs()) {
-    auto object = from_code(device, input, input.code(), goal::object);
-    if (!object) return object;
-    handles.push_back(objects.emplace_back(std::move(*object)).built.native->program());
+  result<compiled_program> build(const v1::BuildRequest& request, std::string_view code) {
+    const auto made = m_is_known ? load(request, code) : compile(request, code, request.partial());
+    if (!made) return common::pass_on(made);
+    if (!m_is_known) {
+      if (auto described = describe(*made, request, code); !described) return common::pass_on(described);
+    }
+    if (is_partial(made->type)) return compiled_program{nullptr, std::move(m_description)};
+
+    auto native = std::make_shared<native_program>();
+    native->program = made->program;
+    for (int index = 0; index < m_description.symbols_size(); ++index) {
+      cl_int status = CL_SUCCESS;
+      const cl::Kernel& kernel =
+          native->kernels.emplace_back(made->program, m_description.symbols(index).c_str(), &status);
+      if (status == CL_SUCCESS &&
+          std::cmp_not_equal(kernel.getInfo<CL_KERNEL_NUM_ARGS>(), m_description.kernels(index).parameters_size()))
+        status = CL_INVALID_KERNEL_DEFINITION;
+      if (status != CL_SUCCESS) return fail_driver("create the program's kernels", status, error_code::build);
+    }
+    return compiled_program{std::move(native), std::move(m_description)};
   }
-  cl_device_id target = device.device();
-  cl_int status = CL_SUCCESS;
-  // PoCL describes a kernel's arguments only if the link asks too.
-  const std::string options = request.options() + (is_pocl(device.info) ? " -cl-kernel-arg-info" : "");
-  const cl::Program linked{clLinkProgram(device.context(), 1, &target, options.c_str(),
-                                         static_cast<cl_uint>(handles.size()), handles.data(), nullptr, nullptr,
-                                         &status)};
-  if (status != CL_SUCCESS) return fail_build(device, linked, status);
-  auto made = describe(device, linked, wanted);
-  if (made) made->prints = std::ranges::any_of(objects, &compiled::prints);
-  return made;
-}
+
+ private:
+  result<compiled> load(const v1::BuildRequest& request, std::string_view code) {
+    const bool is_binary = request.format() == v1::BuildRequest::FORMAT_BINARY;
+    const std::string_view binary = is_binary && m_description.binary().empty() ? code : m_description.binary();
+    if (is_pocl(m_device.info) && m_description.has_variables() && !binary.empty()) {
+      static std::atomic<std::uint32_t> copies;
+      return load_binary(m_device, with_own_folder(binary, ++copies), {}, goal::executable);
+    }
+    // These find the request in their own caches. Their binaries are slower to make, or to load.
+    const bool has_cache = is_pocl(m_device.info) || is_nvidia(m_device.info);
+    if (binary.empty() || (has_cache && !is_binary)) return compile(request, code, false);
+    return load_binary(m_device, binary, m_description.options(), goal::executable);
+  }
+
+  result<compiled> compile(const v1::BuildRequest& request, std::string_view code, bool partial) {
+    const goal wanted = partial ? goal::object : goal::executable;
+    if (partial && common::number_of(m_device.info, CL_DEVICE_LINKER_AVAILABLE) == CL_FALSE)
+      return fail(error_code::feature_not_supported, "'{}' has no linker", common::printable(m_device.info.name()));
+    cl_program_binary_type type = partial ? CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT : CL_PROGRAM_BINARY_TYPE_EXECUTABLE;
+    const auto typed = [&](const cl::Program& program) { return compiled{program, type}; };
+    switch (request.format()) {
+      case v1::BuildRequest::FORMAT_SOURCE: return from_source(request, code, wanted).map(typed);
+      case v1::BuildRequest::FORMAT_SPIRV:
+        note_printing(common::is_spirv(code) && common::spirv_calls_printf(code));
+        return compile_spirv(m_device, request, code, wanted).map(typed);
+      case v1::BuildRequest::FORMAT_LINKED:
+        if (partial) type = CL_PROGRAM_BINARY_TYPE_LIBRARY;
+        return from_inputs(request).map(typed);
+      default:
+        note_printing(may_call_printf(code));
+        return load_binary(m_device, code, {}, request.keeps_type() && !partial ? std::nullopt : std::optional{wanted});
+    }
+  }
+
+  result<cl::Program> from_source(const v1::BuildRequest& request, std::string_view code, goal wanted) {
+    if (!m_device.info.has_compiler()) {
+      return fail(error_code::feature_not_supported,
+                  "'{}' has no compiler: build with its vendor's tools, and use load_binary",
+                  common::printable(m_device.info.name()));
+    }
+    include_tree includes{request};
+    const auto search_options = includes.unpack();
+    if (!search_options) return common::pass_on(search_options);
+    const std::string options = "-cl-kernel-arg-info" + *search_options + " " + request.options();
+    const source_compiler compiler = [&](const std::string& text) {
+      return compile_source(m_device, text, options, wanted);
+    };
+    const std::string source{code};
+    auto program = compiler(source);
+    if (!program) includes.restore_paths(program.error().message);
+    if (!program || m_is_known) return program;
+
+    *m_description.mutable_log() = log_of(m_device, *program);
+    includes.restore_paths(*m_description.mutable_log());
+    // Printing kernels take turns, so a mere mention must not count.
+    note_printing(spells(request, code, "printf") && calls_printf(source, compiler));
+    if (wanted == goal::object) return program;
+    return read_kernels(*program).map([&] {
+      measure_own_types(m_device, m_description, source, compiler);
+      return *program;
+    });
+  }
+
+  result<cl::Program> from_inputs(const v1::BuildRequest& request) {
+    if (request.inputs().empty()) return fail(error_code::invalid, "a link has no inputs");
+    std::vector<cl::Program> objects;
+    for (const v1::BuildRequest& input : request.inputs()) {
+      if (input.format() == v1::BuildRequest::FORMAT_LINKED || !v1::BuildRequest::Format_IsValid(input.format()))
+        return fail(error_code::invalid, "a link takes only source, SPIR-V and binaries");
+      const auto object = compile(input, input.code(), true);
+      if (!object) return common::pass_on(object);
+      objects.push_back(object->program);
+    }
+    return link(m_device, objects, request.options());
+  }
+
+  void note_printing(bool prints) { m_description.set_prints(m_description.prints() || prints); }
+
+  result<> read_kernels(cl::Program program) {
+    std::vector<cl::Kernel> kernels;
+    cl_uint count = 0;
+    cl_int status = clCreateKernelsInProgram(program(), 0, nullptr, &count);
+    if (status == CL_SUCCESS && count != 0) status = program.createKernels(&kernels);
+    if (status != CL_SUCCESS) return fail_driver("create the program's kernels", status, error_code::build);
+    for (const cl::Kernel& kernel : kernels) {
+      const v1::KernelSignature& signature = *m_description.add_kernels() = read_signature(m_device, kernel);
+      m_description.add_symbols(signature.name());
+    }
+    return {};
+  }
+
+  result<> describe(const compiled& made, const v1::BuildRequest& request, std::string_view code) {
+    const bool is_source = request.format() == v1::BuildRequest::FORMAT_SOURCE;
+    m_description.set_binary_type(made.type);
+    if (!is_source) m_description.set_log(log_of(m_device, made.program));
+    if (request.format() != v1::BuildRequest::FORMAT_LINKED) m_description.set_options(request.options());
+    const bool is_board = m_device.info.type() == v1::DEVICE_TYPE_ACCELERATOR;
+    if (request.for_binary() || !(is_board || is_pocl(m_device.info)))
+      m_description.set_binary(binary_of(made.program));
+    if (request.for_binary() && m_description.binary().empty())
+      return fail(error_code::runtime, "the driver gives no binary of this program");
+    if (is_partial(made.type)) return {};
+
+    if (auto read = is_source ? result<>{} : read_kernels(made.program); !read) return read;
+    for (v1::KernelSignature& kernel : *m_description.mutable_kernels()) {
+      kernel.set_prints(m_description.prints());
+      if (is_pocl(m_device.info)) restore_name(kernel, request, code);
+      // Compiled code need not have kept its qualifiers.
+      for (v1::Parameter& parameter : *kernel.mutable_parameters())
+        parameter.set_writable(parameter.writable() && is_source);
+    }
+    m_description.set_has_variables(!is_board && has_variables(made.program, request, code));
+    return {};
+  }
+
+  /// PoCL puts a prefix before a name such as `mix` or `step`. A program's own names may start the same way.
+  void restore_name(v1::KernelSignature& kernel, const v1::BuildRequest& request, std::string_view code) const {
+    constexpr std::string_view prefix = "_cl_";
+    if (!kernel.name().starts_with(prefix) || spells(request, code, kernel.name())) return;
+    const std::string plain = kernel.name().substr(prefix.size());
+    if (is_renamed(plain, [&](const std::string& text) { return compile_source(m_device, text, {}, goal::object); }))
+      kernel.set_name(plain);
+  }
+
+  /// A driver counts constant tables among the variables, or else has no count though it takes variables.
+  bool has_variables(const cl::Program& program, const v1::BuildRequest& request, std::string_view code) {
+    const bool counts = common::number_of(m_device.info, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0;
+    if (counts && program.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(m_device.device) == 0) return false;
+    // A PoCL that counts keeps them outside its machine code.
+    if (counts && is_pocl(m_device.info)) return true;
+    if (!allows_variables(request)) return false;
+    if (m_description.binary().empty()) {
+      const bool is_at_hand = request.format() == v1::BuildRequest::FORMAT_BINARY && request.keeps_type();
+      if (is_at_hand) return has_writable_data(code).value_or(counts);
+      m_description.set_binary(binary_of(program));
+    }
+    return has_writable_data(m_description.binary()).value_or(counts);
+  }
+
+  /// OpenCL C 1.x, which is every driver's default, does not. Nor does PoCL's 3.0 where PoCL has no count of them.
+  [[nodiscard]] bool allows_variables(const v1::BuildRequest& request) const {
+    const auto asks_for = [&](const char* version) { return request.options().find(version) != std::string::npos; };
+    if (request.format() == v1::BuildRequest::FORMAT_SOURCE)
+      return asks_for("=CL2.") || asks_for("=CLC++") || (asks_for("=CL3.") && !is_pocl(m_device.info));
+    return request.format() != v1::BuildRequest::FORMAT_LINKED ||
+           std::ranges::any_of(request.inputs(), [&](const auto& input) { return allows_variables(input); });
+  }
+
+  const open_device& m_device;
+  bool m_is_known;
+  Compilation m_description;
+};
 
 }  // namespace
 
-result<built_program> build_program(const open_device& device, const v1::BuildRequest& request, std::string_view code) {
-  const goal wanted = request.partial() ? goal::object : goal::executable;
-  auto made = request.format() == v1::BuildRequest::FORMAT_LINKED ? from_inputs(device, request, wanted)
-                                                                  : from_code(device, request, code, wanted);
-  if (!made) return common::pass_on(made);
-  for (v1::KernelSignature& kernel : made->built.kernels) {
-    kernel.set_prints(made->prints);
-    if (request.format() == v1::BuildRequest::FORMAT_SOURCE) continue;
-    // Compiled code need not have kept its qualifiers.
-    for (v1::Parameter& parameter : *kernel.mutable_parameters()) parameter.clear_writable();
-  }
-  return std::move(made->built);
+compiler_traits compiler_traits_of(const v1::Device& device) {
+  // A board admits one process. On a GPU each compiler's context takes much of the device's memory.
+  if (!device.has_compiler() || device.type() == v1::DEVICE_TYPE_ACCELERATOR) return {};
+  const unsigned most = device.type() == v1::DEVICE_TYPE_CPU ? 16 : 4;
+  return {.compilers = std::clamp(std::thread::hardware_concurrency(), 4U, most), .needs_disk = is_pocl(device)};
+}
+
+bool is_executable(const Compilation& program) { return !is_partial(program.binary_type()); }
+
+result<compiled_program> build_program(const open_device& device, const v1::BuildRequest& request,
+                                       std::string_view code, const Compilation* earlier) {
+  return request_builder{device, earlier}.build(request, code);
 }
 
 }  // namespace clmux::server

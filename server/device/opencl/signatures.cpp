@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "server/device/opencl/arguments.hpp"
+
 namespace clmux::server {
 namespace {
 
@@ -30,7 +32,15 @@ std::uint32_t size_by_trial(const cl::Kernel& kernel, cl_uint index) {
   return 0;
 }
 
-v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
+/// For a private parameter whose type's name says nothing, as a typedef's does not.
+bool takes_sampler(const open_device& device, const cl::Kernel& kernel, cl_uint index) {
+  // PoCL mistakes it for a pointer, which no other private parameter is.
+  if (is_pocl(device.info) && set_raw_pointer(device, kernel(), index, nullptr)) return true;
+  cl_sampler none = nullptr;
+  return clSetKernelArg(kernel(), index, sizeof(cl_sampler), &none) == CL_INVALID_SAMPLER;
+}
+
+v1::Parameter read_parameter(const open_device& device, const cl::Kernel& kernel, cl_uint index) {
   v1::Parameter parameter;
   cl_kernel_arg_address_qualifier space = 0;
   if (kernel.getArgInfo(index, CL_KERNEL_ARG_ADDRESS_QUALIFIER, &space) != CL_SUCCESS) return parameter;
@@ -46,9 +56,11 @@ v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
   parameter.set_type_qualifier(qualifiers);
 
   const std::string& type = parameter.type();
+  const bool is_own_value =
+      space == CL_KERNEL_ARG_ADDRESS_PRIVATE && access == CL_KERNEL_ARG_ACCESS_NONE && builtin_size(type) == 0;
   if ((qualifiers & CL_KERNEL_ARG_TYPE_PIPE) != 0 || type == "queue_t") {
     parameter.set_kind(v1::Parameter::KIND_OPAQUE);
-  } else if (type == "sampler_t") {
+  } else if (type == "sampler_t" || (is_own_value && takes_sampler(device, kernel, index))) {
     parameter.set_kind(v1::Parameter::KIND_SAMPLER);
   } else if (access != CL_KERNEL_ARG_ACCESS_NONE && !type.empty() && !type.ends_with('*')) {
     parameter.set_kind(v1::Parameter::KIND_IMAGE);
@@ -66,14 +78,10 @@ v1::Parameter read_parameter(const cl::Kernel& kernel, cl_uint index) {
 
 v1::KernelSignature read_signature(const open_device& device, const cl::Kernel& kernel) {
   v1::KernelSignature signature;
-  std::string name = kernel.getInfo<CL_KERNEL_FUNCTION_NAME>();
-  // PoCL renames a kernel that is called like a built-in function, such as `mix` or `step`.
-  if (constexpr std::string_view prefix = "_cl_"; is_pocl(device.info) && name.starts_with(prefix))
-    name.erase(0, prefix.size());
-  signature.set_name(name);
+  signature.set_name(kernel.getInfo<CL_KERNEL_FUNCTION_NAME>());
   kernel.getInfo(CL_KERNEL_ATTRIBUTES, signature.mutable_attributes());
   for (cl_uint index = 0, count = kernel.getInfo<CL_KERNEL_NUM_ARGS>(); index < count; ++index) {
-    *signature.add_parameters() = read_parameter(kernel, index);
+    *signature.add_parameters() = read_parameter(device, kernel, index);
   }
   const cl::Device& target = device.device;
   // NVIDIA's driver reports 256 for kernels that run well with more, and refuses at launch those that do not.
@@ -89,40 +97,6 @@ v1::KernelSignature read_signature(const open_device& device, const cl::Kernel& 
   kernel.getWorkGroupInfo(target, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, &required);
   if (required[0] != 0) signature.mutable_required_work_group_size()->Add(required.begin(), required.end());
   return signature;
-}
-
-void measure_own_types(const open_device& device, std::vector<v1::KernelSignature>& kernels,
-                       const extended_build& build) {
-  std::map<std::string, std::vector<v1::Parameter*>> unknown;
-  for (v1::KernelSignature& kernel : kernels) {
-    for (v1::Parameter& parameter : *kernel.mutable_parameters()) {
-      if (parameter.kind() != v1::Parameter::KIND_VALUE || parameter.size() != 0 || parameter.type().empty()) continue;
-      unknown[parameter.type()].push_back(&parameter);
-    }
-  }
-  if (unknown.empty()) return;
-
-  // A required work-group size is a constant that the driver gives back without running anything. Each of its three
-  // parts carries five bits, which keeps it within what compilers accept.
-  std::string probes;
-  std::size_t number = 0;
-  for (const auto& [type, parameters] : unknown) {
-    probes += fmt::format(
-        "\n\n__kernel __attribute__((reqd_work_group_size(sizeof({0}) % 32 + 1, sizeof({0}) / 32 % 32 + 1, "
-        "sizeof({0}) / 1024 + 1))) void clmux_size_{1}(int unused) {{}}\n",
-        type, number++);
-  }
-  const auto program = build(probes);
-  if (!program) return;
-  number = 0;
-  for (const auto& [type, parameters] : unknown) {
-    const cl::Kernel probe{*program, fmt::format("clmux_size_{}", number++).c_str()};
-    std::array<std::size_t, 3> parts{};
-    if (probe.getWorkGroupInfo(device.device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, &parts) != CL_SUCCESS || parts[0] == 0)
-      continue;
-    const auto size = static_cast<std::uint32_t>((parts[0] - 1) + (parts[1] - 1) * 32 + (parts[2] - 1) * 1024);
-    for (v1::Parameter* parameter : parameters) parameter->set_size(size);
-  }
 }
 
 }  // namespace clmux::server

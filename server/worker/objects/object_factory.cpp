@@ -283,6 +283,8 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
 
   // What is left of the request is the same for every client that builds the same program.
   const std::uint64_t number = request.program();
+  const bool variables_lost = request.variables_lost();
+  request.clear_variables_lost();
   request.clear_program();
   request.clear_code();
   request.clear_code_segment();
@@ -291,6 +293,11 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   auto program = m_programs.find_or_build(session.identity().as_activity(), request, code,
                                           std::chrono::milliseconds{limits.build_time()});
   if (!program) return program;
+  if (variables_lost) {
+    auto unusable = std::make_shared<built_program>(**program);
+    unusable->variables_lost = true;
+    program = std::move(unusable);
+  }
   return session.objects().programs.add(common::program_id{number}, *program).map([&] { return *program; });
 }
 

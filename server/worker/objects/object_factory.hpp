@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "server/worker/dispatcher.hpp"
-#include "server/worker/objects/program_cache.hpp"
 #include "server/worker/objects/publications.hpp"
+#include "server/worker/programs/program_cache.hpp"
 
 namespace clmux::server {
 
@@ -22,12 +22,12 @@ class object_factory {
  public:
   /// `take_back_spares` releases the spare buffers of all sessions, and returns whether there were any.
   object_factory(driver& device, dispatcher& dispatch, watchdog& watcher, task_list& background,
-                 activity_record& record, std::function<bool()> take_back_spares)
+                 activity_record& record, build_site builds, std::function<bool()> take_back_spares)
       : m_driver{&device},
         m_dispatcher{&dispatch},
         m_background{&background},
         m_take_back_spares{std::move(take_back_spares)},
-        m_programs{device, watcher, record} {}
+        m_programs{device, watcher, record, std::move(builds)} {}
 
   common::result<> add_segment(client_session& session, std::uint64_t number);
   /// `reply` is for the last.

@@ -14,7 +14,6 @@
 
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
-#include "server/worker/sandbox/driver_cache.hpp"
 #include "server/worker/sandbox/driver_paths.hpp"
 #include "server/worker/sandbox/system_call_filter.hpp"
 
@@ -96,10 +95,9 @@ result<confinement> confinement::plan(const internal::Start& settings) {
   if (const char* home = std::getenv("HOME")) guarded.emplace_back(home);
 
   const fs::path scratch = settings.scratch_directory();
-  const driver_cache cache = prepare_driver_cache(
+  const driver_cache& cache = made.m_cache = prepare_driver_cache(
       settings.has_uid() ? fmt::format("user-{}", settings.uid()) : fmt::format("device-{}", settings.device().index()),
       scratch);
-  made.m_cache = cache.home;
   if (settings.trial()) {
     for (const std::string& problem : cache.problems) spdlog::warn("{}", problem);
   }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "clmux/internal/supervision.pb.h"
 #include "common/base/result.hpp"
+#include "server/worker/sandbox/driver_cache.hpp"
 #include "server/worker/sandbox/landlock.hpp"
 
 namespace clmux::server {
@@ -20,8 +20,8 @@ class confinement {
   /// Confines this process and its descendants for good, as far as the kernel can and the configuration wants.
   [[nodiscard]] common::result<v1::Confinement> enter() const;
 
-  /// A directory that it may write, and that its user's next worker normally gets too.
-  [[nodiscard]] const std::filesystem::path& cache() const { return m_cache; }
+  /// Directories that it may write, and that its user's next worker normally gets too.
+  [[nodiscard]] const driver_cache& cache() const { return m_cache; }
   /// The same for two workers only if a driver that works in one's confinement works in the other's.
   [[nodiscard]] const std::string& fingerprint() const { return m_fingerprint; }
 
@@ -30,7 +30,7 @@ class confinement {
 
   bool m_off = false;
   path_grants m_grants;
-  std::filesystem::path m_cache;
+  driver_cache m_cache;
   std::string m_fingerprint;
 };
 

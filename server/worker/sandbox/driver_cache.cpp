@@ -1,5 +1,6 @@
 #include "server/worker/sandbox/driver_cache.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -7,8 +8,8 @@
 #include <cstdlib>
 #include <optional>
 
-#include "common/base/result.hpp"
 #include "common/base/text.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace clmux::server {
 namespace {
@@ -31,6 +32,16 @@ std::optional<fs::path> find_root() {
   return std::nullopt;
 }
 
+/// It tries, since the free space that a disk reports ignores quotas and the number of files.
+bool is_full(const fs::path& directory, std::size_t size = 0) {
+  constexpr std::size_t usual_files = std::size_t{1} << 20;
+  std::string name = directory / "room-XXXXXX";
+  const common::descriptor file{::mkostemp(name.data(), O_CLOEXEC)};
+  const int failure = file ? ::posix_fallocate(file.get(), 0, static_cast<off_t>(usual_files + size)) : errno;
+  if (file) ::unlink(name.c_str());
+  return failure == ENOSPC || failure == EDQUOT;
+}
+
 result<> make_private(const fs::path& directory) {
   std::error_code failure;
   fs::create_directories(directory.parent_path(), failure);
@@ -45,13 +56,28 @@ result<> make_private(const fs::path& directory) {
   struct statvfs mount {};
   if (::statvfs(directory.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) != 0)
     return common::fail(error_code::runtime, "it is mounted noexec");
+  if (is_full(directory)) return common::fail(error_code::runtime, "its disk is full");
   return {};
 }
 
 }  // namespace
 
+result<> driver_cache::check_room(std::size_t size) const {
+  const auto refuse = [](const fs::path& directory, const char* variable) {
+    return common::fail(error_code::build,
+                        "the disk that holds {} is full, and the driver compiles there: free some space, or set the "
+                        "daemon's {} to another directory",
+                        common::printable(directory.native()), variable);
+  };
+  for (const fs::path& directory : directories) {
+    if (is_full(directory, size)) return refuse(directory, "CACHE_DIRECTORY");
+  }
+  if (is_full(scratch, size)) return refuse(scratch, "TMPDIR");
+  return {};
+}
+
 driver_cache prepare_driver_cache(const std::string& owner, const fs::path& scratch) {
-  driver_cache cache;
+  driver_cache cache{.scratch = scratch};
   const auto claim = [&](const fs::path& root, const char* variable) -> std::optional<fs::path> {
     const result<> made = make_private(root / owner);
     if (made) return cache.directories.emplace_back(root / owner);

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "common/base/result.hpp"
+
 namespace clmux::server {
 
 /// Where a worker's driver keeps compiled programs.
@@ -14,6 +16,11 @@ struct driver_cache {
   std::vector<std::filesystem::path> directories;
   /// Why programs will not outlive this worker, for the log.
   std::vector<std::string> problems;
+  /// For temporary files.
+  std::filesystem::path scratch;
+
+  /// Names a disk of these that cannot take a build's usual files and `size` bytes more.
+  [[nodiscard]] common::result<> check_room(std::size_t size = 0) const;
 };
 
 /// Makes the directories of `owner`, and points drivers at them and at `scratch` through the environment, so no other

@@ -7,20 +7,23 @@
 #include <string>
 #include <unordered_map>
 
-#include "server/device/driver.hpp"
+#include "server/worker/programs/program_maker.hpp"
 #include "server/worker/recovery/watchdog.hpp"
 
 namespace clmux::server {
 
-/// Built programs by user, code, included files and options. Identical builds merge, unless the program has state.
-/// Any thread.
+/// Built programs by user, code, included files and options. Identical builds merge, unless the program has
+/// variables. Any thread.
 class program_cache {
  public:
-  program_cache(driver& device, watchdog& watcher, activity_record& record)
-      : m_driver{&device}, m_watchdog{&watcher}, m_record{&record} {}
+  program_cache(driver& device, watchdog& watcher, activity_record& record, build_site site)
+      : m_builds_stall{device.policy().builds_stall},
+        m_watchdog{&watcher},
+        m_record{&record},
+        m_maker{device, std::move(site)} {}
 
-  /// `code` stands in for the request's own, which is empty. A build cannot be stopped: past `limit` it is left to the
-  /// watchdog.
+  /// `code` stands in for the request's own, which is empty. A build that nobody waits for any more is stopped.
+  /// What the worker's own driver is doing cannot be, and is left to the watchdog.
   common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client,
                                                                      const v1::BuildRequest& request,
                                                                      std::string_view code,
@@ -30,8 +33,12 @@ class program_cache {
  private:
   using outcome = common::result<std::shared_ptr<const built_program>>;
 
+  /// One build, and then its result.
   struct entry {
     std::shared_future<outcome> built;
+    std::stop_source unwanted;
+    // Under `m_mutex`.
+    std::size_t waiters = 0;
     std::uint64_t last_use = 0;
   };
 
@@ -41,23 +48,28 @@ class program_cache {
     v1::BuildRequest request;
     std::string key;
     std::size_t code_size = 0;
+    common::clock::time_point deadline;
     std::promise<outcome> built;
+    std::stop_token stop;
   };
 
   /// Copy 0 is the one that sessions share.
   outcome find_or_build_copy(std::uint64_t copy, const activity& client, const v1::BuildRequest& request,
                              std::string_view code, common::clock::duration limit);
-  std::shared_future<outcome> find(const std::string& key);
-  std::shared_future<outcome> find_or_start(order wanted);
+  /// The caller counts among its waiters.
+  std::shared_ptr<entry> find_or_start(order wanted);
   void build(order& wanted);
+  /// Returns the slot in which it has named the client, if there was room.
+  activity_slot* note_build(const activity& client);
   void evict();
 
-  driver* m_driver;
+  bool m_builds_stall;
   watchdog* m_watchdog;
   activity_record* m_record;
+  program_maker m_maker;
   std::atomic<std::uint64_t> m_own_copies = 0;
   mutable std::mutex m_mutex;
-  std::unordered_map<std::string, entry> m_entries;
+  std::unordered_map<std::string, std::shared_ptr<entry>> m_entries;
   std::uint64_t m_uses = 0;
   std::uint64_t m_builds = 0;
 };

@@ -1,0 +1,142 @@
+#include "server/worker/programs/program_cache.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <vector>
+
+#include "common/base/text.hpp"
+
+namespace clmux::server {
+namespace {
+
+// Of programs that no session holds.
+constexpr std::size_t max_idle_programs = 256;
+constexpr std::size_t max_idle_bytes = std::size_t{1} << 30;
+
+template <typename T>
+bool is_ready(const std::shared_future<T>& future) {
+  return future.wait_for(std::chrono::seconds{0}) == std::future_status::ready;
+}
+
+}  // namespace
+
+program_cache::outcome program_cache::find_or_build(const activity& client, const v1::BuildRequest& request,
+                                                    std::string_view code, common::clock::duration limit) {
+  outcome shared = find_or_build_copy(0, client, request, code, limit);
+  if (!shared || !(*shared)->has_variables) return shared;
+  return find_or_build_copy(++m_own_copies, client, request, code, limit);
+}
+
+program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, const activity& client,
+                                                         const v1::BuildRequest& request, std::string_view code,
+                                                         common::clock::duration limit) try {
+  // The key holds the only copy that the compiler sees, so a client that rewrites its segment misleads nobody.
+  const std::string key =
+      fmt::format("{} {} {} {}{}", client.uid, copy, code.size(), request.SerializeAsString(), code);
+  const auto deadline = common::clock::now() + limit;
+  const std::shared_ptr<entry> awaited = find_or_start({client, request, key, code.size(), deadline});
+  awaited->built.wait_until(deadline);
+  {
+    const std::lock_guard lock{m_mutex};
+    --awaited->waiters;
+    if (is_ready(awaited->built)) return awaited->built.get();
+    if (awaited->waiters == 0) {
+      m_entries.erase(key);
+      awaited->unwanted.request_stop();
+    }
+  }
+  if (awaited->unwanted.stop_requested())
+    m_watchdog->abandon_build(client, [awaited] { return is_ready(awaited->built); });
+  return common::fail(common::error_code::limit_exceeded,
+                      "the build has taken longer than the daemon's `build_time` of {}{}: simplify the program, or "
+                      "have the limit raised",
+                      common::time_text(limit),
+                      m_builds_stall ? ", counting this driver's wait for running kernels" : "");
+} catch (const std::system_error& failure) {
+  return common::fail(
+      common::error_code::limit_exceeded,
+      "the worker cannot start a thread for the build ({}): try again, or raise the daemon's `ulimit -u`",
+      failure.what());
+}
+
+std::shared_ptr<program_cache::entry> program_cache::find_or_start(order wanted) {
+  const std::lock_guard lock{m_mutex};
+  auto found = m_entries.find(wanted.key);
+  if (found == m_entries.end()) {
+    std::string key = wanted.key;
+    auto fresh = std::make_shared<entry>();
+    wanted.stop = fresh->unwanted.get_token();
+    fresh->built = wanted.built.get_future().share();
+    std::thread{[this, wanted = std::move(wanted)]() mutable { build(wanted); }}.detach();
+    found = m_entries.emplace(std::move(key), std::move(fresh)).first;
+    ++m_builds;
+  }
+  ++found->second->waiters;
+  found->second->last_use = ++m_uses;
+  return found->second;
+}
+
+void program_cache::build(order& wanted) {
+  activity_slot* slot = nullptr;
+  const auto await_turn = [&]() -> common::result<> {
+    // Here the wait holds nobody else up, and an endless kernel can still be dealt with.
+    if ((m_builds_stall && !m_watchdog->await_running_commands(wanted.deadline)) || wanted.stop.stop_requested()) {
+      return common::fail(common::error_code::limit_exceeded,
+                          "this driver builds only between kernels, and one has run for all of the daemon's "
+                          "`build_time`: try again, or have the limit raised");
+    }
+    slot = note_build(wanted.client);
+    return {};
+  };
+  const std::string_view code = std::string_view{wanted.key}.substr(wanted.key.size() - wanted.code_size);
+  const outcome built =
+      m_maker.make({wanted.client.uid, wanted.request, code, wanted.stop, await_turn}).map([](built_program program) {
+        return std::make_shared<const built_program>(std::move(program));
+      });
+  {
+    const std::lock_guard lock{m_mutex};
+    if (slot != nullptr) slot->clear();
+    // After a stop, the key may be a later build's.
+    if (!built && !wanted.stop.stop_requested()) m_entries.erase(wanted.key);
+    wanted.built.set_value(built);
+  }
+  // Releasing a program can stall the device as building one does, so it happens only here.
+  evict();
+}
+
+activity_slot* program_cache::note_build(const activity& client) {
+  const std::lock_guard lock{m_mutex};
+  auto* const slot = std::ranges::find(m_record->builds, common::session_id{},
+                                       [](const activity_slot& each) { return each.load().session; });
+  if (slot == m_record->builds.end()) return nullptr;
+  slot->store(client.session, client.pid, client.uid, {});
+  return slot;
+}
+
+void program_cache::describe(v1::WorkerUsage& usage) const {
+  const std::lock_guard lock{m_mutex};
+  usage.set_cached_programs(m_entries.size());
+  usage.set_builds(m_builds);
+}
+
+void program_cache::evict() {
+  std::vector<std::shared_ptr<entry>> released_outside_the_lock;
+  const std::lock_guard lock{m_mutex};
+  std::vector<decltype(m_entries)::iterator> idle;
+  for (auto at = m_entries.begin(); at != m_entries.end(); ++at) {
+    const std::shared_future<outcome>& built = at->second->built;
+    if (is_ready(built) && built.get()->use_count() == 1) idle.push_back(at);
+  }
+  std::sort(idle.begin(), idle.end(),
+            [](auto left, auto right) { return left->second->last_use > right->second->last_use; });
+  std::size_t count = 0;
+  std::size_t bytes = 0;
+  for (const auto at : idle) {
+    bytes += at->first.size() + at->second->built.get().value()->binary.size();
+    if (++count <= max_idle_programs && bytes <= max_idle_bytes) continue;
+    released_outside_the_lock.push_back(std::move(at->second));
+    m_entries.erase(at);
+  }
+}
+
+}  // namespace clmux::server
