@@ -80,8 +80,9 @@ class opencl_driver final : public driver {
   [[nodiscard]] bool has_surplus_memory() const override { return m_pool.has_surplus(); }
   void describe_memory(v1::WorkerUsage& usage) const override { m_pool.describe(usage); }
 
-  common::result<built_program> build(const v1::BuildRequest& request, std::string_view code) override {
-    return build_program(m_device, request, code);
+  common::result<compiled_program> build(const v1::BuildRequest& request, std::string_view code,
+                                         const internal::Compilation* earlier) override {
+    return build_program(m_device, request, code, earlier);
   }
 
  private:
