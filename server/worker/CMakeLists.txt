@@ -23,6 +23,9 @@ add_library(clmux_confinement STATIC
 target_link_libraries(clmux_confinement PUBLIC clmux_common clmux_supervision PRIVATE PkgConfig::seccomp spdlog::spdlog)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+add_library(clmux_program_store STATIC programs/program_store.cpp)
+target_link_libraries(clmux_program_store PUBLIC clmux_common clmux_compilation PRIVATE OpenSSL::Crypto)
+
 add_executable(clmux-worker
   dispatcher.cpp
   main.cpp
@@ -32,7 +35,6 @@ add_executable(clmux-worker
   programs/compiler_process.cpp
   programs/program_cache.cpp
   programs/program_maker.cpp
-  programs/program_store.cpp
   recovery/buffer_mover.cpp
   recovery/retirement.cpp
   recovery/watchdog.cpp
@@ -45,6 +47,6 @@ add_executable(clmux-worker
   worker.cpp
   worker_service.cpp)
 target_link_libraries(clmux-worker
-  PRIVATE clmux_confinement clmux_engine clmux_device clmux_worker_rpc OpenSSL::Crypto spdlog::spdlog)
+  PRIVATE clmux_confinement clmux_engine clmux_device clmux_program_store clmux_worker_rpc spdlog::spdlog)
 set_target_properties(clmux-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}")
 install(TARGETS clmux-worker DESTINATION "${CLMUX_WORKER_DIR}")

@@ -1,4 +1,5 @@
 add_subdirectory(allocations)
+add_subdirectory(builds)
 add_subdirectory(daemon)
 add_subdirectory(drivers)
 add_subdirectory(library)

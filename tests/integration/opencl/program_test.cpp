@@ -1,4 +1,5 @@
 #include "tests/integration/opencl/fixture.hpp"
+#include "tests/support/mentions.hpp"
 
 namespace clmux::test {
 namespace {
@@ -100,12 +101,129 @@ TEST_F(opencl_program, a_header_is_found_however_it_is_named_and_in_the_working_
   EXPECT_EQ(result_of(program), (numbers{1101, 1102}));
 }
 
+struct opencl_includes : opencl_fixture {
+  /// The value of `expression` in a kernel that follows `preamble`, or the build's log.
+  [[nodiscard]] std::string evaluate(const std::string& preamble, const std::string& expression,
+                                     const std::string& options = {}) const {
+    const cl::Program program{
+        context, preamble + "\nkernel void add(global int* out, int unused) { *out = " + expression + "; }"};
+    if (error_of([&] { program.build(options.c_str()); }) != CL_SUCCESS)
+      return program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device);
+    return std::to_string(result_of(program).at(0));
+  }
+
+  std::string header(const std::string& name, const std::string& text) const {
+    create_directories((files.path() / name).parent_path());
+    return files.write(name, text);
+  }
+
+  temporary_directory files;
+  std::string root = files.path();
+  std::string quoting =
+      "#define TEXT(x) #x\n#define QUOTE(x) TEXT(x)\n#define JOIN(a, b) a##b\n#define PASTE(a, b) JOIN(a, b)\n";
+};
+
+TEST_F(opencl_includes, macros_may_make_an_absolute_path_in_any_way) {
+  const std::string path = header("lib/first.h", "#include \"beside.h\"\n");
+  header("lib/beside.h", "#define FOUND 42\n");
+  header("bin/unused.h", "");
+  const std::string folder = " -D FOLDER=" + root + "/bin/../lib";
+  EXPECT_EQ(evaluate(quoting + "#include QUOTE(FOLDER/first.h)", "FOUND", folder), "42");
+  EXPECT_EQ(evaluate(quoting + "#include QUOTE(FOLDER/PASTE(fi, rst).h)", "FOUND", folder), "42");
+  EXPECT_EQ(evaluate("#define NAME <FOLDER/first.h>\n#include NAME", "FOUND", folder), "42");
+  EXPECT_EQ(evaluate("#define NAME \"" + path + "\"\n#include \\\n NAME /* a\n */\n", "FOUND + __LINE__"), "48");
+  header("names.h", "#define NAME QUOTE(FOLDER/first.h)\n");
+  EXPECT_EQ(evaluate(quoting + "#include <" + root + "/names.h>\n#if __has_include(NAME)\n#include NAME\n#endif",
+                     "FOUND", folder),
+            "42");
+  EXPECT_TRUE(mentions(evaluate(quoting + "#include QUOTE(FOLDER/absent.h)", "0", folder), {"absent.h", "not found"}));
+}
+
+TEST_F(opencl_includes, the_compiler_chooses_among_a_macros_definitions_each_time) {
+  const std::string one = header("one.h", "+ 1\n");
+  header("ten.h", "+ 10\n");
+  const std::string again = header("again.h", "#include NAME\n");
+  const std::string preamble = "#ifndef __OPENCL_VERSION__\n#define NAME \"/absent.h\"\n#else\n#define NAME \"" + one +
+                               "\"\n#endif\nconstant int sum = 0\n#include \"" + again +
+                               "\"\n#undef NAME\n#define NAME \"ten.h\"\n#include \"" + again + "\"\n;";
+  EXPECT_EQ(evaluate(preamble, "sum"), "11");
+}
+
+TEST_F(opencl_includes, a_name_may_depend_on_a_macro_of_the_drivers) {
+  header("for_120.h", "#define FOUND 120\n");
+  EXPECT_EQ(
+      evaluate(quoting + "#include QUOTE(PASTE(for_, __OPENCL_C_VERSION__).h)", "FOUND", "-cl-std=CL1.2 -I" + root),
+      "120");
+}
+
+TEST_F(opencl_includes, literals_and_comments_are_left_alone) {
+  const std::string line = "#include <" + header("x.h", "#error it was included\n") + ">";
+  const std::string size = std::to_string(line.size() + 1);
+  EXPECT_EQ(evaluate("", "sizeof(\"" + line + "\")"), size);
+  EXPECT_EQ(evaluate("#define TEXT \"\\\n" + line + "\"", "sizeof(TEXT)"), size);
+  EXPECT_EQ(evaluate("constant char mark = '\"'; /* \"\n" + line + "\n*/ // \\\n" + line, "sizeof(\"" + line + "\")"),
+            size);
+  header("y.h", "#define FOUND 1\n");
+  EXPECT_EQ(evaluate("#define OPEN \"/*\"\n#if 0\nit's\n#endif\n#include <" + root + "//y.h>", "FOUND"), "1");
+}
+
+TEST_F(opencl_includes, only_the_files_that_are_named_count_towards_the_limits) {
+  std::string all;
+  for (int number = 0; number < 4200; ++number)
+    all += "#include \"" + header(std::to_string(number) + ".h", "#define FOUND " + std::to_string(number)) + "\"\n";
+  const std::string huge = header("huge.h", "");
+  std::filesystem::resize_file(huge, 40 << 20);
+  EXPECT_EQ(evaluate("// #include \"huge.h\"\n#define NAME \"7.h\"\n#include NAME", "FOUND", "-I " + root), "7");
+  EXPECT_TRUE(mentions(evaluate(all, "0"), {"more than 4096 files"}));
+}
+
+TEST_F(opencl_includes, macros_that_grow_without_end_do_not_hold_the_library) {
+  std::string preamble = "#if 0\n#define M0(x) x x\n#define SELF SELF(SELF)\n#include SELF\n";
+  for (int level = 1; level < 40; ++level) {
+    const std::string inner = "M" + std::to_string(level - 1);
+    preamble += "#define M" + std::to_string(level) + "(x) " + inner + "(" + inner + "(x))\n";
+  }
+  std::string nested;
+  for (int level = 0; level < 50'000; ++level) nested += "M0(";
+  EXPECT_EQ(evaluate(preamble + "#include M39(a)\n#include " + nested + std::string(50'000, ')') + "\n#endif", "1"),
+            "1");
+}
+
+TEST_F(opencl_program, a_sampler_may_be_declared_through_a_typedef) {
+  const std::string source = R"(
+    typedef sampler_t lookup;
+    typedef struct { int x; } place;
+    kernel void read(global int* out, read_only image2d_t image, lookup how, place at) {
+      *out = read_imagei(image, how, (int2)(at.x, 0)).x;
+    })";
+  numbers pixels{41, 0, 0, 0, 42, 0, 0, 0};
+  const cl::Image2D image{context,      CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, {CL_RGBA, CL_SIGNED_INT32}, 2, 1, 0,
+                          pixels.data()};
+  const cl::Program whole{context, source, true};
+  const cl::Program object{context, source};
+  object.compile();
+  const cl::Program from_binary = reloaded(whole);
+  from_binary.build();
+  for (const cl::Program& program : {whole, cl::linkProgram({object}), from_binary}) {
+    for (const auto& [addressing, expected] : {std::pair{CL_ADDRESS_CLAMP_TO_EDGE, 42}, {CL_ADDRESS_CLAMP, 0}}) {
+      const cl::Buffer out = holding({-1});
+      const cl::Sampler sampler{context, CL_FALSE, static_cast<cl_addressing_mode>(addressing), CL_FILTER_NEAREST};
+      cl::KernelFunctor<cl::Buffer, cl::Image2D, cl::Sampler, cl_int>{program, "read"}({queue, 1}, out, image, sampler,
+                                                                                       5);
+      EXPECT_EQ(contents(out), numbers{expected});
+    }
+  }
+  EXPECT_EQ(error_of([&] { cl::Kernel(whole, "read").setArg(2, cl_ulong{0x1234}); }), CL_INVALID_SAMPLER);
+}
+
 TEST_F(opencl_program, a_binary_in_the_first_format_loads_and_a_damaged_one_is_refused) {
   const std::string text = std::string{"clmux program 1\n7341e9ab\x1a\x53"} + add_source;
   const binary saved{text.begin(), text.end()};
   const cl::Program program = loaded(saved);
   program.build();
   EXPECT_EQ(result_of(program), (numbers{11, 12}));
+  EXPECT_NE(program.getInfo<CL_PROGRAM_BINARIES>().at(0), saved)
+      << "a cache that is written again must be the driver's";
 
   binary changed = saved;
   changed[changed.size() / 2] ^= 1U;
