@@ -89,7 +89,8 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
       const lasting_total::share building = session.note_build();
-      return m_worker->factory().build(session, *request).map([&](const auto& program) {
+      const auto has_gone = [call] { return call->IsCancelled(); };
+      return m_worker->factory().build(session, *request, has_gone).map([&](const auto& program) {
         reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());
         reply->set_log(program->log);
         reply->set_binary_type(program->binary_type);

@@ -129,7 +129,9 @@ class collector {
     // A file may define what makes another name.
     while (!m_unscanned.empty()) {
       for (; !m_unscanned.empty(); m_unscanned.pop_front()) scan(*m_unscanned.front());
-      for (const computed_name& computed : m_computed) find_computed(computed);
+      for (const computed_name& computed : m_computed) {
+        for (const std::string& name : names_of(computed)) find(name, *computed.owner);
+      }
     }
     if (!m_outcome) return m_outcome;
     for (std::size_t number = 0; number < m_computed.size(); ++number) redirect(m_computed[number], number);
@@ -190,26 +192,29 @@ class collector {
     return first;
   }
 
-  void find_computed(const computed_name& computed) {
-    for (const std::string& name : m_macros.file_names(computed.tokens)) {
-      if (find(name, *computed.owner)) continue;
+  [[nodiscard]] std::set<std::string> names_of(const computed_name& computed) const {
+    const std::set<std::string> foreseen = m_macros.file_names(computed.tokens);
+    std::set<std::string> names = foreseen;
+    for (const std::string& name : foreseen) {
       // Only the driver knows its own macros, so any file will do whose name is the same up to one of those.
-      const std::size_t unknown = std::min(name.rfind("__OPENCL"), name.rfind("CL_VERSION"));
-      if (unknown == std::string::npos || is_absolute_name(name)) continue;
-      for (const fs::path& start : places_of(name.substr(0, unknown) + name.back(), *computed.owner)) {
+      const std::string start = name.substr(0, std::min(name.find("__OPENCL"), name.find("CL_VERSION")));
+      if (start == name) continue;
+      for (const fs::path& place : places_of(start + name.back(), *computed.owner)) {
         std::error_code unreadable;
-        for (fs::directory_iterator at{start.parent_path(), unreadable}, end; at != end; at.increment(unreadable)) {
-          if (at->path().native().starts_with(start.native()) && at->path().extension() == path_in(name).extension())
-            try_path(at->path());
+        for (fs::directory_iterator at{place.parent_path(), unreadable}, end; at != end; at.increment(unreadable)) {
+          const std::string file = at->path().filename();
+          if (file.starts_with(place.filename().native()) && at->path().extension() == path_in(name).extension())
+            names.insert(start + file.substr(place.filename().native().size()) + name.back());
         }
       }
     }
+    return names;
   }
 
   /// For a name that may be absolute. No macro can put a dot into a name that is already quoted, but one can quote it
   /// again. That is a relative name, and a file of that name includes the real one. So the compiler still chooses.
   void redirect(const computed_name& computed, std::size_t number) {
-    const std::set<std::string> names = m_macros.file_names(computed.tokens);
+    const std::set<std::string> names = names_of(computed);
     if (std::ranges::none_of(names, is_absolute_name)) return;
     const fs::path folder = fmt::format("/clmux/computed/{}", number);
     const auto quoted = [](const fs::path& path) { return fmt::format("\".{}\"", path.lexically_normal().string()); };

@@ -1,7 +1,6 @@
 #include "server/device/opencl/program_builder.hpp"
 
 #include <atomic>
-#include <thread>
 
 #include "common/base/text.hpp"
 #include "common/protocol/spirv.hpp"
@@ -306,7 +305,7 @@ class request_builder {
       for (v1::Parameter& parameter : *kernel.mutable_parameters())
         parameter.set_writable(parameter.writable() && is_source);
     }
-    m_description.set_has_variables(!is_board && has_variables(made.program, request, code));
+    m_description.set_has_variables(!is_board && has_variables(made.program, request));
     return {};
   }
 
@@ -320,17 +319,13 @@ class request_builder {
   }
 
   /// A driver counts constant tables among the variables, or else has no count though it takes variables.
-  bool has_variables(const cl::Program& program, const v1::BuildRequest& request, std::string_view code) {
+  bool has_variables(const cl::Program& program, const v1::BuildRequest& request) {
     const bool counts = common::number_of(m_device.info, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0;
     if (counts && program.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(m_device.device) == 0) return false;
     // A PoCL that counts keeps them outside its machine code.
     if (counts && is_pocl(m_device.info)) return true;
     if (!allows_variables(request)) return false;
-    if (m_description.binary().empty()) {
-      const bool is_at_hand = request.format() == v1::BuildRequest::FORMAT_BINARY && request.keeps_type();
-      if (is_at_hand) return has_writable_data(code).value_or(counts);
-      m_description.set_binary(binary_of(program));
-    }
+    if (m_description.binary().empty()) m_description.set_binary(binary_of(program));
     return has_writable_data(m_description.binary()).value_or(counts);
   }
 
@@ -353,8 +348,7 @@ class request_builder {
 compiler_traits compiler_traits_of(const v1::Device& device) {
   // A board admits one process. On a GPU each compiler's context takes much of the device's memory.
   if (!device.has_compiler() || device.type() == v1::DEVICE_TYPE_ACCELERATOR) return {};
-  const unsigned most = device.type() == v1::DEVICE_TYPE_CPU ? 16 : 4;
-  return {.compilers = std::clamp(std::thread::hardware_concurrency(), 4U, most), .needs_disk = is_pocl(device)};
+  return {.compilers = device.type() == v1::DEVICE_TYPE_CPU ? 16U : 4U, .needs_disk = is_pocl(device)};
 }
 
 bool is_executable(const Compilation& program) { return !is_partial(program.binary_type()); }

@@ -266,7 +266,8 @@ result<> object_factory::restore(const std::vector<first_contents>& contents, co
   return fail(error_code::memory_allocation, "the driver cannot copy a buffer's contents to the device");
 }
 
-result<std::shared_ptr<const built_program>> object_factory::build(client_session& session, v1::BuildRequest request) {
+result<std::shared_ptr<const built_program>> object_factory::build(client_session& session, v1::BuildRequest request,
+                                                                   const std::function<bool()>& has_gone) {
   if (!v1::BuildRequest::Format_IsValid(request.format()))
     return fail(error_code::feature_not_supported, "this daemon does not know that form of program");
   const std::string inline_code = std::move(*request.mutable_code());
@@ -290,8 +291,9 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   request.clear_code_segment();
   request.clear_code_size();
 
-  auto program = m_programs.find_or_build(session.identity().as_activity(), request, code,
-                                          std::chrono::milliseconds{limits.build_time()});
+  const program_cache::waiter asker{session.identity().as_activity(), std::chrono::milliseconds{limits.build_time()},
+                                    has_gone};
+  auto program = m_programs.find_or_build(asker, request, code);
   if (!program) return program;
   if (variables_lost) {
     auto unusable = std::make_shared<built_program>(**program);

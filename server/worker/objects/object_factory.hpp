@@ -37,7 +37,9 @@ class object_factory {
   /// Whether there is one, which has then been sent.
   common::result<bool> find_published(client_session& session, const std::string& name);
   common::result<> record_graph(client_session& session, const v1::RecordGraphRequest& request);
-  common::result<std::shared_ptr<const built_program>> build(client_session& session, v1::BuildRequest request);
+  /// `has_gone` tells whether the caller no longer waits.
+  common::result<std::shared_ptr<const built_program>> build(client_session& session, v1::BuildRequest request,
+                                                             const std::function<bool()>& has_gone);
   void describe(v1::WorkerUsage& usage) const;
 
  private:

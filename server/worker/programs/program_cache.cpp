@@ -20,37 +20,33 @@ bool is_ready(const std::shared_future<T>& future) {
 
 }  // namespace
 
-program_cache::outcome program_cache::find_or_build(const activity& client, const v1::BuildRequest& request,
-                                                    std::string_view code, common::clock::duration limit) {
-  outcome shared = find_or_build_copy(0, client, request, code, limit);
+program_cache::outcome program_cache::find_or_build(const waiter& asker, const v1::BuildRequest& request,
+                                                    std::string_view code) {
+  outcome shared = find_or_build_copy(0, asker, request, code);
   if (!shared || !(*shared)->has_variables) return shared;
-  return find_or_build_copy(++m_own_copies, client, request, code, limit);
+  return find_or_build_copy(++m_own_copies, asker, request, code);
 }
 
-program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, const activity& client,
-                                                         const v1::BuildRequest& request, std::string_view code,
-                                                         common::clock::duration limit) try {
+program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, const waiter& asker,
+                                                         const v1::BuildRequest& request, std::string_view code) try {
   // The key holds the only copy that the compiler sees, so a client that rewrites its segment misleads nobody.
   const std::string key =
-      fmt::format("{} {} {} {}{}", client.uid, copy, code.size(), request.SerializeAsString(), code);
-  const auto deadline = common::clock::now() + limit;
-  const std::shared_ptr<entry> awaited = find_or_start({client, request, key, code.size(), deadline});
-  awaited->built.wait_until(deadline);
-  {
-    const std::lock_guard lock{m_mutex};
-    --awaited->waiters;
-    if (is_ready(awaited->built)) return awaited->built.get();
-    if (awaited->waiters == 0) {
-      m_entries.erase(key);
-      awaited->unwanted.request_stop();
-    }
-  }
-  if (awaited->unwanted.stop_requested())
-    m_watchdog->abandon_build(client, [awaited] { return is_ready(awaited->built); });
+      fmt::format("{} {} {} {}{}", asker.client.uid, copy, code.size(), request.SerializeAsString(), code);
+  const auto deadline = common::clock::now() + asker.limit;
+  const std::shared_ptr<entry> awaited = find_or_start({asker.client, request, key, code.size(), deadline});
+  const std::shared_future<outcome> built = awaited->built;
+  constexpr std::chrono::milliseconds interval{200};
+  while (!is_ready(built) && common::clock::now() < deadline && !asker.has_gone())
+    built.wait_until(std::min(deadline, common::clock::now() + interval));
+  const bool has_ended = is_ready(built);
+  const bool has_stopped = leave(*awaited, key);
+  if (has_ended) return built.get();
+  if (has_stopped && built.wait_until(deadline) != std::future_status::ready)
+    m_watchdog->abandon_build(asker.client, [built] { return is_ready(built); });
   return common::fail(common::error_code::limit_exceeded,
                       "the build has taken longer than the daemon's `build_time` of {}{}: simplify the program, or "
                       "have the limit raised",
-                      common::time_text(limit),
+                      common::time_text(asker.limit),
                       m_builds_stall ? ", counting this driver's wait for running kernels" : "");
 } catch (const std::system_error& failure) {
   return common::fail(
@@ -74,6 +70,13 @@ std::shared_ptr<program_cache::entry> program_cache::find_or_start(order wanted)
   ++found->second->waiters;
   found->second->last_use = ++m_uses;
   return found->second;
+}
+
+bool program_cache::leave(entry& awaited, const std::string& key) {
+  const std::lock_guard lock{m_mutex};
+  if (--awaited.waiters != 0 || is_ready(awaited.built)) return false;
+  m_entries.erase(key);
+  return awaited.unwanted.request_stop();
 }
 
 void program_cache::build(order& wanted) {

@@ -22,12 +22,18 @@ class program_cache {
         m_record{&record},
         m_maker{device, std::move(site)} {}
 
-  /// `code` stands in for the request's own, which is empty. A build that nobody waits for any more is stopped.
-  /// What the worker's own driver is doing cannot be, and is left to the watchdog.
-  common::result<std::shared_ptr<const built_program>> find_or_build(const activity& client,
+  /// Who waits for a build, and for how long.
+  struct waiter {
+    activity client;
+    common::clock::duration limit;
+    std::function<bool()> has_gone;
+  };
+
+  /// `code` stands in for the request's own, which is empty. A build that nobody waits for any more is stopped. What
+  /// the worker's own driver is doing cannot be, and past the limit is left to the watchdog.
+  common::result<std::shared_ptr<const built_program>> find_or_build(const waiter& asker,
                                                                      const v1::BuildRequest& request,
-                                                                     std::string_view code,
-                                                                     common::clock::duration limit);
+                                                                     std::string_view code);
   void describe(v1::WorkerUsage& usage) const;
 
  private:
@@ -54,10 +60,12 @@ class program_cache {
   };
 
   /// Copy 0 is the one that sessions share.
-  outcome find_or_build_copy(std::uint64_t copy, const activity& client, const v1::BuildRequest& request,
-                             std::string_view code, common::clock::duration limit);
+  outcome find_or_build_copy(std::uint64_t copy, const waiter& asker, const v1::BuildRequest& request,
+                             std::string_view code);
   /// The caller counts among its waiters.
   std::shared_ptr<entry> find_or_start(order wanted);
+  /// Takes the caller from among its waiters. Returns whether that has stopped it.
+  bool leave(entry& awaited, const std::string& key);
   void build(order& wanted);
   /// Returns the slot in which it has named the client, if there was room.
   activity_slot* note_build(const activity& client);

@@ -92,6 +92,11 @@ class builds : public testing::TestWithParam<std::string> {
     return gate;
   }
 
+  static bool compiler_leaves(const common::descriptor& gate) {
+    pollfd no_reader{gate.get()};
+    return ::poll(&no_reader, 1, static_cast<int>(patience.count())) == 1;
+  }
+
   pid_t worker() { return server->status().at("workers").at(0).at("pid"); }
 
   void replace_worker() {
@@ -185,6 +190,12 @@ TEST_P(builds, a_long_build_holds_up_no_other) {
   EXPECT_EQ(slow("run run"), "7");
 }
 
+TEST_P(builds, a_build_ends_with_its_client) {
+  serve();
+  const common::descriptor gate = start_endless_build(through_clmux());
+  EXPECT_TRUE(compiler_leaves(gate));
+}
+
 TEST_P(builds, a_build_past_build_time_is_stopped_and_the_worker_stays) {
   serve("build_time = '4 s'\norphan_time = '1 ms'");
   program_user slow = through_clmux();
@@ -192,10 +203,7 @@ TEST_P(builds, a_build_past_build_time_is_stopped_and_the_worker_stays) {
   const pid_t first = worker();
   EXPECT_EQ(slow.answer(), "error -5");
   EXPECT_TRUE(mentions(slow.errors(), {"`build_time`"}));
-  EXPECT_TRUE(eventually([&] {
-    pollfd readers{gate.get()};
-    return ::poll(&readers, 1, 0) == 1;
-  }));
+  EXPECT_TRUE(compiler_leaves(gate));
   EXPECT_EQ(worker(), first);
 }
 
@@ -237,11 +245,12 @@ TEST_P(builds, the_worker_compiles_where_no_second_process_may_open_the_device) 
 TEST_P(builds, a_compiler_is_confined_as_the_worker_is) {
   serve();
   program_user client = through_clmux();
+  client("device");
   const nlohmann::json confined = server->status().at("workers").at(0).at("confinement");
-  if (!confined.at("landlock") || !confined.at("seccomp")) GTEST_SKIP() << "it needs Landlock and seccomp";
+  if (!confined.at("seccomp")) GTEST_SKIP() << "it needs seccomp";
   create_symlink(files.write("private", ""), quirks / "peek");
   EXPECT_EQ(client("build " + giving("1", "// quirk_peek")), build_failure);
-  EXPECT_TRUE(mentions(client.errors(), {"file denied, parent denied"}));
+  EXPECT_TRUE(mentions(client.errors(), {confined.at("landlock") ? "file denied" : "file allowed", "parent denied"}));
 }
 
 TEST_P(builds, a_full_cache_disk_is_named_and_harms_nobody) {

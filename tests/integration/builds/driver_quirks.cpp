@@ -4,9 +4,9 @@
 //   crash           building source with `quirk_crash` in it aborts
 //   crash_loading   with `crash`, so does loading a binary that has that name in it
 //   gate            building source with `quirk_wait` in it reads this FIFO to its end first
-//   peek            building source with `quirk_peek` in it says whether it may read this and signal its parent, and
-//   aborts exclusive       only a process that is called clmux-worker gets a context version_2       the device is of
-//   version 2.0, as AMD's are
+//   peek            building source with `quirk_peek` in it tries to read this and to signal, reports, and aborts
+//   exclusive       only a process that is called clmux-worker gets a context
+//   version_2       the device is of version 2.0, as AMD's are
 
 #include <CL/cl_icd.h>
 #include <CL/cl_layer.h>

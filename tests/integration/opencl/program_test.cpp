@@ -151,9 +151,10 @@ TEST_F(opencl_includes, the_compiler_chooses_among_a_macros_definitions_each_tim
 
 TEST_F(opencl_includes, a_name_may_depend_on_a_macro_of_the_drivers) {
   header("for_120.h", "#define FOUND 120\n");
-  EXPECT_EQ(
-      evaluate(quoting + "#include QUOTE(PASTE(for_, __OPENCL_C_VERSION__).h)", "FOUND", "-cl-std=CL1.2 -I" + root),
-      "120");
+  for (const std::string& folder : {std::string{}, root + "/"}) {
+    const std::string preamble = quoting + "#include QUOTE(" + folder + "PASTE(for_, __OPENCL_C_VERSION__).h)";
+    EXPECT_EQ(evaluate(preamble, "FOUND", "-cl-std=CL1.2 -I" + root), "120");
+  }
 }
 
 TEST_F(opencl_includes, literals_and_comments_are_left_alone) {
