@@ -50,6 +50,8 @@ struct lane_policy {
 struct compiler_traits {
   /// How many processes may compile for the device at once, beside the worker. With none, the worker does.
   std::size_t compilers = 0;
+  /// How long one waits for another build. Builds come in runs, and a driver takes long to start.
+  std::chrono::milliseconds idle_time{};
   /// The driver ends its process if it cannot write to its cache.
   bool needs_disk = false;
 };

@@ -346,9 +346,12 @@ class request_builder {
 }  // namespace
 
 compiler_traits compiler_traits_of(const v1::Device& device) {
-  // A board admits one process. On a GPU each compiler's context takes much of the device's memory.
+  using namespace std::chrono_literals;
+  // A board admits one process.
   if (!device.has_compiler() || device.type() == v1::DEVICE_TYPE_ACCELERATOR) return {};
-  return {.compilers = device.type() == v1::DEVICE_TYPE_CPU ? 16U : 4U, .needs_disk = is_pocl(device)};
+  // On a GPU each compiler's context takes much of the device's memory.
+  if (device.type() != v1::DEVICE_TYPE_CPU) return {.compilers = 4, .idle_time = 5s, .needs_disk = is_pocl(device)};
+  return {.compilers = 16, .idle_time = 5min, .needs_disk = is_pocl(device)};
 }
 
 bool is_executable(const Compilation& program) { return !is_partial(program.binary_type()); }

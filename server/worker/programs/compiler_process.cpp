@@ -21,9 +21,6 @@ namespace {
 
 namespace delimited = google::protobuf::util;
 
-/// Builds come in runs, and a driver takes long to start. But a context on a GPU holds much of its memory.
-constexpr std::chrono::milliseconds compiler_idle_time{5000};
-
 /// A build cannot be stopped in any other way.
 void exit_on_hang_up(int socket) {
   pollfd awaited{socket, POLLRDHUP};
@@ -32,8 +29,9 @@ void exit_on_hang_up(int socket) {
 }
 
 void serve_builds(driver& device, int socket) {
+  const std::chrono::milliseconds idle_time = compiler_traits_of(device.info()).idle_time;
   google::protobuf::io::FileInputStream input{socket};
-  for (pollfd awaited{socket, POLLIN}; ::poll(&awaited, 1, static_cast<int>(compiler_idle_time.count())) > 0;) {
+  for (pollfd awaited{socket, POLLIN}; ::poll(&awaited, 1, static_cast<int>(idle_time.count())) > 0;) {
     v1::BuildRequest request;
     if (!delimited::ParseDelimitedFromZeroCopyStream(&request, &input, nullptr)) return;
     auto built = device.build(request, request.code(), nullptr);
