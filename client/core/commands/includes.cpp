@@ -51,6 +51,11 @@ bool is_absolute_name(const std::string& name) { return name[1] == '/'; }
 /// The worker sees only its copy of the files, and searches the root of that last.
 std::string below_root(std::string name) { return name.insert(1, "."); }
 
+std::string name_of_copy(const fs::path& file) { return below_root('"' + file.lexically_normal().string() + '"'); }
+
+/// The root is its own parent, but its copy is not.
+bool climbs_past_root(const fs::path& path) { return *path.relative_path().lexically_normal().begin() == ".."; }
+
 /// The source or one of its files, with the changes that make it find the others in the worker.
 struct source_text {
   struct change {
@@ -170,8 +175,11 @@ class collector {
     if (tokens.empty()) return;
     if (!tokens[0].is_file_name()) return m_computed.push_back({&owner, std::move(tokens), is_test});
     const source_token& name = tokens[0];
-    find(name.text, owner);
-    if (is_absolute_name(name.text)) owner.changes[name.begin] = {name.end, below_root(name.text)};
+    if (const std::optional<fs::path> found = find(name.text, owner); found && climbs_past_root(*found)) {
+      owner.changes[name.begin] = {name.end, name_of_copy(*found)};
+    } else if (is_absolute_name(name.text)) {
+      owner.changes[name.begin] = {name.end, below_root(name.text)};
+    }
   }
 
   /// The places where a compiler looks for it, in order.
@@ -217,11 +225,10 @@ class collector {
     const std::set<std::string> names = names_of(computed);
     if (std::ranges::none_of(names, is_absolute_name)) return;
     const fs::path folder = fmt::format("/clmux/computed/{}", number);
-    const auto quoted = [](const fs::path& path) { return fmt::format("\".{}\"", path.lexically_normal().string()); };
-    std::string replacement = quoted(folder / "choice.h");
+    std::string replacement = name_of_copy(folder / "choice.h");
     for (const std::string& name : names) {
       const std::optional<fs::path> found = find(name, *computed.owner);
-      const std::string target = found ? quoted(*found) : is_absolute_name(name) ? below_root(name) : name;
+      const std::string target = found ? name_of_copy(*found) : is_absolute_name(name) ? below_root(name) : name;
       if (!computed.is_test) add_file(folder / with_escapes(name), "#include " + target + "\n");
       if (computed.is_test && found) replacement = target;
     }

@@ -157,6 +157,12 @@ TEST_F(opencl_includes, a_name_may_depend_on_a_macro_of_the_drivers) {
   }
 }
 
+TEST_F(opencl_includes, a_name_may_climb_past_the_root) {
+  std::string name = header("high.h", "#define FOUND 9\n");
+  for (int level = 0; level < 20; ++level) name.insert(0, "/..");
+  EXPECT_EQ(evaluate("#include \"." + name + "\"", "FOUND"), "9");
+}
+
 TEST_F(opencl_includes, literals_and_comments_are_left_alone) {
   const std::string line = "#include <" + header("x.h", "#error it was included\n") + ">";
   const std::string size = std::to_string(line.size() + 1);

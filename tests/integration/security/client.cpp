@@ -48,8 +48,8 @@ int main() {
     const std::string operand = line.substr(std::min(line.size(), verb.size() + 1));
     try {
       if (verb == "include") {
-        // The split word hides the line from the library, which would send the file. So the worker has to open it.
-        std::cout << act(q, kept, "#inc\\\nlude \"" + operand + "\"\n", 4, 0) << std::endl;
+        // This hides the name from the library, which would send the file. So the compiler has to open it.
+        std::cout << act(q, kept, "#line 1 \"" + operand + "\"\n#include __FILE__\n", 4, 0) << std::endl;
       } else {
         const int action = verb == "keep" ? 0 : verb == "kept" ? 1 : verb == "load" ? 2 : 3;
         std::cout << act(q, kept, "#define VALUE 0\n", action, std::strtoull(operand.c_str(), nullptr, 10))
