@@ -100,7 +100,7 @@ class grpc_client final : public worker_client {
     return invoke<v1::BuildReply>("Build", request);
   }
   common::result<v1::ReadBinaryReply> call(const v1::ReadBinaryRequest& request) override {
-    return invoke(&stub::ReadBinary, request);
+    return invoke<v1::ReadBinaryReply>("ReadBinary", request);
   }
   common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) override {
     return invoke<v1::TakeOutputReply>("TakeOutput", request);
