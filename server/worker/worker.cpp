@@ -7,7 +7,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/os/packet_socket.hpp"
 #include "common/protocol/wire_error.hpp"
 #include "server/worker/recovery/retirement.hpp"
 
@@ -98,10 +97,7 @@ void worker::open_session(session_terms terms, v1::Welcome welcome, common::desc
           m_background.put([this, session] { forget(session->identity()); });
           return;
         }
-        std::vector<int> handed{rpc->get()};
-        if (session->transport().ring() != nullptr) handed.push_back(session->transport().ring()->doorbell.get());
-        if (!common::send_packet(session->transport().socket(), welcome, common::blocking::no, handed))
-          m_dispatcher->close(*session, nullptr);
+        if (!session->transport().send_welcome(welcome, *rpc)) m_dispatcher->close(*session, nullptr);
       });
 }
 
@@ -197,15 +193,14 @@ void worker::accept(client_session& session, const v1::EntryBatch& batch) {
 
 void worker::keep_watch() {
   const retirement_cause cause = m_watchdog.watch();
-  const bool was_asked = cause.details == cause.reason && cause.culprit.session == session_id{};
-  spdlog::log(was_asked ? spdlog::level::debug : spdlog::level::warn, "retiring, as {}", cause.details);
+  spdlog::log(cause.was_ordered ? spdlog::level::debug : spdlog::level::warn, "retiring, as {}", cause.details);
   internal::Report progress;
   progress.set_retiring(cause.reason);
   if (!hand_over({cause, m_drain_time, [this, progress] { m_report(progress); }}, *m_dispatcher, m_watchdog)) {
     spdlog::error("the driver holds the dispatch thread, so not every session could be handed over");
     std::_Exit(EXIT_FAILURE);
   }
-  const common::clock::duration grace = was_asked ? 1s : 100ms;
+  const common::clock::duration grace = cause.was_ordered ? 1s : 100ms;
   std::promise<void> reported;
   m_dispatcher->post([&] {
     m_dispatcher->report_sessions(true);

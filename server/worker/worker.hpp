@@ -39,7 +39,7 @@ class worker {
   /// Reports it.
   void take_census(std::uint64_t number);
   /// The sessions are handed over, and the process exits.
-  void retire(const std::string& reason) { m_watchdog.demand({reason}); }
+  void retire(const std::string& reason) { m_watchdog.demand({.reason = reason, .was_ordered = true}); }
 
   /// Null unless it is a live session's.
   [[nodiscard]] std::shared_ptr<client_session> find_session(const std::string& token) const;

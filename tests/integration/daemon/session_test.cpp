@@ -1,5 +1,7 @@
 #include <sys/prctl.h>
 
+#include <sys/resource.h>
+
 #include "tests/integration/daemon/connections.hpp"
 
 namespace clmux::test {
@@ -254,6 +256,25 @@ TEST(workers, they_end_with_the_daemon_even_when_frozen) {
     EXPECT_TRUE(is_hung_up(client.socket));
     EXPECT_EQ(fs::is_empty(server.temporary_dir()), signal == SIGTERM);
   }
+}
+
+TEST(workers, one_that_cannot_pass_descriptors_tells_the_newcomer_why) {
+  const daemon server;
+  const link first = attach(server);
+  const rlimit few{110, 110};
+  ASSERT_EQ(::prlimit(only_worker(server), RLIMIT_NOFILE, &few, nullptr), 0);
+  {
+    // They count against every process of this user.
+    std::array<int, 2> ends{};
+    ASSERT_EQ(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), 0);
+    const descriptor near{ends[0]};
+    const descriptor far{ends[1]};
+    const std::vector<int> load(4, first.socket.get());
+    for (int packet = 0; packet < 30; ++packet)
+      ASSERT_TRUE(common::send_packet(near, v1::Hello{}, common::blocking::no, load));
+    EXPECT_TRUE(mentions(refusal(server, attach_hello()), {"in transit", "110 open files"}));
+  }
+  await_counts(server, 1, 1);
 }
 
 }  // namespace
