@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,8 +15,12 @@
 
 namespace clmux::server {
 
-struct native_memory;
-struct native_program;
+// Each back end derives its own from these, and is given no other's.
+struct native_memory {};
+struct native_program {};
+struct native_graph {};
+
+struct recorded_graph;
 class buffer_charge;
 class client_segment;
 
@@ -68,6 +73,13 @@ struct built_program {
   bool has_variables = false;
   /// See `v1::BuildRequest::variables_lost`.
   bool variables_lost = false;
+  /// Empty, or one for each kernel: why this back end cannot run it, such as "uses images or samplers". That is empty
+  /// for a kernel that it can run.
+  std::vector<std::string> obstacles;
+
+  [[nodiscard]] std::string_view obstacle_to(std::size_t kernel) const {
+    return obstacles.empty() ? std::string_view{} : obstacles[kernel];
+  }
 };
 
 // A command has been validated, and owns all that it needs.
@@ -162,7 +174,54 @@ inline fill_command clearing_of(const std::shared_ptr<device_buffer>& buffer) {
   return {buffer, 0, buffer->native_size, std::string(pattern_size, '\0')};
 }
 
+/// For one replay, another value for an argument of a recorded launch.
+struct replay_update {
+  std::size_t step = 0;
+  std::size_t argument = 0;
+  std::string bytes;
+};
+
+/// Makes those at the front of `updates` that are for that step, and drops them.
+inline void apply_updates(std::size_t step, launch_command& launch, std::span<const replay_update>& updates) {
+  for (; !updates.empty() && updates.front().step == step; updates = updates.subspan(1)) {
+    const replay_update& change = updates.front();
+    std::ranges::copy(change.bytes, &launch.values[std::get<value_argument>(launch.arguments[change.argument]).offset]);
+  }
+}
+
+/// All the steps of a graph that has a `native` form.
+struct replay_command {
+  std::shared_ptr<const recorded_graph> graph;
+  /// They fit their steps, and are in their order.
+  std::vector<replay_update> updates;
+};
+
 /// `monostate` never reaches a lane.
-using command = std::variant<std::monostate, launch_command, copy_command, fill_command, transfer_command>;
+using command =
+    std::variant<std::monostate, launch_command, copy_command, fill_command, transfer_command, replay_command>;
+
+inline bool prints(const command& work) {
+  const auto* launch = std::get_if<launch_command>(&work);
+  return launch != nullptr && launch->signature().prints();
+}
+
+/// Commands that have been validated once, to run many times.
+struct recorded_graph {
+  struct step {
+    command work;
+    /// The positions of earlier steps.
+    std::vector<std::uint32_t> needs;
+    std::string name;
+  };
+
+  std::vector<step> steps;
+  /// All that the steps use, once each.
+  std::vector<std::shared_ptr<device_buffer>> buffers;
+  std::size_t launches = 0;
+  /// Tells graphs apart for the life of the worker.
+  std::uint64_t serial = 0;
+  /// Null unless the driver can run it as one command.
+  std::shared_ptr<native_graph> native;
+};
 
 }  // namespace clmux::server

@@ -12,9 +12,6 @@
 
 namespace clmux::server {
 
-/// Sets what drivers read as they load, unless the administrator has. Call it before any thread starts.
-void prepare_driver_environment();
-
 /// The devices that the ICD loader offers. No context is created.
 v1::DeviceList discover_devices();
 
@@ -30,6 +27,8 @@ struct buffer_request {
   std::shared_ptr<client_segment> segment;
   v1::Placement placement;
   std::optional<first_use> use;
+  /// None for a buffer that sessions share.
+  common::session_id owner{};
 };
 
 /// How the worker must treat a device's lanes.
@@ -46,6 +45,11 @@ struct lane_policy {
   std::chrono::microseconds spin{};
 };
 
+/// The cores that this process may run on.
+std::size_t usable_cores();
+/// For a device that is not the host's CPU, whose lanes have so many threads that feed them.
+lane_policy spinning_policy(std::size_t feeders);
+
 /// How the worker must treat a device's compiler.
 struct compiler_traits {
   /// How many processes may compile for the device at once, beside the worker. With none, the worker does.
@@ -61,7 +65,13 @@ struct compiled_program {
   /// Null unless it is an executable, and this process's driver has it.
   std::shared_ptr<native_program> native;
   internal::Compilation description;
+  /// As `built_program::obstacles`.
+  std::vector<std::string> obstacles;
 };
+
+/// Called once, before the part of a build that stalls launches. It may delay that, or refuse it.
+using build_turn = std::function<common::result<>()>;
+
 /// If not, it is a compiled object or a library, and has no kernels.
 bool is_executable(const internal::Compilation& program);
 
@@ -70,10 +80,10 @@ inline constexpr std::chrono::seconds pool_keep_time{1};
 
 enum class trimming : bool { surplus, all };
 
-/// One device's context: the worker's only way to OpenCL. Any thread may call it, and any call may block.
+/// One device's context in one back end: the worker's only way to the device. Any thread may call it, and any call may
+/// block.
 class driver {
  public:
-  static common::result<std::unique_ptr<driver>> open(const internal::Start& settings);
   virtual ~driver() = default;
 
   [[nodiscard]] virtual const v1::Device& info() const = 0;
@@ -95,7 +105,11 @@ class driver {
   /// `code` stands in for the request's own. Included files are unpacked below the working directory. `earlier`, unless
   /// it is null, describes the executable that the same code gave in another process, which makes this quick.
   virtual common::result<compiled_program> build(const v1::BuildRequest& request, std::string_view code,
-                                                 const internal::Compilation* earlier) = 0;
+                                                 const internal::Compilation* earlier,
+                                                 const build_turn& await_turn) = 0;
+
+  /// Gives a `recorded_graph::native`, or null. No step prints.
+  virtual std::shared_ptr<native_graph> prepare_graph(const recorded_graph& /*recorded*/) { return nullptr; }
 };
 
 }  // namespace clmux::server

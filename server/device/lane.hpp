@@ -68,8 +68,8 @@ class lane {
 
   /// Whether the driver can time its commands.
   [[nodiscard]] virtual bool profiles() const = 0;
-  /// Whether the driver can wait here for another lane, with no risk of waiting for other sessions too.
-  [[nodiscard]] virtual bool can_await() const { return false; }
+  /// Whether the driver can wait here for these, with no risk of waiting for anything else too.
+  [[nodiscard]] virtual bool can_await(std::span<const awaited_command> /*commands*/) const { return false; }
   virtual void enqueue(const lane_order& order) = 0;
   /// Until this returns true, the ends of what was enqueued may never be reported. It may return false only without
   /// `is_urgent`, to save the cost of watching for ends that nobody awaits.

@@ -12,10 +12,12 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/protocol/wire_error.hpp"
-#include "server/device/opencl/output_capture.hpp"
+#include "server/device/backends.hpp"
 #include "server/device/opencl/trial.hpp"
+#include "server/device/output_capture.hpp"
 #include "server/shared/journal_stream.hpp"
 #include "server/worker/programs/compiler_process.hpp"
 #include "server/worker/sandbox/confinement.hpp"
@@ -62,11 +64,16 @@ common::error with_cure(common::error failure, const internal::Start& settings, 
   return failure;
 }
 
+result<> enter(const confinement& plan) {
+  return plan.enter().map([](const v1::Confinement& /*achieved*/) {});
+}
+
 result<v1::Confinement> confine(const internal::Start& settings, const confinement& plan) {
   if (!settings.trial() || settings.confine().off()) return plan.enter();
 
-  const auto enter = [&] { return plan.enter().map([](const v1::Confinement&) {}); };
-  if (const result<> passed = run_trial(settings.device(), plan.cache().home, plan.fingerprint(), enter); !passed)
+  if (const result<> passed =
+          run_trial(settings.device(), plan.cache().home, plan.fingerprint(), [&] { return enter(plan); });
+      !passed)
     return tl::unexpected{with_cure(passed.error(), settings, plan)};
   auto achieved = plan.enter();
   if (achieved && !achieved->landlock())
@@ -77,7 +84,7 @@ result<v1::Confinement> confine(const internal::Start& settings, const confineme
 }
 
 result<std::unique_ptr<worker>> start(const descriptor& supervisor, const internal::Start& settings,
-                                      const descriptor& activity, v1::Confinement& achieved) {
+                                      const descriptor& activity, internal::Report& answer) {
   // Compilers search the working directory for includes, and the daemon's is none of a client's business.
   if (::chdir(settings.scratch_directory().c_str()) != 0)
     return common::fail_system("cannot enter the worker's directory");
@@ -86,13 +93,21 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
   auto starter = compiler_traits_of(settings.device()).compilers != 0 ? fork_compiler_starter(settings, *plan)
                                                                       : result<descriptor>{};
   if (!starter) return common::pass_on(starter);
+  const auto choice = choose_backend(settings, {plan->cache().home, plan->fingerprint(), [&] { return enter(*plan); }});
+  if (!choice) return common::pass_on(choice);
+  if (!choice->chosen.why_not_cuda().empty())
+    spdlog::warn("running through OpenCL, which is slower than CUDA, as {}",
+                 common::printable(choice->chosen.why_not_cuda()));
   const auto confined = confine(settings, *plan);
   if (!confined) return common::pass_on(confined);
-  achieved = *confined;
+  *answer.mutable_ready() = *confined;
+  *answer.mutable_backend() = choice->chosen;
   auto record = capture_standard_output().and_then([&] { return common::mapping::open(activity); });
   if (!record) return common::pass_on(record);
-  auto device = worker::start(settings, std::move(*record), {std::move(*starter), plan->cache()},
-                              [&supervisor](const internal::Report& message) { report(supervisor, message); });
+  auto device = open_driver(settings, *choice).and_then([&](std::unique_ptr<driver> opened) {
+    return worker::start(settings, std::move(opened), std::move(*record), {std::move(*starter), plan->cache()},
+                         [&supervisor](const internal::Report& message) { report(supervisor, message); });
+  });
   if (!device) return tl::unexpected{with_cure(device.error(), settings, *plan)};
   return device;
 }
@@ -116,8 +131,7 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
     report(supervisor, answer);
     std::_Exit(EXIT_SUCCESS);
   }
-  const auto device =
-      start(supervisor, first.start(), descriptor{std::move(attachments->at(0))}, *answer.mutable_ready());
+  const auto device = start(supervisor, first.start(), descriptor{std::move(attachments->at(0))}, answer);
   if (!device) {
     common::to_wire(device.error(), *answer.mutable_failed());
     report(supervisor, answer);

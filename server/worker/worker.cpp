@@ -27,11 +27,9 @@ void start_thread(const char* name, std::function<void()> work) {
 
 }  // namespace
 
-result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, common::mapping activity,
-                                              build_site builds, reporter report) {
-  auto device = driver::open(settings);
-  if (!device) return common::pass_on(device);
-  std::unique_ptr<worker> made{new worker{std::move(*device), std::move(activity), std::move(report)}};
+result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, std::unique_ptr<driver> device,
+                                              common::mapping activity, build_site builds, reporter report) {
+  std::unique_ptr<worker> made{new worker{std::move(device), std::move(activity), std::move(report)}};
   worker* self = made.get();
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);

@@ -20,8 +20,8 @@ class worker {
   using reporter = std::function<void(const internal::Report&)>;
 
   /// Starts the threads. It reports `session_ended` once for each session that was opened.
-  static common::result<std::unique_ptr<worker>> start(const internal::Start& settings, common::mapping activity,
-                                                       build_site builds, reporter report);
+  static common::result<std::unique_ptr<worker>> start(const internal::Start& settings, std::unique_ptr<driver> device,
+                                                       common::mapping activity, build_site builds, reporter report);
 
   [[nodiscard]] const v1::Device& device() const { return m_driver->info(); }
   object_factory& factory() { return *m_factory; }

@@ -72,7 +72,7 @@ struct safety_check {
 struct checking_lane final : lane {
   [[nodiscard]] bool profiles() const override { return true; }
   bool flush(bool /*is_urgent*/) override { return true; }
-  [[nodiscard]] bool can_await() const override { return true; }
+  [[nodiscard]] bool can_await(std::span<const awaited_command> /*commands*/) const override { return true; }
   std::int32_t check_context() override { return 0; }
 
   void enqueue(const lane_order& order) override { std::visit(safety_check{}, *order.work); }

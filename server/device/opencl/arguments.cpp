@@ -68,7 +68,7 @@ cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
   if (is_pocl(m_device->info) && m_launch->signature().parameters(static_cast<int>(index)).type() != "sampler_t" &&
       set_raw_pointer(*m_device, kernel(), index, reinterpret_cast<const void*>(sampler_bits(sampler))))
     return CL_SUCCESS;
-  cl_sampler& known = m_launch->program->native->samplers[sampler]();
+  cl_sampler& known = program_of(*m_launch->program).samplers[sampler]();
   if (known == nullptr) {
     known = clCreateSampler(m_device->context(), sampler.normalized ? CL_TRUE : CL_FALSE, sampler.addressing,
                             sampler.filter, &m_status);
@@ -79,7 +79,7 @@ cl_int argument_setter::set(cl_uint index, const sampler_argument& sampler) {
 cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
   if (pointer.buffer && pointer.offset == 0 && !pointer.image) {
     cl_mem whole = part_of(pointer);
-    const std::uint64_t& serial = pointer.buffer->memory->serial;
+    const std::uint64_t& serial = memory_of(*pointer.buffer).serial;
     return set_unless_same(index, true, {reinterpret_cast<const char*>(&serial), sizeof serial}, &whole);
   }
   (*m_known)[index] = {};
@@ -94,7 +94,7 @@ cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
 }
 
 cl_mem argument_setter::part_of(const buffer_argument& pointer) {
-  native_memory& memory = *pointer.buffer->memory;
+  opencl_memory& memory = memory_of(*pointer.buffer);
   // Not written without need, as the dispatch thread may share its cache line.
   if (memory.shadow.is_current) memory.shadow.is_current = false;
   if (pointer.offset == 0) return memory.buffer();
@@ -110,7 +110,7 @@ cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
   if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER && is_pocl(m_device->info) && memory_arguments(*m_launch) == 1)
     shape.set_type(CL_MEM_OBJECT_IMAGE1D);
   view_set::key wanted{pixels.offset, pixels.size, shape.SerializeAsString()};
-  native_memory& memory = *pixels.buffer->memory;
+  opencl_memory& memory = memory_of(*pixels.buffer);
   if (shape.type() == CL_MEM_OBJECT_IMAGE1D_BUFFER) {
     cl_mem part = part_of(pixels);
     if (part == nullptr) return nullptr;
@@ -124,7 +124,7 @@ cl_mem argument_setter::image_of(cl_uint index, const buffer_argument& pixels) {
 
 cl_mem argument_setter::shadow_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape,
                                   view_set::key wanted) {
-  native_memory& memory = *pixels.buffer->memory;
+  opencl_memory& memory = memory_of(*pixels.buffer);
   shadow_image& shadow = memory.shadow;
   if (shadow.image() == nullptr || shadow.of != wanted) {
     shadow = {std::move(wanted)};
@@ -150,7 +150,7 @@ cl_mem argument_setter::shadow_of(cl_uint index, const buffer_argument& pixels, 
 cl_int argument_setter::copy_shadow(const buffer_argument& pixels, const shadow_image& shadow, bool inwards,
                                     cl_event* event) {
   using triple = std::array<std::size_t, 3>;
-  cl_mem buffer = pixels.buffer->memory->buffer();
+  cl_mem buffer = memory_of(*pixels.buffer).buffer();
   const triple region{pixels.image->width(), pixels.image->height(), pixels.image->depth()};
   const auto copy_rows = [&](const cl::Memory& from, const cl::Memory& to) {
     cl_int status = CL_SUCCESS;
@@ -191,7 +191,7 @@ cl_mem argument_setter::create_image(const v1::Image& shape, cl_mem buffer, void
   return image;
 }
 
-view_set& argument_setter::views_of(native_memory& memory) {
+view_set& argument_setter::views_of(opencl_memory& memory) {
   constexpr std::size_t most_kept = 256;
   if (!memory.views || (memory.views->size() > most_kept && memory.views.use_count() == 1))
     memory.views = std::make_shared<view_set>();

@@ -22,9 +22,9 @@ class argument_setter {
         m_queue{queue},
         m_launch{&launch},
         m_made{&made},
-        m_known{&launch.program->native->arguments[launch.kernel]} {}
+        m_known{&program_of(*launch.program).arguments[launch.kernel]} {}
 
-  [[nodiscard]] cl_kernel kernel() const { return m_launch->program->native->kernels[m_launch->kernel](); }
+  [[nodiscard]] cl_kernel kernel() const { return program_of(*m_launch->program).kernels[m_launch->kernel](); }
   cl_int set_all();
   [[nodiscard]] bool writes_shadows() const { return !m_written.empty(); }
   /// After the launch. `event` may be null.
@@ -52,7 +52,7 @@ class argument_setter {
   cl_mem image_of(cl_uint index, const buffer_argument& pixels);
   cl_mem shadow_of(cl_uint index, const buffer_argument& pixels, const v1::Image& shape, view_set::key wanted);
   cl_mem create_image(const v1::Image& shape, cl_mem buffer, void* host);
-  view_set& views_of(native_memory& memory);
+  view_set& views_of(opencl_memory& memory);
 
   const open_device* m_device;
   cl_command_queue m_queue;

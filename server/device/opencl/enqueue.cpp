@@ -6,8 +6,8 @@ namespace clmux::server {
 namespace {
 
 cl_mem for_writing(const device_buffer& buffer) {
-  buffer.memory->shadow.is_current = false;
-  return buffer.memory->buffer();
+  memory_of(buffer).shadow.is_current = false;
+  return memory_of(buffer).buffer();
 }
 
 std::array<std::size_t, 3> origin_at(std::size_t offset, const copy_command::pitches& pitch) {
@@ -21,6 +21,7 @@ struct enqueuer {
   cl_event* event;
 
   cl_int operator()(std::monostate /*nothing*/) const { return CL_INVALID_OPERATION; }
+  cl_int operator()(const replay_command& /*replay*/) const { return CL_INVALID_OPERATION; }
 
   cl_int operator()(const launch_command& launch) const {
     argument_setter arguments{device, queue, launch, made};
@@ -36,7 +37,7 @@ struct enqueuer {
   }
 
   cl_int operator()(const copy_command& copy) const {
-    cl_mem source = copy.source->memory->buffer();
+    cl_mem source = memory_of(*copy.source).buffer();
     cl_mem target = for_writing(*copy.target);
     const std::array region{copy.size, copy.rows, copy.slices};
     if (copy.rows == 1 && copy.slices == 1)
@@ -60,8 +61,8 @@ struct enqueuer {
       return clEnqueueWriteBuffer(queue, for_writing(buffer), CL_FALSE, transfer.offset, transfer.size, transfer.host,
                                   0, nullptr, event);
     }
-    return clEnqueueReadBuffer(queue, buffer.memory->buffer(), CL_FALSE, transfer.offset, transfer.size, transfer.host,
-                               0, nullptr, event);
+    return clEnqueueReadBuffer(queue, memory_of(buffer).buffer(), CL_FALSE, transfer.offset, transfer.size,
+                               transfer.host, 0, nullptr, event);
   }
 };
 

@@ -3,21 +3,23 @@
 #include <atomic>
 #include <numeric>
 
-#include "server/device/opencl/batch_lane.hpp"
-#include "server/device/opencl/feeder.hpp"
+#include "server/device/fed_lane.hpp"
+#include "server/device/opencl/queue_lane.hpp"
 
 namespace clmux::server {
 namespace {
 
 /// Asks for the status of a batch's last event, which is also what makes Intel's FPGA runtime advance.
-class event_lane final : public batch_lane {
+class event_lane final : public queue_lane {
  public:
   /// With `on_end`, the driver says when it is worth asking.
   event_lane(const open_device& device, cl::CommandQueue queue, const std::function<void()>* on_end)
-      : batch_lane{device, std::move(queue), true, true}, m_on_end{on_end} {}
+      : queue_lane{device, std::move(queue), true, true}, m_on_end{on_end} {}
 
   /// A driver that calls back runs on the host, where a command that waits keeps nothing from others.
-  [[nodiscard]] bool can_await() const override { return m_on_end != nullptr; }
+  [[nodiscard]] bool can_await(std::span<const awaited_command> /*commands*/) const override {
+    return m_on_end != nullptr;
+  }
 
   void enqueue(const lane_order& order) override {
     if (!order.on_other_lanes.empty()) await(order.on_other_lanes);
@@ -41,13 +43,13 @@ class event_lane final : public batch_lane {
     for (const awaited_command& each : commands) {
       auto& other = static_cast<event_lane&>(*each.on);
       other.feed_all();
-      if (each.is_needed && other.at(each.number).made.last() == nullptr) at(next_number()).is_left_out = true;
+      if (each.is_needed && other.native_at(each.number).last() == nullptr) at(next_number()).is_left_out = true;
       if (cl_event last = other.last_event(other.oldest_number(), each.number + 1)) events.push_back(last);
     }
     feed_all();
     if (events.empty()) return;
     note(clEnqueueBarrierWithWaitList(queue(), static_cast<cl_uint>(events.size()), events.data(),
-                                      &at(next_number()).barrier()));
+                                      &native_at(next_number()).barrier()));
   }
 
   void end_batch(std::uint64_t first, std::uint64_t end) override {
@@ -66,8 +68,8 @@ class event_lane final : public batch_lane {
   /// Null if the driver took none of the batch.
   cl_event last_event(std::uint64_t first, std::uint64_t end) {
     for (; end != first; --end) {
-      const slot& each = at(end - 1);
-      if (cl_event last = each.made.last() != nullptr ? each.made.last() : each.barrier()) return last;
+      const native_slot& each = native_at(end - 1);
+      if (cl_event last = each.last() != nullptr ? each.last() : each.barrier()) return last;
     }
     return nullptr;
   }
@@ -111,43 +113,21 @@ common::result<std::shared_ptr<flag_board>> make_flag_board(const open_device& d
 
 /// Follows each batch with a copy of its number into pinned memory. NVIDIA's driver completes the events of all
 /// queues in launch order, so through events one long kernel would hold back every session.
-class flag_lane final : public batch_lane {
+class flag_lane : public queue_lane {
  public:
   flag_lane(const open_device& device, cl::CommandQueue queue, bool profiles, std::shared_ptr<flag_board> board,
-            std::size_t index, std::shared_ptr<feeder> thread)
-      : batch_lane{device, std::move(queue), profiles, false},
+            std::size_t index)
+      : queue_lane{device, std::move(queue), profiles, false},
         m_board{std::move(board)},
         m_flag{&m_board->flags[index].value},
-        m_feeder{std::move(thread)},
         m_launches_at_once{is_nvidia(device.info)} {}
-  flag_lane(const flag_lane&) = delete;
-  flag_lane& operator=(const flag_lane&) = delete;
-  ~flag_lane() override { m_feeder->stop(); }
-
-  void enqueue(const lane_order& order) override {
-    constexpr std::uint64_t lone_streak = 4;
-    // The driver is slower for a while after each change of thread, so the hop to the feeder is saved only for commands
-    // that keep coming singly.
-    m_lone_commands = order.alone ? m_lone_commands + 1 : 0;
-    if (m_lone_commands > lone_streak) return feed_at_once(order);
-    batch_lane::enqueue(order);
-    m_feeder->wake();
-  }
-
-  /// A flag costs as much as a small transfer, and leaves the device idle for a moment.
-  bool flush(bool is_urgent) override {
-    if (!is_urgent && m_feeder->spins()) return false;
-    close_batch();
-    m_feeder->wake();
-    return true;
-  }
 
  private:
   /// A flag behind a profiled command makes its times far slower to get. Its event is as good if no earlier kernel can
   /// hold that back, and if it is brief, since asking for a status slows others' launches.
   bool is_watched_by_event(std::uint64_t first) {
     const slot& only = at(first);
-    return only.order.alone && only.order.expected <= batch_time && only.made.last() != nullptr;
+    return only.order.alone && only.order.expected <= batch_time && native_at(first).last() != nullptr;
   }
 
   void end_batch(std::uint64_t first, std::uint64_t end) override {
@@ -161,18 +141,15 @@ class flag_lane final : public batch_lane {
   }
 
   [[nodiscard]] bool has_ended(std::uint64_t first, std::uint64_t /*end*/) override {
-    if (is_watched_by_event(first)) return is_over(at(first).made.last());
+    if (is_watched_by_event(first)) return is_over(native_at(first).last());
     return std::atomic_ref{*m_flag}.load(std::memory_order_acquire) != m_flag_before[first % lane_depth];
   }
 
-  /// The dispatch thread's.
-  std::uint64_t m_lone_commands = 0;
   /// By each batch's first command: what the flag holds until the batch has ended. Written by whichever thread feeds.
   alignas(common::cache_line) std::array<cl_uint, lane_depth> m_flag_before{};
   cl_uint m_latest_flag = 0;
   alignas(common::cache_line) std::shared_ptr<flag_board> m_board;
   cl_uint* m_flag;
-  std::shared_ptr<feeder> m_feeder;
   /// Then a flush only costs time. Should the driver ever wait for one, `check_context` makes it.
   bool m_launches_at_once;
 };
@@ -204,7 +181,7 @@ common::result<std::vector<std::unique_ptr<lane>>> make_lanes(const open_device&
       if (!made) return common::pass_on(made);
       board = std::move(*made);
     }
-    auto made = std::make_unique<flag_lane>(device, std::move(queue), profiles, board, index, thread);
+    auto made = std::make_unique<fed_lane<flag_lane>>(thread, device, std::move(queue), profiles, board, index);
     fed.push_back(made.get());
     lanes.push_back(std::move(made));
   }

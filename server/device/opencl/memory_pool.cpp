@@ -15,14 +15,14 @@ using common::size_text;
 memory_pool::memory_pool(const open_device& device)
     : m_device{&device}, m_placement{find_placement(device.platform, device.info)} {}
 
-common::result<std::shared_ptr<native_memory>> memory_pool::take(const buffer_request& request) {
+common::result<std::shared_ptr<opencl_memory>> memory_pool::take(const buffer_request& request) {
   return find_or_create(request).map([this](block memory) {
-    return std::shared_ptr<native_memory>{memory.release(), [this](native_memory* done) { give_back(block{done}); }};
+    return std::shared_ptr<opencl_memory>{memory.release(), [this](opencl_memory* done) { give_back(block{done}); }};
   });
 }
 
 common::result<memory_pool::block> memory_pool::find_or_create(const buffer_request& request) {
-  auto fresh = std::make_unique<native_memory>();
+  auto fresh = std::make_unique<opencl_memory>();
   if (m_placement) {
     // A board's memories are small and their sizes are promised, so nothing is rounded up.
     fresh->size = request.host.size();
@@ -37,7 +37,7 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
     fresh->buffer = std::move(*created);
     if (!fresh->location && request.use) {
       const built_program& program = *request.use->program;
-      cl::Kernel scratch{program.native->program, program.kernels[request.use->kernel].name().c_str()};
+      cl::Kernel scratch{program_of(program).program, program.kernels[request.use->kernel].name().c_str()};
       fresh->location = m_placement->follow_kernel(fresh->buffer, scratch, request.use->parameter);
     }
     fresh->location = fresh->location.value_or(0);
@@ -74,7 +74,7 @@ memory_pool::block memory_pool::reuse(const shelf& wanted) {
 }
 
 /// Drivers allocate at first use, where a board's runtime aborts and others fail the command, so the pool keeps count.
-common::result<> memory_pool::charge(const native_memory& fresh) {
+common::result<> memory_pool::charge(const opencl_memory& fresh) {
   const std::optional<std::uint64_t> capacity = capacity_of(fresh.location);
   bool crowded = false;
   {
@@ -134,7 +134,7 @@ void memory_pool::trim(trimming extent) {
     const auto stale_before = common::clock::now() - pool_keep_time;
     // Largest first, since each release stalls launches.
     for (auto after = m_free.end(); after != m_free.begin();) {
-      const native_memory& memory = *std::prev(after)->second;
+      const opencl_memory& memory = *std::prev(after)->second;
       std::uint64_t& pooled = left[memory.location].pooled;
       if (extent == trimming::all || (pooled > allowance_at(memory.location) && memory.freed_at <= stale_before)) {
         pooled -= memory.size;

@@ -17,14 +17,14 @@ class memory_pool {
  public:
   explicit memory_pool(const open_device& device);
 
-  common::result<std::shared_ptr<native_memory>> take(const buffer_request& request);
+  common::result<std::shared_ptr<opencl_memory>> take(const buffer_request& request);
   void trim(trimming extent);
   [[nodiscard]] bool has_surplus() const;
   void describe(v1::WorkerUsage& usage) const;
 
  private:
   using location_id = std::uint32_t;
-  using block = std::unique_ptr<native_memory>;
+  using block = std::unique_ptr<opencl_memory>;
   using shelf = std::tuple<std::size_t, std::optional<location_id>, std::optional<std::uint32_t>>;
 
   struct account {
@@ -34,7 +34,7 @@ class memory_pool {
 
   common::result<block> find_or_create(const buffer_request& request);
   block reuse(const shelf& wanted);
-  common::result<> charge(const native_memory& fresh);
+  common::result<> charge(const opencl_memory& fresh);
   [[nodiscard]] std::optional<std::uint64_t> capacity_of(std::optional<location_id> location) const;
   /// What may stay pooled there for long.
   [[nodiscard]] std::uint64_t allowance_at(std::optional<location_id> location) const;

@@ -66,7 +66,7 @@ inline std::uint64_t next_memory_serial() {
   return ++latest;
 }
 
-struct native_memory {
+struct opencl_memory : native_memory {
   cl::Buffer buffer;
   /// Tells it from an earlier one that had the same handle.
   std::uint64_t serial = next_memory_serial();
@@ -89,7 +89,7 @@ struct known_argument {
   bool is_memory = false;
 };
 
-struct native_program {
+struct opencl_program : native_program {
   cl::Program program;
   /// As `built_program::kernels`. Once built, only the enqueuing thread sets their arguments.
   std::vector<cl::Kernel> kernels;
@@ -98,5 +98,8 @@ struct native_program {
   std::unordered_map<std::size_t, std::vector<known_argument>> arguments;
   std::map<sampler_argument, cl::Sampler> samplers;
 };
+
+inline opencl_memory& memory_of(const device_buffer& buffer) { return static_cast<opencl_memory&>(*buffer.memory); }
+inline opencl_program& program_of(const built_program& built) { return static_cast<opencl_program&>(*built.native); }
 
 }  // namespace clmux::server

@@ -180,7 +180,7 @@ class request_builder {
     }
     if (is_partial(made->type)) return compiled_program{nullptr, std::move(m_description)};
 
-    auto native = std::make_shared<native_program>();
+    auto native = std::make_shared<opencl_program>();
     native->program = made->program;
     for (int index = 0; index < m_description.symbols_size(); ++index) {
       cl_int status = CL_SUCCESS;

@@ -134,8 +134,9 @@ std::invoke_result_t<Make> object_factory::with_room(client_session& session, Ma
 result<std::shared_ptr<device_buffer>> object_factory::make_buffer(client_session& session,
                                                                    const v1::CreateBufferRequest& request) {
   const std::uint64_t size = request.used_size() != 0 ? request.used_size() : request.size();
-  const auto resolved = resolve(session.objects(), request);
+  auto resolved = resolve(session.objects(), request);
   if (!resolved) return pass_on(resolved);
+  resolved->owner = session.identity().id;
   if (!is_rounding(size, request.size()))
     return fail(error_code::invalid, "a buffer of {} bytes cannot count as {}", request.size(), size);
   auto buffer = with_room(session, [&] {
@@ -230,6 +231,10 @@ result<> object_factory::record_graph(client_session& session, const v1::RecordG
   lasting_total::share part = objects.recorded_parts.add(parts).part;
   auto graph = translator{objects, m_driver->info()}.record(*commands);
   if (!graph) return pass_on(graph);
+  (*graph)->serial = ++m_last_graph;
+  // Printing kernels take turns, one by one.
+  if (std::ranges::none_of((*graph)->steps, prints, &recorded_graph::step::work))
+    (*graph)->native = m_driver->prepare_graph(**graph);
   return objects.graphs.add(common::graph_id{request.graph()}, holding(std::move(*graph), std::move(part)));
 }
 

@@ -69,6 +69,7 @@ class object_factory {
   program_cache m_programs;
   publications m_publications;
   std::atomic<std::uint64_t> m_live_buffers = 0;
+  std::atomic<std::uint64_t> m_last_graph = 0;
   std::atomic<std::uint64_t> m_live_segments = 0;
 };
 

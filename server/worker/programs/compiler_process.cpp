@@ -14,7 +14,7 @@
 
 #include "common/os/packet_socket.hpp"
 #include "common/protocol/wire_error.hpp"
-#include "server/device/driver.hpp"
+#include "server/device/backends.hpp"
 
 namespace clmux::server {
 namespace {
@@ -34,7 +34,7 @@ void serve_builds(driver& device, int socket) {
   for (pollfd awaited{socket, POLLIN}; ::poll(&awaited, 1, static_cast<int>(idle_time.count())) > 0;) {
     v1::BuildRequest request;
     if (!delimited::ParseDelimitedFromZeroCopyStream(&request, &input, nullptr)) return;
-    auto built = device.build(request, request.code(), nullptr);
+    auto built = device.build(request, request.code(), nullptr, [] { return common::result<>{}; });
     internal::Compilation answer;
     if (built) answer = std::move(built->description);
     if (!built) common::to_wire(built.error(), *answer.mutable_error());
@@ -52,7 +52,7 @@ void serve_builds(driver& device, int socket) {
   const auto device = plan.enter().and_then([&](const v1::Confinement&) -> common::result<std::unique_ptr<driver>> {
     if (::chdir(directory.c_str()) != 0) return common::fail_system("cannot enter its directory");
     std::thread{exit_on_hang_up, socket}.detach();
-    return driver::open(settings);
+    return open_compiler(settings);
   });
   v1::Reply greeting;
   if (!device) common::to_wire(device.error(), *greeting.mutable_error());

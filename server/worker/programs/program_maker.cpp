@@ -31,6 +31,7 @@ common::result<built_program> program_maker::make(const order& wanted) {
   } else {
     built.native = std::move(made->native);
     built.kernels.assign(description.kernels().begin(), description.kernels().end());
+    built.obstacles = std::move(made->obstacles);
     built.has_variables = description.has_variables();
   }
   return built;
@@ -44,13 +45,19 @@ common::result<compiled_program> program_maker::obtain(const order& wanted) {
   }
   if (known && (wanted.request.for_binary() || !is_executable(*known))) return compiled_program{{}, std::move(*known)};
 
-  if (auto turn = wanted.await_turn(); !turn) return common::pass_on(turn);
-  if (auto room = m_traits.needs_disk ? check_disks(wanted) : common::result<>{}; !room) return common::pass_on(room);
+  std::optional<common::result<>> turn;
+  const build_turn await_turn = [&] {
+    if (!turn)
+      turn =
+          wanted.await_turn().and_then([&] { return m_traits.needs_disk ? check_disks(wanted) : common::result<>{}; });
+    return *turn;
+  };
   if (known) {
-    if (auto loaded = m_driver->build(wanted.request, wanted.code, &*known)) return loaded;
+    auto loaded = m_driver->build(wanted.request, wanted.code, &*known, await_turn);
+    if (loaded || (turn && !*turn)) return loaded;
     m_store.forget(key_of_request(wanted));
   }
-  return m_driver->build(wanted.request, wanted.code, nullptr);
+  return m_driver->build(wanted.request, wanted.code, nullptr, await_turn);
 }
 
 std::optional<Compilation> program_maker::recall_binary(const order& wanted) const {

@@ -29,8 +29,7 @@ class program_maker {
     /// It stands in for the request's own.
     std::string_view code;
     std::stop_token stop;
-    /// Called once before any use of the worker's own driver, which it may delay or refuse.
-    std::function<common::result<>()> await_turn;
+    build_turn await_turn;
   };
   common::result<built_program> make(const order& wanted);
 

@@ -88,6 +88,8 @@ job_state& engine::insert(session_state& owner, job&& added, std::span<const job
   if (const auto* launch = std::get_if<launch_command>(&node.work)) {
     node.kernel = {m_settings.is_board ? launch->program->serial : 0, launch->signature().prints(), node.leased};
     node.profiled |= owner.profiled;
+  } else if (std::holds_alternative<replay_command>(node.work)) {
+    node.kernel.emplace();
   }
   owner.order.add(node);
   if (node.doomed) node.doom(m_failure);
@@ -100,6 +102,11 @@ job_state& engine::insert(session_state& owner, job&& added, std::span<const job
   }
   mark_dirty(owner);
   return node;
+}
+
+bool engine::can_run_whole(session_id session, const recorded_graph& graph) const {
+  const session_state& owner = m_sessions.at(session);
+  return graph.native && !owner.traced && !owner.timed && !owner.lengths.is_long(graph);
 }
 
 bool engine::is_pending(session_id session, node_id node) const { return m_sessions.at(session).jobs.contains(node); }
@@ -209,7 +216,7 @@ bool engine::collect_from(lane_state& from) {
     if (node.kernel) {
       m_admission.ended(owner.id, *node.kernel, m_now);
       m_shares.end_kernel(owner.account, node.length.filling);
-      owner.lengths.learn(std::get<launch_command>(node.work), forecast::duration{end->end_ns - end->start_ns});
+      owner.lengths.learn(node.work, forecast::duration{end->end_ns - end->start_ns});
     }
     if (from.running.empty()) m_shares.leave_lane(owner.account);
     if (!end->output.empty() && owner.listener != nullptr) owner.listener->on_output(end->output);
@@ -357,6 +364,8 @@ void engine::finish(session_state& owner, job_state& node, const command_end& en
   if (!whole->run->has_ended()) return m_replays.offer(owner, *whole);
   m_replays.remove(*whole);
   whole->outcome = whole->run->outcome();
+  if (const command_end& all = whole->run->end(); all.end_ns > all.start_ns)
+    owner.lengths.learn(whole->run->graph(), forecast::duration{all.end_ns - all.start_ns});
   finish(owner, *whole, command_end{whole->run->end()});
 }
 

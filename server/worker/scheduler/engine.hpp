@@ -55,6 +55,9 @@ class engine {
   /// The id is not one that the session has pending.
   void add(common::session_id session, job&& added, std::span<const job_edge> edges);
   [[nodiscard]] bool is_pending(common::session_id session, common::node_id node) const;
+  /// Whether a replay may go to the driver as one command. If not, it is unfolded, so that its steps can be traced,
+  /// timed, or made to take turns with other sessions' work.
+  [[nodiscard]] bool can_run_whole(common::session_id session, const recorded_graph& graph) const;
   void forget_failure(common::session_id session, common::node_id node);
   [[nodiscard]] std::size_t remembered_failures(common::session_id session) const;
 

@@ -29,10 +29,10 @@ class forecast {
   [[nodiscard]] estimate of(const command& work, bool leased = false) const {
     if (const auto* launch = std::get_if<launch_command>(&work)) {
       const std::size_t items = items_of(*launch);
-      const auto found = m_kernels.find(key_of(*launch, items));
-      const lengths known = found != m_kernels.end() ? found->second : lengths{};
+      const lengths known = lengths_of(key_of(*launch, items));
       return {known.longest, !leased && items >= m_filling_items ? std::max(known.shortest, duration{1}) : duration{}};
     }
+    if (const auto* replay = std::get_if<replay_command>(&work)) return {lengths_of(key_of(*replay->graph)).longest};
     const auto size_of = []<typename Work>(const Work& bytes) -> std::size_t {
       if constexpr (requires { bytes.rows; }) return bytes.size * bytes.rows * bytes.slices;
       if constexpr (requires { bytes.size; }) return bytes.size;
@@ -42,12 +42,17 @@ class forecast {
     return {duration{5000 + std::visit(size_of, work) / bytes_per_ns}};
   }
 
-  void learn(const launch_command& launch, duration taken) {
-    if (m_kernels.size() == most_kernels) m_kernels.clear();
-    lengths& known = m_kernels[key_of(launch, items_of(launch))];
-    known.longest = std::max(taken, known.longest * 3 / 4);
-    known.shortest = std::min(taken, known.shortest * 9 / 8 + std::chrono::microseconds{1});
+  [[nodiscard]] bool is_long(const recorded_graph& graph) const {
+    return lengths_of(key_of(graph)).longest > lengths{}.longest;
   }
+
+  /// For a launch or a replay.
+  void learn(const command& work, duration taken) {
+    const auto* launch = std::get_if<launch_command>(&work);
+    learn(launch != nullptr ? key_of(*launch, items_of(*launch)) : key_of(*std::get<replay_command>(work).graph),
+          taken);
+  }
+  void learn(const recorded_graph& graph, duration taken) { learn(key_of(graph), taken); }
 
  private:
   /// Of its recent launches. A kernel's times include those of the others that ran meanwhile.
@@ -69,6 +74,21 @@ class forecast {
 
   static std::uint64_t key_of(const launch_command& launch, std::size_t items) {
     return launch.program->serial << 32 ^ launch.kernel << 8 ^ std::bit_width(items);
+  }
+
+  /// No launch's key ends so.
+  static std::uint64_t key_of(const recorded_graph& graph) { return graph.serial << 8 | 0xff; }
+
+  [[nodiscard]] lengths lengths_of(std::uint64_t key) const {
+    const auto found = m_kernels.find(key);
+    return found != m_kernels.end() ? found->second : lengths{};
+  }
+
+  void learn(std::uint64_t key, duration taken) {
+    if (m_kernels.size() == most_kernels) m_kernels.clear();
+    lengths& known = m_kernels[key];
+    known.longest = std::max(taken, known.longest * 3 / 4);
+    known.shortest = std::min(taken, known.shortest * 9 / 8 + std::chrono::microseconds{1});
   }
 
   std::size_t m_filling_items;

@@ -31,12 +31,13 @@ struct job {
   std::optional<std::uint32_t> lane_index;
   std::uint64_t ready_ns = 0;
 
+  [[nodiscard]] bool is_replay() const { return run || std::holds_alternative<replay_command>(work); }
   [[nodiscard]] v1::CommandKind kind() const {
     if (std::holds_alternative<launch_command>(work)) return v1::COMMAND_KIND_KERNEL;
     if (std::holds_alternative<copy_command>(work)) return v1::COMMAND_KIND_COPY;
     if (std::holds_alternative<fill_command>(work)) return v1::COMMAND_KIND_FILL;
     const auto* transfer = std::get_if<transfer_command>(&work);
-    if (transfer == nullptr) return run ? v1::COMMAND_KIND_REPLAY : v1::COMMAND_KIND_JOIN;
+    if (transfer == nullptr) return is_replay() ? v1::COMMAND_KIND_REPLAY : v1::COMMAND_KIND_JOIN;
     return transfer->way == wire::direction::upload ? v1::COMMAND_KIND_UPLOAD : v1::COMMAND_KIND_DOWNLOAD;
   }
 

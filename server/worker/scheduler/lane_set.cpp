@@ -16,6 +16,16 @@ std::size_t depth_for(const command& work, forecast::duration expected) {
   return std::holds_alternative<transfer_command>(work) ? 2 : lane_depth / 2;
 }
 
+/// For a replay, that of its first launch. Empty if there is none.
+std::string_view kernel_name_in(const command& work) {
+  const auto* launch = std::get_if<launch_command>(&work);
+  if (const auto* replay = std::get_if<replay_command>(&work)) {
+    for (auto step = replay->graph->steps.begin(); launch == nullptr && step != replay->graph->steps.end(); ++step)
+      launch = std::get_if<launch_command>(&step->work);
+  }
+  return launch != nullptr ? std::string_view{launch->signature().name()} : std::string_view{};
+}
+
 /// The commands in the driver that a job must follow, directly or through markers.
 class predecessors {
  public:
@@ -100,7 +110,9 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
     }
   }
   // Its wait in the driver would count towards `kernel_time`, or let a kernel block the lane for transfers.
-  if (!place.on_other_lanes.empty() && (!target.native->can_await() || owner.timed || is_for_transfers(target))) {
+  if (!place.on_other_lanes.empty() &&
+      (!target.native->can_await({place.on_other_lanes.data(), place.on_other_lanes.size()}) || owner.timed ||
+       is_for_transfers(target))) {
     for (const auto& [each, is_needed] : earlier.all()) each->lane->park(node.id);
     return std::nullopt;
   }
@@ -134,11 +146,9 @@ bool lane_set::may_share(const job_state& predecessor) const {
 void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& place, time_point now) {
   lane_state& target = *place.lane;
   // Recorded first, since the driver may crash or stall in the call.
-  const auto* launch = std::get_if<launch_command>(&node.work);
   node.number = target.record->started.load(std::memory_order_relaxed);
-  target.record->commands[node.number % lane_depth].store(
-      owner.id, owner.pid, owner.uid, launch != nullptr ? launch->signature().name() : std::string_view{},
-      node.length.expected <= batch_time);
+  target.record->commands[node.number % lane_depth].store(owner.id, owner.pid, owner.uid, kernel_name_in(node.work),
+                                                          node.length.expected <= batch_time);
   target.record->started.store(node.number + 1, std::memory_order_release);
   if (target.running.empty()) m_on_busy();
 
@@ -147,7 +157,7 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
                           .on_other_lanes = {place.on_other_lanes.data(), place.on_other_lanes.size()},
                           .expected = node.length.expected,
                           .profiled = node.profiled,
-                          .unbatched = node.profiled || (owner.timed && launch != nullptr),
+                          .unbatched = node.profiled || (owner.timed && node.kernel),
                           .ends_batch = node.awaited,
                           .alone = m_busy == 0});
 

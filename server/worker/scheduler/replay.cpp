@@ -4,16 +4,12 @@ namespace clmux::server {
 
 replay::piece replay::unfold(std::vector<job_edge>& edges) {
   const auto id_of = [this](std::size_t step) { return common::node_id{common::raw(m_first_id) + step}; };
-  const recorded_graph::step& step = m_graph->steps[m_next];
+  const recorded_graph::step& step = graph().steps[m_next];
   edges.clear();
   for (const std::uint32_t earlier : step.needs) edges.push_back({.from = id_of(earlier), .passes_failure = true});
 
   piece next{id_of(m_next), step.work, step.name};
-  for (; m_next_update != m_updates.size() && m_updates[m_next_update].step == m_next; ++m_next_update) {
-    const update& change = m_updates[m_next_update];
-    auto& launch = std::get<launch_command>(next.work);
-    std::ranges::copy(change.bytes, &launch.values[std::get<value_argument>(launch.arguments[change.argument]).offset]);
-  }
+  if (auto* launch = std::get_if<launch_command>(&next.work)) apply_updates(m_next, *launch, m_updates_left);
   ++m_next;
   ++m_unfinished;
   return next;

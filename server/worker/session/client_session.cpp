@@ -13,9 +13,9 @@ constexpr std::size_t max_output = std::size_t{32} << 20;
 
 std::string job_text(const job& node) {
   const auto* launch = std::get_if<launch_command>(&node.work);
-  const std::string kind = launch != nullptr ? "kernel '" + launch->signature().name() + "'"
-                           : node.run        ? "a replay"
-                                             : "a memory command";
+  const std::string kind = launch != nullptr  ? "kernel '" + launch->signature().name() + "'"
+                           : node.is_replay() ? "a replay"
+                                              : "a memory command";
   return common::printable(node.name.empty() ? kind : "'" + node.name + "'");
 }
 

@@ -88,9 +88,7 @@ result<> entry_handler::add_node() {
   const auto named = std::min<std::ptrdiff_t>(std::ssize(m_node.traced_after), common::max_named_predecessors);
   added.traced_after.assign(m_node.traced_after.begin(), m_node.traced_after.begin() + named);
   if (const auto* request = std::get_if<wire::replay>(&m_node.work)) {
-    auto run = prepare(*request);
-    if (!run) return pass_on(run);
-    added.run = std::move(*run);
+    if (auto prepared = prepare(*request, added); !prepared) return prepared;
   }
   for_each_buffer(added.work, [&](const std::shared_ptr<device_buffer>& buffer) {
     follow_clearing(buffer);
@@ -104,15 +102,20 @@ result<> entry_handler::add_node() {
   return {};
 }
 
-result<std::unique_ptr<replay>> entry_handler::prepare(const wire::replay& request) {
+result<> entry_handler::prepare(const wire::replay& request, job& added) {
   const auto graph = m_objects->graphs.find(request.graph);
   if (!graph) return pass_on(graph);
   auto updates = translator::updates_of(request, **graph);
   if (!updates) return pass_on(updates);
   for (const std::shared_ptr<device_buffer>& buffer : (*graph)->buffers) follow_clearing(buffer);
-  const node_id first{m_last_internal + 1};
+  replay_command whole{*graph, std::move(*updates)};
+  if (!added.leased && m_engine->can_run_whole(m_session, **graph)) {
+    added.work = std::move(whole);
+    return {};
+  }
+  added.run = std::make_unique<replay>(std::move(whole), node_id{m_last_internal + 1});
   m_last_internal += (*graph)->steps.size();
-  return std::make_unique<replay>(*graph, std::move(*updates), first);
+  return {};
 }
 
 void entry_handler::add_leading_pieces(transfer_command& rest) {

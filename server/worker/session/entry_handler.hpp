@@ -36,7 +36,7 @@ class entry_handler {
   common::result<> add_node();
   /// Leaves the last piece in `rest`, and the node behind the others.
   void add_leading_pieces(transfer_command& rest);
-  common::result<std::unique_ptr<replay>> prepare(const wire::replay& request);
+  common::result<> prepare(const wire::replay& request, job& added);
   /// Puts the node behind the buffer's clearing.
   void follow_clearing(const std::shared_ptr<device_buffer>& buffer);
 

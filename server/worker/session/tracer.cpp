@@ -39,6 +39,7 @@ void describe(const fill_command& fill, v1::Span& span) {
 }
 
 void describe(const copy_command& copy, v1::Span& span) { span.set_bytes(copy.size * copy.rows * copy.slices); }
+void describe(const replay_command& /*replay*/, v1::Span& /*span*/) {}
 void describe(std::monostate /*nothing*/, v1::Span& /*span*/) {}
 
 }  // namespace

@@ -149,7 +149,7 @@ result<std::vector<wire::node>> translator::commands_of(const v1::RecordGraphReq
   return commands;
 }
 
-result<std::shared_ptr<const recorded_graph>> translator::record(std::span<wire::node> commands) const {
+result<std::shared_ptr<recorded_graph>> translator::record(std::span<wire::node> commands) const {
   auto graph = std::make_shared<recorded_graph>();
   std::set<std::shared_ptr<device_buffer>> buffers;
   for (wire::node& node : commands) {
@@ -161,6 +161,7 @@ result<std::shared_ptr<const recorded_graph>> translator::record(std::span<wire:
     if (!work) return pass_on(work);
     for_each_buffer(*work, [&](const std::shared_ptr<device_buffer>& buffer) { buffers.insert(buffer); });
 
+    graph->launches += std::holds_alternative<launch_command>(*work) ? 1U : 0U;
     recorded_graph::step& step = graph->steps.emplace_back(recorded_graph::step{std::move(*work), {}, node.name});
     for (const common::node_id earlier : node.needs) {
       if (earlier == common::node_id{} || earlier >= node.id)
@@ -172,8 +173,8 @@ result<std::shared_ptr<const recorded_graph>> translator::record(std::span<wire:
   return graph;
 }
 
-result<std::vector<replay::update>> translator::updates_of(const wire::replay& request, const recorded_graph& graph) {
-  std::vector<replay::update> updates;
+result<std::vector<replay_update>> translator::updates_of(const wire::replay& request, const recorded_graph& graph) {
+  std::vector<replay_update> updates;
   for (const wire::replay::update& update : request.updates) {
     const std::size_t step = std::size_t{update.command} - 1;
     const auto* launch = step < graph.steps.size() ? std::get_if<launch_command>(&graph.steps[step].work) : nullptr;

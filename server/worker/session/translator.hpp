@@ -15,9 +15,9 @@ class translator {
   [[nodiscard]] common::result<command> translate(wire::node& node) const;
 
   [[nodiscard]] static common::result<std::vector<wire::node>> commands_of(const v1::RecordGraphRequest& request);
-  [[nodiscard]] common::result<std::shared_ptr<const recorded_graph>> record(std::span<wire::node> commands) const;
-  [[nodiscard]] static common::result<std::vector<replay::update>> updates_of(const wire::replay& request,
-                                                                              const recorded_graph& graph);
+  [[nodiscard]] common::result<std::shared_ptr<recorded_graph>> record(std::span<wire::node> commands) const;
+  [[nodiscard]] static common::result<std::vector<replay_update>> updates_of(const wire::replay& request,
+                                                                             const recorded_graph& graph);
 
  private:
   [[nodiscard]] common::result<command> translate(wire::launch& launch) const;

@@ -42,7 +42,9 @@ class fake_lane : public lane {
   fake_lane(fake_driver& driver, std::size_t index) : m_driver{&driver}, m_held{&driver.lanes[index]} {}
 
   [[nodiscard]] bool profiles() const override { return true; }
-  [[nodiscard]] bool can_await() const override { return m_driver->can_await; }
+  [[nodiscard]] bool can_await(std::span<const awaited_command> /*commands*/) const override {
+    return m_driver->can_await;
+  }
   void enqueue(const lane_order& order) override {
     const auto* launch = std::get_if<launch_command>(order.work);
     const number node = launch != nullptr ? launch->global[0] : std::get<transfer_command>(*order.work).size;

@@ -11,8 +11,7 @@ class replays : public dispatch {
     for (const auto& earlier : needs)
       graph->steps.push_back({launch_command{.program = m_program, .global = {graph->steps.size() + 1}}, earlier});
     const node_id first{common::raw(first_internal) + node * 1000};
-    core->add(ann, {.id = node_id{node}, .run = std::make_unique<replay>(graph, std::vector<replay::update>{}, first)},
-              {});
+    core->add(ann, {.id = node_id{node}, .run = std::make_unique<replay>(replay_command{graph}, first)}, {});
     return pass(1us);
   }
 
@@ -47,9 +46,7 @@ TEST_F(replays, one_with_nothing_to_run_does_not_keep_the_thread) {
   start(2);
   auto graph = std::make_shared<recorded_graph>();
   graph->steps.resize(10'000);
-  core->add(ann,
-            {.id = node_id{1}, .run = std::make_unique<replay>(graph, std::vector<replay::update>{}, first_internal)},
-            {});
+  core->add(ann, {.id = node_id{1}, .run = std::make_unique<replay>(replay_command{graph}, first_internal)}, {});
   pass();
   EXPECT_FALSE(heard[ann].outcomes.contains(1));
   while (core->next_review() == now) pass();

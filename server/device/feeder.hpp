@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "common/protocol/channel.hpp"
-#include "server/device/opencl/batch_lane.hpp"
+#include "server/device/batch_lane.hpp"
 
 namespace clmux::server {
 
-/// A thread that does nothing but feed lanes, in turn. A GPU's launch rate is bounded by the time that one thread
-/// spends in the driver, and more threads there are slower, so all other work is kept off it.
+/// A thread that does nothing but feed lanes, in turn. A GPU's launch rate is bounded by the time that threads
+/// spend in the driver, so all other work is kept off it.
 class feeder {
  public:
   /// `lanes` must last until `stop`. It spins for that long before it sleeps.

@@ -1,8 +1,4 @@
-#include "server/device/driver.hpp"
-
-#include <sched.h>
-
-#include <cstdlib>
+#include "server/device/opencl/opencl_driver.hpp"
 
 #include "common/base/text.hpp"
 #include "common/protocol/allocation_check.hpp"
@@ -22,17 +18,11 @@ internal::CompletionPolicy choose_completion(const internal::Start& settings) {
 }
 
 lane_policy choose_policy(const v1::Device& device, internal::CompletionPolicy completion) {
-  cpu_set_t allowed{};
-  const auto cores =
-      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : 1;
-  // The dispatch thread, the feeder and the driver's own threads come first.
-  constexpr std::size_t own_cores = 3;
-  const bool spins = device.type() != v1::DEVICE_TYPE_CPU && cores > own_cores;
-  return {.calls_back = completion == internal::COMPLETION_POLICY_CALLBACK,
-          .is_board = device.type() == v1::DEVICE_TYPE_ACCELERATOR,
-          .builds_stall = is_nvidia(device),
-          .spare_cores = spins ? cores - own_cores : 0,
-          .spin = std::chrono::milliseconds{spins ? 2 : 0}};
+  lane_policy chosen = device.type() != v1::DEVICE_TYPE_CPU ? spinning_policy(1) : lane_policy{};
+  chosen.calls_back = completion == internal::COMPLETION_POLICY_CALLBACK;
+  chosen.is_board = device.type() == v1::DEVICE_TYPE_ACCELERATOR;
+  chosen.builds_stall = is_nvidia(device);
+  return chosen;
 }
 
 /// Whether a buffer over the host's memory pins that, and gets none of the device's until a command uses it.
@@ -62,7 +52,7 @@ class opencl_driver final : public driver {
     if (auto allowed = common::check_allocation(info(), request.host.size()); !allowed) return common::pass_on(allowed);
     auto memory = info().in_place() ? wrap(request.host) : m_pool.take(request);
     if (!memory) return common::pass_on(memory);
-    native_memory& native = **memory;
+    opencl_memory& native = **memory;
     return device_buffer{.host = request.host,
                          .segment = std::move(request.segment),
                          .memory = std::move(*memory),
@@ -73,7 +63,7 @@ class opencl_driver final : public driver {
 
   /// Other drivers are left to move the bytes their own way, and get a pin that holds nothing.
   std::shared_ptr<void> pin(std::span<std::byte> host) override {
-    return pins_by_wrapping(info()) ? wrap(host).value_or(nullptr) : std::make_shared<native_memory>();
+    return pins_by_wrapping(info()) ? wrap(host).value_or(nullptr) : std::make_shared<opencl_memory>();
   }
 
   void trim_memory(trimming extent) override { m_pool.trim(extent); }
@@ -81,19 +71,22 @@ class opencl_driver final : public driver {
   void describe_memory(v1::WorkerUsage& usage) const override { m_pool.describe(usage); }
 
   common::result<compiled_program> build(const v1::BuildRequest& request, std::string_view code,
-                                         const internal::Compilation* earlier) override {
-    return build_program(m_device, request, code, earlier);
+                                         const internal::Compilation* earlier, const build_turn& await_turn) override {
+    return await_turn().and_then([&] { return build_program(m_device, request, code, earlier); });
   }
 
  private:
   /// A CPU's driver uses the memory itself, so host and kernels see each other's writes with no mapping.
-  common::result<std::shared_ptr<native_memory>> wrap(std::span<std::byte> host) const {
+  common::result<std::shared_ptr<opencl_memory>> wrap(std::span<std::byte> host) const {
     cl_int status = CL_SUCCESS;
     cl::Buffer buffer{m_device.context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, host.size(), host.data(), &status};
     if (status != CL_SUCCESS)
       return fail_driver("use " + common::size_text(host.size()) + " of host memory", status,
                          common::error_code::memory_allocation);
-    return std::make_shared<native_memory>(native_memory{.buffer = std::move(buffer), .size = host.size()});
+    auto made = std::make_shared<opencl_memory>();
+    made->buffer = std::move(buffer);
+    made->size = host.size();
+    return made;
   }
 
   open_device m_device;
@@ -104,15 +97,7 @@ class opencl_driver final : public driver {
 
 }  // namespace
 
-void prepare_driver_environment() {
-  constexpr int keep_existing = 0;
-  // NVIDIA runs only eight queues side by side unless told.
-  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", keep_existing);
-  // ROCm runs only four. A GPU has about 24 for all its processes, and takes turns among any more.
-  ::setenv("GPU_MAX_HW_QUEUES", "16", keep_existing);
-}
-
-common::result<std::unique_ptr<driver>> driver::open(const internal::Start& settings) {
+common::result<std::unique_ptr<driver>> open_opencl_driver(const internal::Start& settings) {
   return open_listed_device(settings.device()).map([&](open_device device) -> std::unique_ptr<driver> {
     return std::make_unique<opencl_driver>(std::move(device), settings);
   });

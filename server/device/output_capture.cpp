@@ -1,4 +1,4 @@
-#include "server/device/opencl/output_capture.hpp"
+#include "server/device/output_capture.hpp"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "server/device/opencl/feeder.hpp"
+#include "server/device/feeder.hpp"
 
 #include <pthread.h>
 
@@ -13,6 +13,8 @@ void feeder::start(std::vector<batch_lane*> lanes, std::chrono::microseconds spi
       if (m_stopping) return;
       bool fed = false;
       for (batch_lane* each : lanes) fed |= each->feed();
+      // A lane may be waiting for another feeder, which then needs a core.
+      if (fed && m_spin.count() == 0) std::this_thread::yield();
       if (!fed) common::await_change(m_work, seen, {m_spin}, std::nullopt);
     }
   }};

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "server/device/cuda/api.hpp"
+
+namespace clmux::server::cuda {
+
+/// Addresses that are not in use. Ranges that touch are one.
+class free_ranges {
+ public:
+  /// The start of the smallest range with so many bytes, and of the lowest among equals.
+  [[nodiscard]] std::optional<address> best_fit(std::size_t size) const {
+    const auto found = m_by_size.lower_bound({size, 0});
+    return found != m_by_size.end() ? std::optional{found->second} : std::nullopt;
+  }
+
+  /// From the start of a range that has as many.
+  void take(address start, std::size_t size) {
+    if (const std::size_t had = remove(start); had > size) insert(start + size, had - size);
+  }
+
+  void add(address start, std::size_t size) {
+    if (m_sizes.contains(start + size)) size += remove(start + size);
+    if (const auto after = m_sizes.lower_bound(start); after != m_sizes.begin()) {
+      if (const auto [earlier, its_size] = *std::prev(after); earlier + its_size == start) {
+        size += remove(earlier);
+        start = earlier;
+      }
+    }
+    insert(start, size);
+  }
+
+ private:
+  void insert(address start, std::size_t size) {
+    m_sizes.emplace(start, size);
+    m_by_size.emplace(size, start);
+  }
+  std::size_t remove(address start) {
+    const std::size_t size = m_sizes.extract(start).mapped();
+    m_by_size.erase({size, start});
+    return size;
+  }
+
+  std::map<address, std::size_t> m_sizes;
+  std::set<std::pair<std::size_t, address>> m_by_size;
+};
+
+}  // namespace clmux::server::cuda
