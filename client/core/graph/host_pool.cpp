@@ -88,10 +88,7 @@ void host_pool::work() {
     ++m_started;
     static_cast<void>(grow());
     lock.unlock();
-    sigset_t idle_mask{};
-    ::pthread_sigmask(SIG_SETMASK, &m_signal_mask, &idle_mask);
     std::exchange(task, nullptr)();
-    ::pthread_sigmask(SIG_SETMASK, &idle_mask, nullptr);
     lock.lock();
   }
   --m_threads;

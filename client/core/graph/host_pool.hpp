@@ -19,16 +19,24 @@ namespace clmux::detail {
 /// tasks are waiting and all its threads seem blocked. Idle threads leave, but for one. It must never be destroyed.
 class host_pool {
  public:
-  /// While this lives, a thread of the pool is in code that may wait for another task.
+  /// While this lives, a thread of the pool is in the program's code. That may wait for another task, and runs under
+  /// the program's signal mask, since the processes that it starts inherit that.
   class may_block {
    public:
-    explicit may_block(host_pool& pool) : m_pool{&pool} { ++m_pool->m_may_be_blocked; }
+    explicit may_block(host_pool& pool) : m_pool{&pool} {
+      ++m_pool->m_may_be_blocked;
+      ::pthread_sigmask(SIG_SETMASK, &m_pool->m_signal_mask, &m_own_mask);
+    }
     may_block(const may_block&) = delete;
     may_block& operator=(const may_block&) = delete;
-    ~may_block() { --m_pool->m_may_be_blocked; }
+    ~may_block() {
+      ::pthread_sigmask(SIG_SETMASK, &m_own_mask, nullptr);
+      --m_pool->m_may_be_blocked;
+    }
 
    private:
     host_pool* m_pool;
+    sigset_t m_own_mask{};
   };
 
   // Any thread.
@@ -60,7 +68,7 @@ class host_pool {
   /// While threads are refused: `m_started`, and since when it has had that value.
   std::optional<std::pair<std::uint64_t, common::clock::time_point>> m_last_progress;
   bool m_has_warned = false;
-  /// The program's own, which tasks run under, since the processes that they start inherit it.
+  /// The program's, when it first used the library.
   sigset_t m_signal_mask{};
 };
 
