@@ -44,6 +44,8 @@ struct lane_order {
   bool unbatched = false;
   /// Its end must be seen without those of later commands.
   bool ends_batch = false;
+  /// Other branches may start from the command before it, as it follows a marker there.
+  bool follows_marker = false;
   /// No lane has any other command.
   bool alone = false;
 };

@@ -47,7 +47,8 @@ bool add_watch(const common::descriptor& poller, const common::descriptor& watch
 engine::settings settings_for(const v1::Device& device, const lane_policy& policy) {
   const bool is_cpu = device.type() == v1::DEVICE_TYPE_CPU;
   // On a CPU even the briefest kernels gain nothing from running side by side, as each has all the cores.
-  engine::settings chosen{.is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us};
+  engine::settings chosen{
+      .is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us, .forks = !is_cpu};
   constexpr std::uint32_t compute_units = 0x1002;
   if (const std::uint64_t units = common::number_of(device, compute_units); units != 0 && !policy.is_board)
     chosen.filling_items = units * (is_cpu ? 64 : 1024);

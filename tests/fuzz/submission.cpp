@@ -29,6 +29,7 @@ void require_within(const std::shared_ptr<device_buffer>& buffer, std::size_t of
 
 /// What a driver would take on trust.
 struct safety_check {
+  void operator()(const replay_command& /*replay*/) const { require(false, "no graph here has a native form"); }
   void operator()(std::monostate /*nothing*/) const { require(false, "an empty command reaches no lane"); }
   void operator()(const transfer_command& work) const { require_within(work.buffer, work.offset, work.size); }
 

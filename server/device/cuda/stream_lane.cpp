@@ -12,21 +12,26 @@ namespace {
 
 stream_lane& lane_of(const awaited_command& awaited) { return static_cast<stream_lane&>(*awaited.on); }
 
+bool is_latest_among(std::span<const awaited_command> all, const awaited_command& one) {
+  return std::ranges::none_of(
+      all, [&](const awaited_command& other) { return other.on == one.on && other.number > one.number; });
+}
+
 }  // namespace
 
 bool stream_lane::can_await(std::span<const awaited_command> commands) const {
-  return std::ranges::all_of(commands, [&](const awaited_command& one) {
-    return std::ranges::any_of(commands, [&](const awaited_command& other) {
-      return other.on == one.on && other.number + 1 == lane_of(other).next_number();
-    });
+  return std::ranges::all_of(commands, [&](const awaited_command& each) {
+    stream_lane& other = lane_of(each);
+    return !is_latest_among(commands, each) || each.number + 1 == other.next_number() ||
+           other.at(each.number + 1).order.follows_marker;
   });
 }
 
 void stream_lane::enqueue(const lane_order& order) {
   for (const awaited_command& each : order.on_other_lanes) {
-    stream_lane& other = lane_of(each);
-    if (each.number + 1 == other.next_number()) ++other.holds_on(each.number + 1);
-    m_native[next_number() % lane_depth].awaited.push_back(each);
+    const std::uint64_t held = lane_of(each).next_number();
+    ++lane_of(each).holds_on(held);
+    m_native[next_number() % lane_depth].awaited.push_back({each, held, is_latest_among(order.on_other_lanes, each)});
   }
   batch_lane::enqueue(order);
 }
@@ -35,24 +40,28 @@ void stream_lane::enqueue(const lane_order& order) {
 /// have been submitted.
 bool stream_lane::prepare(std::uint64_t number) {
   if (holds_on(number).load(std::memory_order_acquire) != 0) return false;
-  auto& awaited = m_native[number % lane_depth].awaited;
-  if (awaited.empty()) return true;
-  if (!std::ranges::all_of(awaited,
-                           [](const awaited_command& each) { return lane_of(each).is_submitted(each.number); }))
-    return false;
-  for (const awaited_command& each : awaited)
-    at(number).is_left_out |= each.is_needed && !lane_of(each).at(each.number).is_taken;
-  // Their lanes are held, so only the last of each is not followed by a command that has been submitted.
-  awaited.erase(std::ranges::remove_if(
-                    awaited, [](const awaited_command& each) { return lane_of(each).is_submitted(each.number + 1); })
-                    .begin(),
-                awaited.end());
-  for (const awaited_command& each : awaited) {
-    note((*m_device)->event_record(m_own.join, lane_of(each).m_own.stream));
-    note((*m_device)->stream_wait(m_own.stream, m_own.join, 0));
-    --lane_of(each).holds_on(each.number + 1);
+  native_slot& own = m_native[number % lane_depth];
+  const auto is_ready = [](const join& each) {
+    return lane_of(each).is_submitted(std::min(each.number + 1, each.held - 1));
+  };
+  if (!std::ranges::all_of(own.awaited, is_ready)) return false;
+
+  const context& device = *m_device;
+  if (at(number).order.follows_marker) {
+    if (own.mark == nullptr) note(device->event_create(&own.mark, untimed_event));
+    note(device->event_record(own.mark, m_own.stream));
   }
-  awaited.clear();
+  for (const join& each : own.awaited) {
+    stream_lane& other = lane_of(each);
+    at(number).is_left_out |= each.is_needed && !other.at(each.number).is_taken;
+    const bool is_its_last = each.number + 1 == each.held;
+    if (each.is_latest && is_its_last) note(device->event_record(m_own.join, other.m_own.stream));
+    if (each.is_latest)
+      note(device->stream_wait(m_own.stream,
+                               is_its_last ? m_own.join : other.m_native[(each.number + 1) % lane_depth].mark, 0));
+    --other.holds_on(each.held);
+  }
+  own.awaited.clear();
   return true;
 }
 

@@ -27,9 +27,18 @@ class stream_lane : public batch_lane {
   [[nodiscard]] std::int32_t check_context() final;
 
  private:
+  struct join : awaited_command {
+    /// The other lane's command that is held back for it.
+    std::uint64_t held = 0;
+    /// No later command of that lane's is awaited too.
+    bool is_latest = false;
+  };
+
   struct alignas(common::cache_line) native_slot {
     /// As `lane_order::on_other_lanes`, until the stream has been told to wait for them.
-    boost::container::small_vector<awaited_command, 2> awaited;
+    boost::container::small_vector<join, 2> awaited;
+    /// Recorded before a command that `follows_marker`. It is made when the slot first has one.
+    event_handle mark = nullptr;
     /// Before and after a profiled command. They are made when the slot first has one.
     std::array<event_handle, 2> stamps{};
   };
@@ -46,8 +55,8 @@ class stream_lane : public batch_lane {
   /// For calls that only a lost context can fail. Any thread.
   void note(status given);
 
-  /// A stream can wait only for all that another has been given. So a lane's next command is held back until each lane
-  /// that awaits its last has told its stream. This counts those lanes.
+  /// A stream can wait for a mark in another, or for all that the other has been given. So when a command is awaited,
+  /// its lane's next is held back until the waiting stream has been told. This counts the holds.
   std::atomic<std::uint32_t>& holds_on(std::uint64_t number) { return m_holds[number % m_holds.size()]; }
 
   const context* m_device;

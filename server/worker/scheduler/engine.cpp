@@ -15,7 +15,7 @@ engine::engine(std::vector<std::unique_ptr<lane>> lanes, const settings& chosen,
     : m_settings{chosen},
       m_admission{chosen.lease_time},
       m_shares{chosen.slices_time},
-      m_lanes{std::move(lanes), record, chosen.brief, std::move(on_busy)} {}
+      m_lanes{std::move(lanes), record, chosen.brief, chosen.forks, std::move(on_busy)} {}
 
 void engine::open_session(const activity& client, session_listener& listener) {
   session_state& owner = m_sessions[client.session];

@@ -29,6 +29,8 @@ class engine {
     bool slices_time = false;
     /// A command that takes no longer is not worth a lane of its own.
     forecast::duration brief{};
+    /// Whether a branch may take an idle lane before its predecessors have ended.
+    bool forks = false;
   };
 
   /// `on_busy` is as for `lane_set`.

@@ -40,6 +40,7 @@ class predecessors {
   [[nodiscard]] std::span<const entry> all() const {
     return m_gave_up ? std::span<const entry>{} : std::span{m_found.data(), m_found.size()};
   }
+  [[nodiscard]] bool has_markers() const { return m_markers_left != most_markers; }
 
  private:
   void add_those_of(const job_state& node, bool is_needed) {
@@ -52,7 +53,8 @@ class predecessors {
   }
 
   boost::container::small_vector<entry, 8, common::pooled<entry>> m_found;
-  int m_markers_left = 16;
+  static constexpr int most_markers = 16;
+  int m_markers_left = most_markers;
   bool m_gave_up = false;
 };
 
@@ -63,8 +65,8 @@ void lane_state::park(common::node_id node) {
 }
 
 lane_set::lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief,
-                   std::function<void()> on_busy)
-    : m_lanes(lanes.size()), m_brief{brief}, m_on_busy{std::move(on_busy)} {
+                   bool forks, std::function<void()> on_busy)
+    : m_lanes(lanes.size()), m_brief{brief}, m_forks{forks}, m_on_busy{std::move(on_busy)} {
   for (std::size_t index = 0; index < lanes.size(); ++index) {
     m_lanes[index].native = std::move(lanes[index]);
     m_lanes[index].record = &record.lanes.at(index);
@@ -101,7 +103,16 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
   }
   lane_state& target = *latest->lane;
   const job_state& tail = *target.running.back();
-  lane_place place{.lane = &target, .shares_lane = &tail != latest};
+  if (&tail != latest && !owner.timed) {
+    lane_place branch;
+    for (const auto& [each, is_needed] : earlier.all())
+      branch.on_other_lanes.push_back({each->lane->native.get(), each->number, is_needed});
+    branch.lane = find_for_branch(*latest, node, {branch.on_other_lanes.data(), branch.on_other_lanes.size()});
+    if (branch.lane != nullptr) return branch;
+  }
+  lane_place place{.lane = &target,
+                   .shares_lane = &tail != latest,
+                   .follows_marker = earlier.has_markers() && &tail == latest && has_lanes_to_spare()};
   for (const auto& [each, is_needed] : earlier.all()) {
     if (each->lane != &target) {
       place.on_other_lanes.push_back({each->lane->native.get(), each->number, is_needed});
@@ -124,6 +135,18 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
   if (target.running.size() < depth_for(node.work, expected)) return place;
   target.park(node.id);
   return std::nullopt;
+}
+
+lane_state* lane_set::find_for_branch(const job_state& predecessor, const job_state& node,
+                                      std::span<const awaited_command> earlier) {
+  static const std::chrono::microseconds least{std::getenv("CLMUX_X_FORK") ? std::atoi(std::getenv("CLMUX_X_FORK"))
+                                                                           : 20};
+  if (!m_forks || node.leased || !has_lanes_to_spare()) return nullptr;
+  const auto& running = predecessor.lane->running;
+  forecast::duration ahead{};
+  for (auto later = running.rbegin(); *later != &predecessor; ++later) ahead += (*later)->length.expected;
+  lane_state* idle = ahead >= least ? find_idle(true, node.profiled) : nullptr;
+  return idle != nullptr && idle->native->can_await(earlier) ? idle : nullptr;
 }
 
 /// Whether a job had better follow the commands behind its predecessor than wait for that to end. The end is seen only
@@ -159,6 +182,7 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
                           .profiled = node.profiled,
                           .unbatched = node.profiled || (owner.timed && node.kernel),
                           .ends_batch = node.awaited,
+                          .follows_marker = place.follows_marker,
                           .alone = m_busy == 0});
 
   node.lane = &target;

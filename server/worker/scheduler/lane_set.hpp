@@ -36,6 +36,7 @@ struct lane_place {
   std::uint64_t needs = 0;
   boost::container::small_vector<awaited_command, 2> on_other_lanes;
   bool shares_lane = false;
+  bool follows_marker = false;
 };
 
 /// The worker's lanes, and which of them can take a job. The first, if there are others, is kept from kernels.
@@ -44,8 +45,9 @@ class lane_set {
   using time_point = common::clock::time_point;
 
   /// `record` is zeroed, and is kept up to date. Commands of up to `brief` are never worth a lane of their own.
+  /// With `forks`, a branch may take an idle lane before its predecessors have ended.
   /// `on_busy` runs when an idle lane gets a command: after the record has it, and before the driver does.
-  lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief,
+  lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& record, forecast::duration brief, bool forks,
            std::function<void()> on_busy);
 
   [[nodiscard]] std::span<lane_state> all() { return m_lanes; }
@@ -78,13 +80,19 @@ class lane_set {
   [[nodiscard]] std::optional<common::node_id> oldest_kernel(std::size_t lane, std::uint64_t number) const;
 
  private:
+  /// An idle lane that can wait for all of these, if a branch is worth one. Null otherwise.
+  [[nodiscard]] lane_state* find_for_branch(const job_state& predecessor, const job_state& node,
+                                            std::span<const awaited_command> earlier);
   [[nodiscard]] bool may_share(const job_state& predecessor) const;
+  /// With more of them busy, the device has enough to run side by side, and sessions must not run short.
+  [[nodiscard]] bool has_lanes_to_spare() const { return m_busy <= m_lanes.size() / 4; }
   [[nodiscard]] bool is_for_transfers(const lane_state& candidate) const {
     return &candidate == &m_lanes.front() && m_lanes.size() > 1;
   }
 
   std::vector<lane_state> m_lanes;
   forecast::duration m_brief;
+  bool m_forks;
   std::function<void()> m_on_busy;
   std::size_t m_busy = 0;
   bool m_needs_flush = false;

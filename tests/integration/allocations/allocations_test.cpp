@@ -35,11 +35,13 @@ TEST_P(allocations, a_steady_stream_of_launches_makes_none_on_either_side) {
   ASSERT_TRUE(in_client != 0 && in_worker != 0) << "nothing is being counted";
   const auto start = std::chrono::steady_clock::now();
   stream(500);
-  // What is left does not grow with the 50,000 launches: pools that reach a new depth, and ten reports a second.
+  // What is left does not grow with the 50,000 launches: ten reports a second, and pools that reach a new depth.
+  // At most a hundred launches are unfinished at once, and each holds about ten blocks.
+  constexpr std::uint64_t pooled_blocks = 1200;
   const auto reports =
       static_cast<std::uint64_t>((std::chrono::steady_clock::now() - start) / std::chrono::milliseconds{100});
-  EXPECT_LT(count_of(client.pid()) - in_client, 600U);
-  EXPECT_LT(count_of(worker) - in_worker, 600U + 30 * reports);
+  EXPECT_LT(count_of(client.pid()) - in_client, pooled_blocks);
+  EXPECT_LT(count_of(worker) - in_worker, pooled_blocks + 30 * reports);
 }
 
 INSTANTIATE_TEST_SUITE_P(
