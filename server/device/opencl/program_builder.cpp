@@ -56,14 +56,14 @@ result<cl::Program> finish(const open_device& device, const cl::Program& program
 
 result<cl::Program> link(const open_device& device, const std::vector<cl::Program>& objects, std::string options) {
   std::vector<cl_program> handles;
+  handles.reserve(objects.size());
   for (const cl::Program& object : objects) handles.push_back(object());
   // PoCL describes a kernel's arguments only if the link asks too.
   if (is_pocl(device.info)) options += " -cl-kernel-arg-info";
   cl_device_id target = device.device();
   cl_int status = CL_SUCCESS;
-  const cl::Program linked{clLinkProgram(device.context(), 1, &target, options.c_str(),
-                                         static_cast<cl_uint>(handles.size()), handles.data(), nullptr, nullptr,
-                                         &status)};
+  cl::Program linked{clLinkProgram(device.context(), 1, &target, options.c_str(), static_cast<cl_uint>(handles.size()),
+                                   handles.data(), nullptr, nullptr, &status)};
   if (status != CL_SUCCESS) return fail_build(device, linked, status);
   return linked;
 }

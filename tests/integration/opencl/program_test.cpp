@@ -187,8 +187,8 @@ TEST_F(opencl_includes, only_the_files_that_are_named_count_towards_the_limits) 
 TEST_F(opencl_includes, macros_that_grow_without_end_do_not_hold_the_library) {
   std::string preamble = "#if 0\n#define M0(x) x x\n#define SELF SELF(SELF)\n#include SELF\n";
   for (int level = 1; level < 40; ++level) {
-    const std::string inner = "M" + std::to_string(level - 1);
-    preamble += "#define M" + std::to_string(level) + "(x) " + inner + "(" + inner + "(x))\n";
+    const std::string inner = " M" + std::to_string(level - 1) + "(";
+    preamble.append("#define M" + std::to_string(level) + "(x)").append(inner).append(inner).append("x))\n");
   }
   std::string nested;
   for (int level = 0; level < 50'000; ++level) nested += "M0(";
