@@ -14,6 +14,7 @@ add_library(clmux_cuda STATIC
   cuda/ptx/item_editor.cpp
   cuda/ptx/outline.cpp
   cuda/ptx/tokens.cpp
+  cuda/sequence_cache.cpp
   cuda/slab_pool.cpp
   cuda/stream_lane.cpp)
 set_target_properties(clmux_cuda PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -50,6 +50,12 @@ class batch_lane : public lane {
   }
   slot& at(std::uint64_t number) { return m_slots[number % lane_depth]; }
 
+  /// For the thread that feeds: the number after the last command that it may look ahead to. If any of the latest
+  /// commands was not taken, later ones may be left out, and then this is 0.
+  [[nodiscard]] std::uint64_t sure_until() const {
+    return m_dropped == 0 ? m_given.load(std::memory_order_acquire) : 0;
+  }
+
   // Whichever thread feeds calls these three.
 
   /// Before each command. False if that must wait, and then it is asked again.

@@ -2,7 +2,15 @@
 
 #include <sched.h>
 
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl.h>
+
 namespace clmux::server {
+
+bool is_executable(const internal::Compilation& program) {
+  return program.binary_type() != CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT &&
+         program.binary_type() != CL_PROGRAM_BINARY_TYPE_LIBRARY;
+}
 
 std::size_t usable_cores() {
   cpu_set_t allowed{};

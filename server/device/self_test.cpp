@@ -126,12 +126,15 @@ class bench {
     lane& chosen = *m_lanes.front();
     chosen.enqueue({.work = &m_running, .unbatched = true});
     chosen.flush(true);
-    for (const auto deadline = common::clock::now() + std::chrono::seconds{30}; common::clock::now() < deadline;) {
+    // Asking the driver without a pause would keep its lock from the feeder.
+    constexpr int polls_in_a_check = 500;
+    const auto start = common::clock::now();
+    for (int polls = 1; common::clock::now() < start + std::chrono::seconds{30}; ++polls) {
       const std::optional<command_end> end = chosen.poll();
-      if (const std::int32_t status = end ? end->status : chosen.check_context(); status != 0)
-        return common::fail(common::error_code::runtime, "a command failed with status {}", status);
+      const std::int32_t status = end ? end->status : polls % polls_in_a_check == 0 ? chosen.check_context() : 0;
+      if (status != 0) return common::fail(common::error_code::runtime, "a command failed with status {}", status);
       if (end) return {};
-      std::this_thread::yield();
+      std::this_thread::sleep_for(std::chrono::microseconds{100});
     }
     return common::fail(common::error_code::runtime, "a command did not end in 30 s");
   }
@@ -217,7 +220,8 @@ result<> compare_back_ends(driver& reference, driver& candidate) {
     const auto expected = benches[0].result_of(each.make(benches[0]));
     const auto found = expected ? benches[1].result_of(each.make(benches[1])) : expected;
     if (!found)
-      return common::fail(common::error_code::runtime, "in the test of {}, {}", each.subject, found.error().message);
+      return common::fail(common::error_code::runtime, "in the test of {} through {}, {}", each.subject,
+                          expected ? "CUDA" : "OpenCL", found.error().message);
     if (*found != *expected)
       return common::fail(common::error_code::runtime, "the results differ in the test of {}", each.subject);
   }

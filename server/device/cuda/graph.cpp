@@ -38,7 +38,7 @@ bool graph::add_node(const recorded_graph::step& step) {
     return device->graph_add_empty(node, m_graph, after.data(), after.size()) == status::success;
   return (launch != nullptr ? m_calls.begin(*launch) : m_calls.begin(*fill)) == 0 &&
          device->graph_add_kernel(node, m_graph, after.data(), after.size(), &m_calls.current()) == status::success &&
-         !m_calls.advance();
+         m_calls.is_one_call();
 }
 
 status graph::set_launch(std::size_t step, const launch_command& launch) {

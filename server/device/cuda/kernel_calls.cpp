@@ -157,6 +157,20 @@ bool kernel_calls::advance() {
   return false;
 }
 
+void kernel_calls::describe(const launch_command& launch, std::string& bytes) const {
+  const auto add = [&](const auto* first, std::size_t count) {
+    bytes.append(reinterpret_cast<const char*>(first), count * sizeof *first);
+  };
+  bytes.clear();
+  add(&m_range, 1);
+  add(&m_call.block, 1);
+  add(&m_call.shared_size, 1);
+  add(m_words.data(), m_words.size());
+  for (const kernel_argument& argument : launch.arguments) {
+    if (const auto* value = std::get_if<value_argument>(&argument)) add(&launch.values[value->offset], value->size);
+  }
+}
+
 void kernel_calls::place_call() {
   for (std::size_t axis = 0; axis < m_call.grid.size(); ++axis) {
     m_call.grid[axis] = std::min(m_setup.max_grid[axis], m_range.groups[axis] - m_range.first_group[axis]);

@@ -33,6 +33,9 @@ class kernel_calls {
   [[nodiscard]] const kernel_call& current() const { return m_call; }
   /// False after the last. Only a range that passes the limits of CUDA's grid needs more than one.
   bool advance();
+  [[nodiscard]] bool is_one_call() const { return m_call.grid == m_range.groups; }
+  /// Replaces `bytes` with some that are the same for two launches of a kernel only if their current calls are.
+  void describe(const launch_command& launch, std::string& bytes) const;
 
  private:
   std::int32_t bind_arguments(const launch_command& launch, const ptx::kernel_abi& abi);

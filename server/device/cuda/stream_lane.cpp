@@ -1,6 +1,7 @@
 #include "server/device/cuda/stream_lane.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "server/device/cuda/graph.hpp"
 #include "server/device/cuda/slab_pool.hpp"
@@ -67,7 +68,7 @@ bool stream_lane::prepare(std::uint64_t number) {
 
 std::int32_t stream_lane::submit(std::uint64_t number) {
   const lane_order& order = at(number).order;
-  if (!order.profiled) return send(*order.work);
+  if (!order.profiled) return number < m_sent_until || send_sequence(number) ? 0 : send(*order.work);
   auto& stamps = m_native[number % lane_depth].stamps;
   for (event_handle& each : stamps) {
     if (each == nullptr) note((*m_device)->event_create(&each, 0));
@@ -76,6 +77,30 @@ std::int32_t stream_lane::submit(std::uint64_t number) {
   const std::int32_t outcome = send(*order.work);
   note((*m_device)->event_record(stamps[1], m_own.stream));
   return outcome;
+}
+
+bool stream_lane::send_sequence(std::uint64_t first) {
+  static const bool is_off = std::getenv("CLMUX_X_NOSEQ") != nullptr;
+  if (is_off) return false;
+  // Only two lengths, so that a step has few graphs wherever its launches happen to be cut.
+  constexpr std::size_t longest = 8;
+  std::array<const launch_command*, longest> launches{};
+  std::size_t count = 0;
+  std::chrono::nanoseconds expected{};
+  for (const std::uint64_t end = std::min(first + longest, sure_until()); first + count < end;) {
+    const lane_order& order = at(first + count).order;
+    const bool needs_preparing = order.follows_marker || !m_native[(first + count) % lane_depth].awaited.empty();
+    const auto* launch = std::get_if<launch_command>(order.work);
+    if (launch == nullptr || order.unbatched || (count != 0 && needs_preparing) ||
+        (expected += order.expected) > batch_time)
+      break;
+    launches[count++] = launch;
+    if (order.ends_batch || holds_on(first + count).load(std::memory_order_acquire) != 0) break;
+  }
+  count = count == longest ? longest : count >= longest / 2 ? longest / 2 : 0;
+  if (count == 0 || !m_sequences.launch({launches.data(), count}, m_own.stream)) return false;
+  m_sent_until = first + count;
+  return true;
 }
 
 std::int32_t stream_lane::send(const command& work) {

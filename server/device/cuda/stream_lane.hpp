@@ -3,7 +3,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "server/device/batch_lane.hpp"
-#include "server/device/cuda/kernel_calls.hpp"
+#include "server/device/cuda/sequence_cache.hpp"
 
 namespace clmux::server::cuda {
 
@@ -19,7 +19,7 @@ class stream_lane : public batch_lane {
   };
 
   stream_lane(const context& device, const call_setup& setup, const resources& own)
-      : m_device{&device}, m_own{own}, m_calls{setup} {}
+      : m_device{&device}, m_own{own}, m_calls{setup}, m_sequences{device, setup} {}
 
   [[nodiscard]] bool profiles() const final { return true; }
   [[nodiscard]] bool can_await(std::span<const awaited_command> commands) const final;
@@ -49,6 +49,8 @@ class stream_lane : public batch_lane {
   [[nodiscard]] bool has_ended(std::uint64_t first, std::uint64_t end) final;
   std::optional<driver_times> conclude(std::uint64_t number, command_end& end) final;
 
+  /// Sends this launch and the next few as one graph, if they are waiting and have one.
+  bool send_sequence(std::uint64_t first);
   std::int32_t send(const command& work);
   /// The calls that `m_calls` has begun.
   std::int32_t send_calls();
@@ -67,6 +69,9 @@ class stream_lane : public batch_lane {
 
   // Whichever thread feeds has these.
   alignas(common::cache_line) kernel_calls m_calls;
+  sequence_cache m_sequences;
+  /// The commands before this are in the stream.
+  std::uint64_t m_sent_until = 0;
 };
 
 /// They are shared out among so many feeders, which spin for so long before they sleep.

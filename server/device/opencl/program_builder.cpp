@@ -354,8 +354,6 @@ compiler_traits compiler_traits_of(const v1::Device& device) {
   return {.compilers = 16, .idle_time = 5min, .needs_disk = is_pocl(device)};
 }
 
-bool is_executable(const Compilation& program) { return !is_partial(program.binary_type()); }
-
 result<compiled_program> build_program(const open_device& device, const v1::BuildRequest& request,
                                        std::string_view code, const Compilation* earlier) {
   return request_builder{device, earlier}.build(request, code);

@@ -54,6 +54,22 @@ TEST_F(dispatch, no_branch_shares_a_lane_behind_a_command_that_waits_for_another
   EXPECT_EQ(on_lane(1), numbers{3});
 }
 
+TEST_F(dispatch, where_the_driver_can_wait_a_branch_takes_an_idle_lane_while_there_are_some_to_spare) {
+  driver.can_await = true;
+  chosen.forks = true;
+  start(7);
+  launch(ann, 1);
+  launch(ann, 2, {{1}});
+  EXPECT_EQ(launch(ann, 3, {{1}}), numbers{3});
+  EXPECT_EQ(driver.awaited[3], numbers{1});
+  EXPECT_EQ(on_lane(2), numbers{3});
+  EXPECT_EQ(launch(ann, 4, {{1}}), numbers{4});
+  EXPECT_EQ(launch(ann, 5, {{1}}), none);
+  end(1, {.status = out_of_resources});
+  end(3);
+  EXPECT_EQ(outcome(3), v1::OUTCOME_DEPENDENCY_FAILED);
+}
+
 TEST_F(dispatch, the_lane_for_transfers_never_waits_for_a_kernel) {
   driver.can_await = true;
   start(1);

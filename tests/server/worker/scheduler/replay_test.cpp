@@ -42,6 +42,23 @@ TEST_F(replays, branches_run_side_by_side_until_they_are_known_to_be_brief) {
   EXPECT_TRUE(on_lane(1).empty() || on_lane(2).empty());
 }
 
+TEST_F(replays, one_is_a_single_command_only_if_it_has_a_native_form_and_is_brief_and_unwatched) {
+  start(2);
+  const auto graph = std::make_shared<recorded_graph>();
+  graph->steps.resize(1);
+  EXPECT_FALSE(core->can_run_whole(ann, *graph));
+  graph->native = std::make_shared<native_graph>();
+  EXPECT_TRUE(core->can_run_whole(ann, *graph));
+  core->trace(ann, true, false);
+  EXPECT_FALSE(core->can_run_whole(ann, *graph));
+
+  forecast lengths;
+  lengths.learn(replay_command{graph}, 1ms);
+  EXPECT_FALSE(lengths.is_long(*graph));
+  lengths.learn(*graph, 5ms);
+  EXPECT_TRUE(lengths.is_long(*graph));
+}
+
 TEST_F(replays, one_with_nothing_to_run_does_not_keep_the_thread) {
   start(2);
   auto graph = std::make_shared<recorded_graph>();
