@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -132,11 +133,28 @@ struct command_error {
   std::exception_ptr thrown;
 };
 
+/// The launches of one OpenCL context that the driver has refused, until a wait on their own queue has said so. Their
+/// memory stays readable, so a program that waits only on other queues must be told there. Guarded by the graph's
+/// mutex.
+struct refusal_log {
+  struct entry {
+    common::error cause;
+    std::uint64_t number = 0;
+  };
+
+  /// The latest of each queue.
+  std::map<std::weak_ptr<node_group>, entry, std::owner_less<>> untold;
+  std::uint64_t count = 0;
+};
+
 /// A queue, as far as the graph knows one. Guarded by the graph's mutex.
 struct node_group : std::enable_shared_from_this<node_group> {
   /// In the order of their ranks.
   boost::intrusive::list<node> unfinished;
   std::vector<command_error> errors;
+  /// Null for the library's queues. The second is its `count` when this queue's errors were last taken.
+  std::shared_ptr<refusal_log> refusals;
+  std::uint64_t refusals_told = 0;
   /// Keeps it alive while it has nodes.
   std::shared_ptr<node_group> self;
 };

@@ -51,7 +51,7 @@ class runtime {
   node_ref add(node_request&& request);
   /// For a hold that is running.
   void end_hold(const node_state& hold);
-  /// Those of the nodes that are known to have ended.
+  /// Those of the nodes that are known to have ended, and other queues' refusals that the program has not been told of.
   std::vector<command_error> take_errors(node_group& from);
 
   /// The program has dropped something that unfinished nodes hold, so their ends matter even if nobody waits. They are

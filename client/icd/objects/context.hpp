@@ -38,6 +38,7 @@ class context : public object<context, cl_context, CL_INVALID_CONTEXT> {
   device& target;
   const std::vector<cl_context_properties> properties;
   destructor_callbacks<cl_context> on_destruction{handle()};
+  const std::shared_ptr<detail::refusal_log> refusals = std::make_shared<detail::refusal_log>();
 
  private:
   listener m_notify;

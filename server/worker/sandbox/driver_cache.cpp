@@ -10,6 +10,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
+#include "server/shared/cache_root.hpp"
 
 namespace clmux::server {
 namespace {
@@ -17,20 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 using common::error_code;
 using common::result;
-
-std::optional<fs::path> directory_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  if (value == nullptr || *value != '/') return std::nullopt;
-  return value;
-}
-
-std::optional<fs::path> find_root() {
-  // systemd gives a list, of directories that are already the service's own.
-  if (const auto list = directory_in("CACHE_DIRECTORY")) return list->native().substr(0, list->native().find(':'));
-  if (const auto caches = directory_in("XDG_CACHE_HOME")) return *caches / "clmux";
-  if (const auto home = directory_in("HOME")) return *home / ".cache/clmux";
-  return std::nullopt;
-}
 
 /// It tries, since the free space that a disk reports ignores quotas and the number of files.
 bool is_full(const fs::path& directory, std::size_t size = 0) {
@@ -86,13 +73,13 @@ driver_cache prepare_driver_cache(const std::string& owner, const fs::path& scra
     return std::nullopt;
   };
 
-  const auto root = find_root();
+  const auto root = cache_root();
   if (!root) cache.problems.emplace_back("cannot cache programs: set the daemon's CACHE_DIRECTORY");
   cache.home = root ? claim(*root, "CACHE_DIRECTORY").value_or(scratch) : scratch;
 
   // Drivers make their folders below `home` themselves, once confined: an earlier worker may have left links there.
   for (const auto& [variable, folder] : {std::pair{"POCL_CACHE_DIR", "pocl"}, {"CUDA_CACHE_PATH", "nvidia"}}) {
-    const auto chosen = directory_in(variable);
+    const auto chosen = directory_named_by(variable);
     const auto own = chosen ? claim(*chosen, variable) : std::nullopt;
     ::setenv(variable, own.value_or(cache.home / folder).c_str(), 1);
   }

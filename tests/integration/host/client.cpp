@@ -212,6 +212,13 @@ void autotune(const std::string& /*argument*/) {
   print_all();
   host.launch(in, out, 1, {host.launch(out, in, 2)});
   print_all();
+
+  const cl::CommandQueue other{host.context, host.device};
+  host.launch(out, in, 2);
+  std::vector<cl::Event> marker(1);
+  host.queue.enqueueMarkerWithWaitList(nullptr, marker.data());
+  other.enqueueBarrierWithWaitList(&marker);
+  for (int wait = 0; wait < 2; ++wait) std::cout << outcome_of([&] { return other.finish(); }) << '\n';
 }
 
 void autotune_usm(const std::string& /*argument*/) {

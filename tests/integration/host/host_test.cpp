@@ -118,7 +118,7 @@ const environment fussy{{"LD_PRELOAD", test_path("libfussy_driver.so")}, {"ASAN_
 TEST(fussy_driver, a_launch_that_it_refuses_changes_nothing_and_stops_only_what_waits_for_its_event) {
   for (const char* device : {"", discrete}) {
     const daemon server{device, fussy};
-    EXPECT_EQ(play(server, {"autotune"}).output, "error 41 7\nerror 41 42\nerror 41 42\n");
+    EXPECT_EQ(play(server, {"autotune"}).output, "error 41 7\nerror 41 42\nerror 41 42\nerror\n0\n");
     EXPECT_EQ(play(server, {"autotune_usm"}).output, "1 42\n");
   }
 }
