@@ -93,7 +93,7 @@ class examination {
     const auto status = daemon.and_then([&](const admin& each) { return each.call(request); });
     if (!status) return note("daemon", failed, status.error().message);
     for (const v1::Folder& folder : status->folders()) check_disk(folder);
-    check_confinement(*status);
+    check_workers(*devices, *status);
     check_daemon_limits(*daemon, *status);
   }
 
@@ -232,24 +232,39 @@ class examination {
     note("disk", ok, fmt::format("{} has {} left", disk, left));
   }
 
-  void check_confinement(const v1::Status& status) {
+  /// Those that the probes have sessions with.
+  void check_workers(const v1::DeviceList& list, const v1::Status& status) {
     for (const v1::SessionStatus& session : status.sessions()) {
       const auto host = std::find_if(status.workers().begin(), status.workers().end(),
                                      [&](const v1::WorkerStatus& each) { return each.pid() == session.worker_pid(); });
       if (host == status.workers().end() || !session.probe()) continue;
       const std::string name = fmt::format("the worker for device {}", session.device());
-      const v1::Confinement& held = host->confinement();
-      if (held.landlock() && held.seccomp()) {
-        note("confinement", ok, name + " is held by Landlock and seccomp");
-      } else {
-        note("confinement", warning,
-             fmt::format(
-                 "{} lacks {}: leave `[confinement]` enabled, on Linux 5.19 or later with landlock among its `lsm=`",
-                 name,
-                 held.landlock()  ? "seccomp"
-                 : held.seccomp() ? "Landlock"
-                                  : "Landlock and seccomp"));
-      }
+      check_confinement(name, host->confinement());
+      const auto device = std::ranges::find(list.devices(), session.device(), &v1::Device::index);
+      if (device != list.devices().end()) check_backend(name, *host, *device);
+    }
+  }
+
+  void check_confinement(const std::string& name, const v1::Confinement& held) {
+    if (held.landlock() && held.seccomp()) return note("confinement", ok, name + " is held by Landlock and seccomp");
+    note("confinement", warning,
+         fmt::format(
+             "{} lacks {}: leave `[confinement]` enabled, on Linux 5.19 or later with landlock among its `lsm=`", name,
+             held.landlock()  ? "seccomp"
+             : held.seccomp() ? "Landlock"
+                              : "Landlock and seccomp"));
+  }
+
+  void check_backend(const std::string& name, const v1::WorkerStatus& host, const v1::Device& device) {
+    if (!host.why_not_cuda().empty()) {
+      note("backend", warning,
+           fmt::format(R"({} runs through OpenCL, which is slower than CUDA, as {}: check NVIDIA's driver, or set )"
+                       R"(`backend = "opencl"` in `[[device]]`)",
+                       name, printable(host.why_not_cuda())));
+    } else if (host.backend() == "cuda") {
+      note("backend", ok, name + " runs through CUDA");
+    } else if (host.backend() == "opencl" && device.platform().name().starts_with("NVIDIA")) {
+      note("backend", ok, name + " runs through OpenCL, as its `backend` is set");
     }
   }
 

@@ -68,6 +68,8 @@ json describe(const v1::SessionStatus& session) {
           {"label", session.label()},
           {"device", session.device()},
           {"worker_pid", session.worker_pid()},
+          {"backend", text_or_null(session.backend())},
+          {"moved_because", text_or_null(session.moved_because())},
           {"transport", transport(session)},
           {"buffers", usage.buffers()},
           {"buffer_bytes", usage.buffer_bytes()},
@@ -93,6 +95,8 @@ json describe(const v1::WorkerStatus& worker) {
           {"device", worker.device()},
           {"uid", worker.has_uid() ? json(worker.uid()) : json(nullptr)},
           {"label", worker.label()},
+          {"backend", text_or_null(worker.backend())},
+          {"why_not_cuda", text_or_null(worker.why_not_cuda())},
           {"responding", worker.responding()},
           {"confinement", {{"landlock", worker.confinement().landlock()}, {"seccomp", worker.confinement().seccomp()}}},
           {"native_queues", usage.native_queues()},
@@ -144,6 +148,11 @@ json describe_all(const Messages& messages) {
 
 }  // namespace
 
+std::string move_text(const v1::SessionStatus& session) {
+  return fmt::format("has moved to worker {} ({}), as {}", session.worker_pid(), common::printable(session.backend()),
+                     common::printable(session.moved_because()));
+}
+
 std::string as_tables(const v1::DeviceList& list) {
   table devices{{"DEVICE", "TYPE", "MEMORY", "BUFFERS", "NAME", "PLATFORM"}};
   table locations{{"DEVICE", "LOCATION", "NAME", "SIZE"}};
@@ -160,15 +169,15 @@ std::string as_tables(const v1::DeviceList& list) {
 
 std::string as_tables(const v1::Status& status) {
   table workers{{"WORKER", "DEVICE", "UID", "RESPONDING", "QUEUES", "BUFFERS", "EVENTS", "POOLED", "LAUNCHES",
-                 "CONFINEMENT", "LABEL"}};
+                 "BACKEND", "CONFINEMENT", "LABEL"}};
   table locations{{"WORKER", "LOCATION", "NAME", "USED", "SIZE"}};
   for (const v1::WorkerStatus& worker : status.workers()) {
     const v1::WorkerUsage& usage = worker.usage();
     workers.add({to_string(worker.pid()), to_string(worker.device()),
                  worker.has_uid() ? to_string(worker.uid()) : "all", worker.responding() ? "yes" : "no",
                  to_string(usage.native_queues()), to_string(usage.buffers()), to_string(usage.events()),
-                 size_text(usage.pooled_bytes()), to_string(usage.launches()), confinement_text(worker),
-                 worker.label()});
+                 size_text(usage.pooled_bytes()), to_string(usage.launches()), worker.backend(),
+                 confinement_text(worker), worker.label()});
     for (const v1::LocationUsage& each : usage.locations()) {
       locations.add({to_string(worker.pid()), to_string(each.id()), each.name(), size_text(each.used_bytes()),
                      each.size() == 0 ? "" : size_text(each.size())});
@@ -176,7 +185,9 @@ std::string as_tables(const v1::Status& status) {
   }
   table sessions{{"SESSION", "PID", "UID", "DEVICE", "WORKER", "TRANSPORT", "BUFFERS", "MEMORY", "PENDING", "LAUNCHES",
                   "TIME", "WEIGHT", "LEASE", "NAME"}};
+  std::string moves;
   for (const v1::SessionStatus& session : status.sessions()) {
+    if (!session.moved_because().empty()) moves += fmt::format("Session {} {}.\n", session.id(), move_text(session));
     const v1::SessionUsage& usage = session.usage();
     sessions.add({to_string(session.id()), to_string(session.pid()), to_string(session.uid()),
                   to_string(session.device()), to_string(session.worker_pid()), transport(session),
@@ -187,7 +198,7 @@ std::string as_tables(const v1::Status& status) {
   }
   if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n";
   return unfit_devices(status) + workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
-         (sessions.has_rows() ? sessions.text() : "No sessions.\n");
+         (sessions.has_rows() ? sessions.text() : "No sessions.\n") + (moves.empty() ? "" : '\n' + moves);
 }
 
 std::string as_tables(const v1::ChangeLimitsReply& limits) {

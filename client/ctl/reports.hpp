@@ -6,6 +6,9 @@
 
 namespace clmux::ctl {
 
+/// A predicate that says where a session with a `moved_because` is, and why. Safe for a terminal.
+std::string move_text(const v1::SessionStatus& session);
+
 // The listings of what the daemon has.
 
 std::string as_tables(const v1::DeviceList& list);

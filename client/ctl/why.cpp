@@ -6,6 +6,7 @@
 
 #include "client/ctl/command_kind.hpp"
 #include "client/ctl/output.hpp"
+#include "client/ctl/reports.hpp"
 #include "common/base/ids.hpp"
 #include "common/base/text.hpp"
 
@@ -158,6 +159,7 @@ std::string as_tables(const v1::ExplainReply& reply) {
       text += fmt::format(
           "{}its worker did not answer: if that lasts, kill process {}, which fails its sessions' commands.\n", start,
           each.session().worker_pid());
+    if (!each.session().moved_because().empty()) text += start + "it " + move_text(each.session()) + ".\n";
     if (each.building()) text += start + "it waits for the build of a program.\n";
     if (each.awaits_lease())
       text += start + "it waits for the lease, until " + lease_holder(&each) + " has finished.\n";
@@ -173,8 +175,12 @@ std::string as_json(const v1::ExplainReply& reply) {
   const pending_graph graph{reply};
   json sessions = json::array();
   for (const v1::Explanation& each : reply.sessions()) {
+    const std::string& moved_because = each.session().moved_because();
     sessions.push_back({{"id", each.session().id()},
                         {"device", each.session().device()},
+                        {"worker_pid", each.session().worker_pid()},
+                        {"backend", each.session().backend()},
+                        {"moved_because", moved_because.empty() ? json(nullptr) : json(moved_because)},
                         {"worker_answered", each.has_in_worker()},
                         {"building", each.building()},
                         {"awaits_lease", each.awaits_lease()},

@@ -20,10 +20,12 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
   for (const auto& [id, segment] : segments) {
     if (const auto added = next.add_segment(id, segment->file); !added) return pass_on(added);
   }
+  const bool is_untouched = saved_state != nullptr && saved_state->message().variables_untouched();
   for (const auto& [id, program] : programs) {
     v1::BuildRequest request = *program.request;
     // Launches that are on their way name it, so it must be there for them to fail.
-    request.set_variables_lost(program.variables && lose_variables(*program.variables));
+    request.set_variables_lost(program.variables && (is_untouched ? *program.variables == variables_state::lost
+                                                                  : lose_variables(*program.variables)));
     const auto built = build_as(next, id, std::move(request));
     if (!built) return pass_on(built);
     if (auto same = check_same_kernels(*built, program.kernels); !same) return same;

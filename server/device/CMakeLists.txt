@@ -38,5 +38,7 @@ add_library(clmux_device STATIC
   opencl/source_probes.cpp
   opencl/trial.cpp
   self_test.cpp)
+# On its own, so that a test's worker can link another in its place.
+set_source_files_properties(backends.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(clmux_device PROPERTIES UNITY_BUILD_BATCH_SIZE 9)
 target_link_libraries(clmux_device PUBLIC clmux_lanes PRIVATE clmux_cuda OpenCL::OpenCL)

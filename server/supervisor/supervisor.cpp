@@ -101,7 +101,7 @@ class lifecycle {
     if (m_phase != phase::listing) return;
     internal::Order order;
     order.mutable_list_devices();
-    const auto on_report = [this](const internal::Report& report) {
+    const auto on_report = [this](const internal::Report& report, common::descriptor /*attachment*/) {
       if (report.has_devices()) m_listed = report.devices();
       m_lister->stop();
     };

@@ -26,7 +26,8 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_library(clmux_program_store STATIC programs/program_store.cpp)
 target_link_libraries(clmux_program_store PUBLIC clmux_common clmux_compilation PRIVATE OpenSSL::Crypto)
 
-add_executable(clmux-worker
+# With `main`, so that a test can make a worker with other back ends.
+add_library(clmux_worker_code OBJECT
   dispatcher.cpp
   main.cpp
   objects/object_factory.cpp
@@ -37,6 +38,8 @@ add_executable(clmux-worker
   programs/program_maker.cpp
   recovery/buffer_mover.cpp
   recovery/retirement.cpp
+  recovery/saved_buffers.cpp
+  recovery/session_move.cpp
   recovery/watchdog.cpp
   sandbox/own_icd.cpp
   session/client_session.cpp
@@ -44,9 +47,13 @@ add_executable(clmux-worker
   session/session_transport.cpp
   session/tracer.cpp
   supervisor_channel.cpp
+  supervisor_requests.cpp
   worker.cpp
   worker_service.cpp)
-target_link_libraries(clmux-worker
-  PRIVATE clmux_confinement clmux_engine clmux_device clmux_program_store clmux_worker_rpc spdlog::spdlog)
+target_link_libraries(clmux_worker_code
+  PUBLIC clmux_confinement clmux_engine clmux_device clmux_program_store clmux_worker_rpc spdlog::spdlog)
+
+add_executable(clmux-worker)
+target_link_libraries(clmux-worker PRIVATE clmux_worker_code)
 set_target_properties(clmux-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}")
 install(TARGETS clmux-worker DESTINATION "${CLMUX_WORKER_DIR}")

@@ -169,7 +169,7 @@ std::vector<std::shared_ptr<client_session>> dispatcher::sessions() const {
 
 void dispatcher::freeze() {
   m_frozen = true;
-  for (const auto& [id, session] : m_sessions) m_engine->freeze(id);
+  for (const auto& [id, session] : m_sessions) session->freeze();
 }
 
 void dispatcher::accept(client_session& session, std::string_view entry) {

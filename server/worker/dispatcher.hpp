@@ -59,6 +59,7 @@ class dispatcher {
   [[nodiscard]] std::vector<std::shared_ptr<client_session>> sessions() const;
   /// No session's node is enqueued from now on.
   void freeze();
+  [[nodiscard]] bool is_frozen() const { return m_frozen; }
   /// For the entries of a session with no ring.
   void accept(client_session& session, std::string_view entry);
   /// Does nothing if the session has ended already.

@@ -106,7 +106,9 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
   if (!record) return common::pass_on(record);
   auto device = open_driver(settings, *choice).and_then([&](std::unique_ptr<driver> opened) {
     return worker::start(settings, std::move(opened), std::move(*record), {std::move(*starter), plan->cache()},
-                         [&supervisor](const internal::Report& message) { report(supervisor, message); });
+                         [&supervisor](const internal::Report& message, std::span<const int> attachments) {
+                           return common::send_packet(supervisor, message, common::blocking::yes, attachments);
+                         });
   });
   if (!device) return tl::unexpected{with_cure(device.error(), settings, *plan)};
   return device;

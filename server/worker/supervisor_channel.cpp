@@ -51,6 +51,12 @@ result<std::optional<session_ring>> open_ring(const internal::Adopt& order,
   });
 }
 
+supervisor_requests::answer read_answer(const internal::Answer& answer, result<std::vector<descriptor>>& attachments) {
+  if (answer.has_error()) return common::from_wire(answer.error());
+  if (!attachments) return pass_on(attachments);
+  return attachments->empty() ? descriptor{} : std::move(attachments->front());
+}
+
 /// The main thread's.
 class order_reader {
  public:
@@ -75,6 +81,8 @@ class order_reader {
       m_worker.set_tracing(session_id{order.set_tracing().session()}, order.set_tracing().tracing());
     } else if (order.has_question()) {
       m_worker.ask(order.question());
+    } else if (order.has_answer()) {
+      m_worker.requests().deliver(order.answer().number(), read_answer(order.answer(), attachments));
     } else if (order.has_retire()) {
       m_worker.retire(order.retire());
     }

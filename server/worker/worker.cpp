@@ -9,6 +9,7 @@
 
 #include "common/protocol/wire_error.hpp"
 #include "server/worker/recovery/retirement.hpp"
+#include "server/worker/recovery/session_move.hpp"
 
 namespace clmux::server {
 namespace {
@@ -34,8 +35,8 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, s
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
-  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->record(),
-                          std::move(builds), [self] { return self->take_back_spares(); });
+  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->m_requests,
+                          self->record(), std::move(builds), [self] { return self->take_back_spares(); });
 
   start_thread("dispatch", [self] { self->m_dispatcher->run(); });
   self->set_limits({}, settings.limits());
@@ -75,14 +76,17 @@ dispatcher::callbacks worker::hooks() {
   hooks.on_lost_context = [this](const common::error& cause) {
     internal::Report message;
     common::to_wire(cause, *message.mutable_failed());
-    m_report(message);
+    report(message);
     std::_Exit(EXIT_FAILURE);
   };
   return hooks;
 }
 
 void worker::open_session(session_terms terms, v1::Welcome welcome, common::descriptor rpc) {
-  auto session = std::make_shared<client_session>(std::move(terms), device(), m_dispatcher->runner(), m_reports);
+  const auto move = [this, id = terms.identity.id](internal::Move wanted) {
+    begin_move({*m_driver, *m_dispatcher, m_requests}, find_session(id), std::move(wanted));
+  };
+  auto session = std::make_shared<client_session>(std::move(terms), device(), m_dispatcher->runner(), m_reports, move);
   {
     const std::lock_guard lock{m_session_mutex};
     m_by_token.emplace(session->identity().token, session->identity().id);
@@ -106,7 +110,7 @@ void worker::forget(const session_identity& ended) {
   lock.unlock();
   internal::Report message;
   message.set_session_ended(common::raw(ended.id));
-  m_report(message);
+  report(message);
 }
 
 std::shared_ptr<client_session> worker::find_session(const std::string& token) const {
@@ -194,7 +198,7 @@ void worker::keep_watch() {
   spdlog::log(cause.was_ordered ? spdlog::level::debug : spdlog::level::warn, "retiring, as {}", cause.details);
   internal::Report progress;
   progress.set_retiring(cause.reason);
-  if (!hand_over({cause, m_drain_time, [this, progress] { m_report(progress); }}, *m_dispatcher, m_watchdog)) {
+  if (!hand_over({cause, m_drain_time, [this, progress] { report(progress); }}, *m_dispatcher, m_watchdog)) {
     spdlog::error("the driver holds the dispatch thread, so not every session could be handed over");
     std::_Exit(EXIT_FAILURE);
   }

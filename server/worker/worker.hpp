@@ -17,7 +17,7 @@ namespace clmux::server {
 class worker {
  public:
   /// Sends to the supervisor, from any thread.
-  using reporter = std::function<void(const internal::Report&)>;
+  using reporter = report_queue::sender;
 
   /// Starts the threads. It reports `session_ended` once for each session that was opened.
   static common::result<std::unique_ptr<worker>> start(const internal::Start& settings, std::unique_ptr<driver> device,
@@ -25,6 +25,7 @@ class worker {
 
   [[nodiscard]] const v1::Device& device() const { return m_driver->info(); }
   object_factory& factory() { return *m_factory; }
+  supervisor_requests& requests() { return m_requests; }
 
   // Orders never wait for the dispatch thread, so that one to retire is heard even while the driver holds it.
 
@@ -56,6 +57,8 @@ class worker {
 
   [[nodiscard]] activity_record& record() const;
   dispatcher::callbacks hooks();
+  /// At once, ahead of the queue. If the supervisor has gone, the thread that takes its orders is about to find out.
+  void report(const internal::Report& message) const { static_cast<void>(m_report(message, {})); }
   bool take_back_spares() const;
   void forget(const session_identity& ended);
 
@@ -67,6 +70,7 @@ class worker {
   watchdog m_watchdog;
   task_list m_background;
   report_queue m_reports{m_background, m_report};
+  supervisor_requests m_requests{m_reports};
   std::unique_ptr<dispatcher> m_dispatcher;
   std::optional<object_factory> m_factory;
   std::atomic<common::clock::duration> m_drain_time;

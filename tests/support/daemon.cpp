@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <iostream>
 
 #include <nlohmann/json.hpp>
@@ -21,6 +22,13 @@ std::string with_board_access(const std::string& config, const environment& chan
   return config + "\n[confinement]\nwrite_paths = ['''" + *directory->second + "''']\n";
 }
 
+/// So that the same tests can be run on each back end. The last rule wins.
+std::string with_forced_backend(const std::string& config) {
+  const char* backend = std::getenv("CLMUX_TEST_BACKEND");
+  if (backend == nullptr || *backend == '\0') return config;
+  return config + "\n[[device]]\nbackend = '" + backend + "'\n";
+}
+
 }  // namespace
 
 std::string icd_library() { return test_path(CLMUX_TESTS_TO_LIBRARIES "/libclmux-icd.so"); }
@@ -29,7 +37,7 @@ daemon::daemon(const std::string& config, environment changes, const std::string
                const std::vector<std::string>& options)
     : m_arguments{program, "--dir", dir()}, m_changes{std::move(changes)} {
   m_arguments.insert(m_arguments.end(), options.begin(), options.end());
-  if (const std::string text = with_board_access(config, m_changes); !text.empty())
+  if (const std::string text = with_forced_backend(with_board_access(config, m_changes)); !text.empty())
     m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", text)});
   // So that even a daemon that a test kills leaves no files.
   std::filesystem::create_directory(temporary_dir());
@@ -55,6 +63,10 @@ environment daemon::client_environment(environment changes) const {
 environment daemon::opencl_environment(environment changes) const {
   changes["OCL_ICD_VENDORS"] = changes["OCL_ICD_FILENAMES"] = icd_library();
   return client_environment(std::move(changes));
+}
+
+void daemon::configure(const std::string& config) const {
+  static_cast<void>(m_directory.write("clmux.toml", with_forced_backend(config)));
 }
 
 nlohmann::json daemon::status() const {

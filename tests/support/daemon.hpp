@@ -16,6 +16,7 @@ std::string icd_library();
 class daemon {
  public:
   /// `config` is the text of a configuration file. Its workers inherit `changes`.
+  /// `$CLMUX_TEST_BACKEND`, if it is set, becomes every device's `backend`.
   explicit daemon(const std::string& config = {}, environment changes = {},
                   const std::string& program = product_path("clmuxd"), const std::vector<std::string>& options = {});
   ~daemon();
@@ -35,7 +36,7 @@ class daemon {
   [[nodiscard]] environment opencl_environment(environment changes = {}) const;
 
   /// Replaces the text of the configuration file that it was started with.
-  void configure(const std::string& config) const { static_cast<void>(m_directory.write("clmux.toml", config)); }
+  void configure(const std::string& config) const;
 
   /// The output of `clmuxctl status --json`.
   [[nodiscard]] nlohmann::json status() const;

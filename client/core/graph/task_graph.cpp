@@ -19,6 +19,14 @@ using common::node_id;
 
 common::error failure_in_worker(const node& failed, const common::completion_record& record) {
   const std::string subject = describe(failed);
+  const auto cannot_move = [&](error_code code, std::string_view cause, std::string_view cure) {
+    return common::error{
+        .code = code,
+        .message = fmt::format("{} needs what the CUDA back end lacks, such as images, and this process cannot move to "
+                               "an OpenCL worker, as {} ({}, or have `backend = \"opencl\"` set for the device)",
+                               subject, cause, cure),
+        .is_refusal = std::get<device_work>(failed.work).may_be_refused};
+  };
   switch (record.outcome) {
     case v1::OUTCOME_DRIVER_ERROR:
     case v1::OUTCOME_REFUSED:
@@ -35,6 +43,21 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
       return {error_code::limit_exceeded, subject +
                                               " did not start, as the lease had kept another process waiting for the "
                                               "daemon's `lease_time` (take a new lease)"};
+    case v1::OUTCOME_MOVE_BARRED:
+      return cannot_move(error_code::feature_not_supported, "it holds a lease or is on a board",
+                         "launch it once before taking a lease");
+    case v1::OUTCOME_MOVE_WORKER_LIMIT:
+      return cannot_move(error_code::limit_exceeded, "the daemon's `user_workers` or open files allow no more workers",
+                         "use fewer labels at once, have the limit raised");
+    case v1::OUTCOME_MOVE_NO_WORKER:
+      return cannot_move(error_code::runtime, "none could be started", "see the daemon's log");
+    case v1::OUTCOME_MOVE_OVER_LIMIT:
+      return cannot_move(error_code::limit_exceeded,
+                         "what it holds would pass `session_memory`, `user_memory` or `session_objects` there",
+                         "release buffers, have the limit raised");
+    case v1::OUTCOME_MOVE_NOT_SAVED:
+      return cannot_move(error_code::memory_allocation, "its buffers could not be saved in the host's memory",
+                         "free some memory, see the daemon's log");
     default: return {error_code::runtime, subject + " did not run, as the device could not prepare its memory"};
   }
 }

@@ -44,6 +44,8 @@ struct client : caller {
   std::string name;
   /// How many workers have left without reading its adoption.
   unsigned missed_workers = 0;
+  /// See `v1::SessionStatus`.
+  std::string moved_because;
 
   /// Fills in `process` and `name`.
   void identify();

@@ -190,6 +190,7 @@ void administration::end_sessions(const peer& author, const v1::EndSessionsReque
     const v1::SessionStatus& status = account->status;
     spdlog::info("user {} ended session {} of process {} ({})", author.uid, status.id(), status.pid(),
                  printable(status.name()));
+    m_pool.forbid_move(session_id{status.id()});
     host->end_session(
         sessions.emplace_back(session_id{status.id()}),
         {error_code::device_lost, fmt::format("user {} ended this session with `clmuxctl end`", author.uid)});

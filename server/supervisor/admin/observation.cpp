@@ -52,6 +52,8 @@ v1::Status administration::describe(const peer& viewer, std::uint64_t census) co
     if (key.uid) entry.set_uid(*key.uid);
     entry.set_label(key.label);
     if (counted.confinement()) *entry.mutable_confinement() = *counted.confinement();
+    entry.set_backend(backend_name(counted.backend().backend()));
+    entry.set_why_not_cuda(counted.backend().why_not_cuda());
     // An answer to a later census serves every earlier one.
     entry.set_responding(counted.census().number() >= census);
     if (entry.responding()) *entry.mutable_usage() = counted.census().worker();

@@ -173,6 +173,12 @@ const std::vector<option> options = with_limits({
                                                      {"poll", internal::COMPLETION_POLICY_POLL}};
        return store(from.choice(all), rule(config).completion);
      }},
+    {"device", "backend", R"(backend = "auto")",
+     [](auto& from, auto& config) {
+       const choices<internal::Backend> all{
+           {"auto", internal::BACKEND_AUTO}, {"opencl", internal::BACKEND_OPENCL}, {"cuda", internal::BACKEND_CUDA}};
+       return store(from.choice(all), rule(config).backend);
+     }},
 
     {"device", "locations", R"(locations = [{ id = 0, name = "DDR", size = "32 GiB" }])", read_locations},
     {"locations", "id", "id = 0",

@@ -25,6 +25,7 @@ struct device_rule {
   std::optional<std::uint32_t> lanes;
   std::optional<bool> discrete;
   std::optional<internal::CompletionPolicy> completion;
+  std::optional<internal::Backend> backend;
   std::optional<std::vector<v1::Location>> locations;
 };
 

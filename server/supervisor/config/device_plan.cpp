@@ -32,6 +32,7 @@ void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan)
   }
   if (rule.lanes) plan.start.set_lanes(*rule.lanes);
   if (rule.completion) plan.start.set_completion(*rule.completion);
+  if (rule.backend) plan.start.set_backend(*rule.backend);
   if (rule.discrete) {
     device.set_in_place(listed.in_place() && !*rule.discrete);
     device.set_any_offset_in_place(listed.any_offset_in_place() && !*rule.discrete);

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "clmux/internal/supervision.pb.h"
 #include "common/base/clock.hpp"
 #include "server/supervisor/event_loop.hpp"
 
@@ -16,6 +17,8 @@ struct tenancy {
   /// Absent under `shared` isolation.
   std::optional<uid_t> uid;
   std::string label;
+  /// Set for the workers that sessions move to. The others have their device's.
+  std::optional<internal::Backend> backend;
 
   friend auto operator<=>(const tenancy&, const tenancy&) = default;
 };

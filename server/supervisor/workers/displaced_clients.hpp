@@ -29,6 +29,11 @@ class displaced_clients {
     }
   }
 
+  /// For one that may be about to lose its worker.
+  void add_ended(const limit_holder& who) {
+    if (who.process->started) m_all.push_back({who, true});
+  }
+
   [[nodiscard]] bool is_ended(const limit_holder& who) const {
     return std::any_of(m_all.begin(), m_all.end(),
                        [&](const displaced_client& each) { return each.is_ended && each.who == who; });

@@ -60,7 +60,7 @@ std::optional<clock::time_point> domain::idle_since() const {
 
 std::size_t domain::count_sessions(uid_t user) const {
   const std::size_t open = m_worker && m_worker->is_staying() ? m_worker->sessions().size() : 0;
-  if (m_key.uid) return *m_key.uid == user ? open + m_waiting.size() : 0;
+  if (m_key.first.uid) return *m_key.first.uid == user ? open + m_waiting.size() : 0;
   std::size_t count = 0;
   for (const client& each : m_waiting) count += each.who.uid == user ? 1 : 0;
   if (open == 0) return count;
@@ -77,6 +77,36 @@ bool domain::is_displacing(const peer& caller) const {
 
 void domain::attach(client newcomer) {
   m_waiting.push_back(std::move(newcomer));
+  need_worker();
+}
+
+void domain::reserve(common::session_id mover) {
+  m_reservations.try_emplace(mover);
+  need_worker();
+}
+
+std::optional<common::result<>> domain::reservation_of(common::session_id mover) const {
+  const auto found = m_reservations.find(mover);
+  return found != m_reservations.end() ? found->second : std::nullopt;
+}
+
+void domain::cancel_reservation(common::session_id mover) {
+  if (m_reservations.erase(mover) == 0) return;
+  if (!is_awaited()) forget_waiting();
+  proceed();
+}
+
+bool domain::is_awaited() const {
+  return !m_waiting.empty() || std::ranges::any_of(m_reservations, [](const auto& each) { return !each.second; });
+}
+
+void domain::settle_reservations(const common::result<>& outcome) {
+  for (auto& [mover, known] : m_reservations) {
+    if (!known) known = outcome;
+  }
+}
+
+void domain::need_worker() {
   m_idle_timer = {};
   start_patience();
   if (!m_worker && !m_delay) start_worker();
@@ -86,8 +116,8 @@ void domain::attach(client newcomer) {
 void domain::start_worker() {
   m_delay = {};
   if (const auto open = m_device.check_open(true); !open) return refuse_waiting(open.error());
-  m_replacing = m_commons.failures.awaits_recovery(m_key);
-  if (const auto delay = m_commons.failures.delay(m_key); delay.count() > 0) {
+  m_replacing = m_commons.failures.awaits_recovery(m_key.first);
+  if (const auto delay = m_commons.failures.delay(m_key.first); delay.count() > 0) {
     m_delay = m_commons.loop.after(delay, [this] {
       start_worker();
       m_commons.on_change();
@@ -96,9 +126,14 @@ void domain::start_worker() {
   }
   internal::Start settings = m_device.plan.start;
   *settings.mutable_limits() = m_commons.limits.of({});
-  if (m_key.uid) settings.set_uid(*m_key.uid);
+  if (m_key.first.uid) settings.set_uid(*m_key.first.uid);
+  if (m_key.first.backend) settings.set_backend(*m_key.first.backend);
   settings.set_trial(!m_device.tried);
-  auto started = worker::start(m_commons.loop, std::move(settings), m_commons.watchers, [this] { proceed(); });
+  const auto on_report = [this](const internal::Report& report, common::descriptor attachment) {
+    m_commons.on_report(*this, report, std::move(attachment));
+  };
+  auto started =
+      worker::start(m_commons.loop, std::move(settings), m_commons.watchers, on_report, [this] { proceed(); });
   if (started) {
     m_worker = std::move(*started);
     m_starting = true;
@@ -112,7 +147,7 @@ void domain::start_worker() {
 }
 
 void domain::note_failure(clock::time_point started, std::optional<clock::time_point> ready) {
-  const auto delay = m_commons.failures.note_failure(m_key, started, ready);
+  const auto delay = m_commons.failures.note_failure(m_key.first, started, ready);
   if (delay.count() == 0) return;
   spdlog::warn("workers for {} keep failing, so the next of theirs waits {} ms", m_device.text(), delay.count());
 }
@@ -123,8 +158,9 @@ void domain::proceed() {
       m_replacing = false;
       m_device.tried = true;
       if (!m_worker->confinement()->landlock()) m_device.lacks_landlock = true;
-      m_commons.failures.note_ready(m_key);
+      m_commons.failures.note_ready(m_key.first);
     }
+    settle_reservations({});
     hand_over_waiting();
     watch_idleness();
   }
@@ -161,7 +197,7 @@ void domain::hand_over_waiting() {
 }
 
 void domain::watch_idleness() {
-  if (!m_worker->sessions().empty() || !m_waiting.empty()) return;
+  if (!m_worker->sessions().empty() || is_wanted()) return;
   if (m_device.plan.domains == isolation::session || m_device.drained != drain::no || m_worker->is_released())
     return m_worker->dismiss();
   if (m_idle_timer) return;
@@ -177,6 +213,7 @@ void domain::reap() {
   if (!left) return;
   log(*left);
   m_commons.absent.add(left->sessions);
+  m_commons.names.release_worker(m_worker->pid());
   const auto ready = m_worker->ready_at();
   if (left->how == manner::failed) {
     note_failure(m_worker->started_at(), ready);
@@ -187,7 +224,7 @@ void domain::reap() {
   m_worker.reset();
   m_idle_timer = {};
   m_replacing = false;
-  if (!m_waiting.empty()) start_worker();
+  if (is_awaited()) start_worker();
   m_commons.on_change();
 }
 
@@ -205,7 +242,7 @@ void domain::log(const worker::departure& left) const {
 void domain::handle_failed_start(const worker::departure& left) {
   if (left.cause) return refuse_waiting(*left.cause);
   // A signal may have come from outside, and say nothing of the device.
-  if (left.exit.signalled && !m_waiting.empty() && !std::exchange(m_retried, true)) return;
+  if (left.exit.signalled && is_awaited() && !std::exchange(m_retried, true)) return;
   refuse_waiting({error_code::device_lost,
                   fmt::format("the worker for {} {} while opening it: see the daemon's log, and check the device's "
                               "driver and the paths that `[confinement]` gives it",
@@ -243,6 +280,7 @@ void domain::give_up_waiting() {
 
 void domain::refuse_waiting(const common::error& cause) {
   for (const client& each : m_waiting) each.refuse(cause);
+  settle_reservations(tl::unexpected{cause});
   forget_waiting();
 }
 
@@ -257,6 +295,7 @@ void domain::forget_waiting() {
 void domain::stop() {
   m_stopping = true;
   for (const client& each : m_waiting) m_commons.turn_away(each);
+  m_reservations.clear();
   forget_waiting();
   m_idle_timer = {};
   if (m_worker) m_worker->retire("the daemon is stopping");

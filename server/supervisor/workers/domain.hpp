@@ -3,6 +3,7 @@
 #include "server/supervisor/config/device_plan.hpp"
 #include "server/supervisor/workers/back_off.hpp"
 #include "server/supervisor/workers/displaced_clients.hpp"
+#include "server/supervisor/workers/published_names.hpp"
 #include "server/supervisor/workers/worker.hpp"
 
 namespace clmux::supervisor {
@@ -32,6 +33,11 @@ struct device_state {
   [[nodiscard]] common::result<> check_user(uid_t user) const;
 };
 
+class domain;
+
+/// The session is set only under `session` isolation.
+using domain_key = std::pair<tenancy, common::session_id>;
+
 /// What the domains have in common.
 struct domain_commons {
   event_loop& loop;
@@ -46,26 +52,31 @@ struct domain_commons {
   displaced_clients absent;
   /// Whether the service manager holds the sockets for the next daemon.
   bool has_successor = false;
+  published_names names;
+  /// As `worker::report_reader`, for that domain's current worker.
+  std::function<void(domain&, const internal::Report&, common::descriptor)> on_report;
 
   /// For a caller that this daemon will not serve, since it is stopping. One that gets no answer connects again.
   void turn_away(const caller& guest) const;
 };
 
-/// One isolation domain: its worker, and the clients that wait for one. The next worker starts only when the last has
-/// been reaped, since a board admits one process at a time. It belongs to the loop's thread.
+/// One isolation domain's worker, and the clients that wait for one. The worker that its sessions move to has another
+/// of these. The next worker starts only when the last has been reaped, since a board admits one process at a time.
+/// It belongs to the loop's thread.
 class domain {
  public:
-  domain(domain_commons& commons, device_state& device, tenancy key)
+  domain(domain_commons& commons, device_state& device, domain_key key)
       : m_commons{commons}, m_device{device}, m_key{std::move(key)} {}
   domain(const domain&) = delete;
   domain& operator=(const domain&) = delete;
 
-  [[nodiscard]] const tenancy& key() const { return m_key; }
+  [[nodiscard]] const domain_key& key() const { return m_key; }
   /// Null between workers.
   [[nodiscard]] worker* current() const { return m_worker.get(); }
-  [[nodiscard]] bool is_empty() const { return !m_worker && m_waiting.empty(); }
+  [[nodiscard]] bool is_empty() const { return !m_worker && m_waiting.empty() && m_reservations.empty(); }
+  [[nodiscard]] bool has_waiting_clients() const { return !m_waiting.empty(); }
   /// Whether it has a worker that will stay, or is about to have one.
-  [[nodiscard]] bool is_occupied() const { return !m_waiting.empty() || (m_worker && m_worker->is_staying()); }
+  [[nodiscard]] bool is_occupied() const { return is_wanted() || (m_worker && m_worker->is_staying()); }
   /// Whether a worker has failed, and its successor is not yet ready.
   [[nodiscard]] bool is_recovering() const;
   /// Set while its worker serves nobody.
@@ -77,6 +88,11 @@ class domain {
 
   /// Hands the client to a worker as soon as one is ready, or tells it why not.
   void attach(client newcomer);
+  /// Starts a worker for a session that is to move here, and keeps its place until `cancel_reservation`.
+  void reserve(common::session_id mover);
+  /// Empty while that worker starts; then whether it has.
+  [[nodiscard]] std::optional<common::result<>> reservation_of(common::session_id mover) const;
+  void cancel_reservation(common::session_id mover);
   /// Acts on whatever has changed: a report, a drain, or a worker's release.
   void proceed();
   /// For each SIGCHLD.
@@ -85,6 +101,11 @@ class domain {
   void stop();
 
  private:
+  [[nodiscard]] bool is_wanted() const { return !m_waiting.empty() || !m_reservations.empty(); }
+  /// Whether anything waits for a worker to be ready.
+  [[nodiscard]] bool is_awaited() const;
+  void need_worker();
+  void settle_reservations(const common::result<>& outcome);
   void start_worker();
   void note_failure(common::clock::time_point started, std::optional<common::clock::time_point> ready);
   void hand_over_waiting();
@@ -99,10 +120,12 @@ class domain {
 
   domain_commons& m_commons;
   device_state& m_device;
-  tenancy m_key;
+  domain_key m_key;
   std::unique_ptr<worker> m_worker;
   /// Clients that wait for a worker to be ready, or for room in its socket.
   std::deque<client> m_waiting;
+  /// As `reservation_of`.
+  std::map<common::session_id, std::optional<common::result<>>> m_reservations;
   /// Whether the worker has yet to be seen ready; and if so, whether it follows a failure.
   bool m_starting = false;
   bool m_replacing = false;
@@ -110,7 +133,7 @@ class domain {
   bool m_retried = false;
   bool m_stopping = false;
   common::clock::time_point m_idle_since;
-  /// Runs while any client waits.
+  /// Runs while it is awaited.
   watch m_patience;
   /// Runs while the next worker is held back.
   watch m_delay;

@@ -21,10 +21,7 @@ constexpr std::chrono::seconds silence_margin{3};
 constexpr std::size_t max_departed = 256;
 
 /// On a CPU device a kernel can write a worker's reports, so they are users' text.
-std::string quote(const std::string& reported) {
-  constexpr std::size_t longest = 1000;
-  return printable(reported.substr(0, longest));
-}
+std::string quote(const std::string& reported) { return printable(reported.substr(0, longest_report_text)); }
 
 bool replace(v1::Limits& limits, const v1::Limits& latest) {
   if (limits.SerializeAsString() == latest.SerializeAsString()) return false;
@@ -43,13 +40,18 @@ v1::SessionStatus status_of(const client& newcomer, pid_t worker_pid) {
   status.set_worker_pid(static_cast<std::uint32_t>(worker_pid));
   status.set_ring(newcomer.attach.ring());
   status.set_probe(newcomer.attach.probe());
+  status.set_moved_because(newcomer.moved_because);
   return status;
 }
 
 }  // namespace
 
+const char* backend_name(internal::Backend backend) {
+  return backend == internal::BACKEND_OPENCL ? "opencl" : backend == internal::BACKEND_CUDA ? "cuda" : "";
+}
+
 result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start settings, observers& watchers,
-                                              task on_change) {
+                                              report_reader on_report, task on_change) {
   auto made = std::make_unique<worker>(loop, settings, watchers, std::move(on_change));
   internal::Order order;
   *order.mutable_start() = std::move(settings);
@@ -57,11 +59,13 @@ result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start 
     self->send_due_orders();
     self->m_on_change();
   };
-  const auto on_report = [self = made.get(), proceed](const internal::Report& report) {
+  const auto read = [self = made.get(), on_report = std::move(on_report), proceed](const internal::Report& report,
+                                                                                   common::descriptor attachment) {
+    on_report(report, std::move(attachment));
     self->handle(report);
     proceed();
   };
-  return worker_process::spawn(loop, std::move(order), {on_report, proceed}).map([&](auto process) {
+  return worker_process::spawn(loop, std::move(order), {read, proceed}).map([&](auto process) {
     made->m_process = std::move(process);
     return std::move(made);
   });
@@ -82,12 +86,17 @@ void worker::handle(const internal::Report& report) {
       if (m_ready_at) return;
       m_ready_at = common::clock::now();
       m_confinement = report.ready();
+      m_backend.set_backend(report.backend().backend());
+      m_backend.set_why_not_cuda(report.backend().why_not_cuda().substr(0, longest_report_text));
       return;
     case internal::Report::kFailed:
       m_failure = common::from_wire(report.failed()).value();
       m_work_at_failure = work_in_driver();
       return m_process->stop();
     case internal::Report::kSessionEnded: return close_account(session_id{report.session_ended()});
+    case internal::Report::kSessionMoved:
+      if (account* open = find_account(report.session_moved())) open->has_moved = true;
+      return;
     case internal::Report::kCensus: m_census = report.census(); return;
     case internal::Report::kUsage: return charge(report.usage());
     case internal::Report::kSpans:
@@ -114,6 +123,7 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
   const ledger_line& line = *m_lines.at(user);
   account opened{holder_of(newcomer), status_of(newcomer, pid()), newcomer.missed_workers, newcomer.attach.tag()};
   opened.tracing = m_watchers.traces.wanted_for(opened.as_recordable());
+  opened.status.set_backend(backend_name(m_backend.backend()));
   *opened.status.mutable_limits() = limits.of(opened.holder);
 
   internal::Order order;
@@ -179,7 +189,7 @@ void worker::settle(account& ended, std::string_view ending) {
 void worker::close_account(session_id session) {
   auto closed = m_sessions.extract(session);
   if (!closed) return;
-  settle(closed.mapped(), "ended");
+  settle(closed.mapped(), closed.mapped().has_moved ? "moved" : "ended");
   m_due_limits.erase(session);
   m_due_endings.erase(session);
   m_due_tracing.erase(session);
@@ -219,6 +229,22 @@ void worker::end_session(session_id session, common::error cause) {
   send_due_orders();
 }
 
+void worker::answer(std::uint64_t request, reply given) {
+  m_due_answers.emplace(request, std::move(given));
+  send_due_orders();
+}
+
+bool worker::send_answer(std::uint64_t request, const reply& given) {
+  internal::Order order;
+  order.mutable_answer()->set_number(request);
+  if (!given) common::to_wire(given.error(), *order.mutable_answer()->mutable_error());
+  if (!given || !*given) return m_process->send(order).has_value();
+  const auto sent = m_process->send(order, std::array{(*given)->get()});
+  if (sent || failed_as(sent, common::condition::would_block)) return sent.has_value();
+  return send_answer(request, common::fail(common::error_code::limit_exceeded,
+                                           "the clmux daemon {} to its worker: try again", sent.error().message));
+}
+
 void worker::ask_census(std::uint64_t number) {
   m_due_census = number;
   send_due_orders();
@@ -249,6 +275,9 @@ void worker::send_due_orders() {
     order.mutable_question()->set_session(raw(m_due_questions.begin()->first));
     order.mutable_question()->set_number(m_due_questions.begin()->second);
     if (!m_process->send(order)) return;
+  }
+  for (; !m_due_answers.empty(); m_due_answers.erase(m_due_answers.begin())) {
+    if (!send_answer(m_due_answers.begin()->first, m_due_answers.begin()->second)) return;
   }
   if (m_due_census) {
     order.set_take_census(*m_due_census);
@@ -330,7 +359,7 @@ std::vector<client> worker::take_back_unserved() {
       continue;
     }
     unserved.push_back({std::move(from), adoption.attach(), closed.key(), process, adoption.name(),
-                        closed.mapped().missed_workers + 1});
+                        closed.mapped().missed_workers + 1, closed.mapped().status.moved_because()});
   }
   return unserved;
 }
@@ -349,12 +378,12 @@ std::optional<worker::departure> worker::reap() {
   }
   for (const auto& [user, line] : m_lines) left.record.users.insert(user);
   for (auto& [session, open] : m_sessions) {
-    const bool moved = left.how == departure::manner::handed_over;
+    const bool moved = left.how == departure::manner::handed_over || open.has_moved;
     settle(open, moved ? "moved" : "lost");
     if (!moved) m_watchers.traces.cut_short(open.as_recordable());
     // A worker that is failing may not have noticed that a client had gone.
     const process_id& process = open.holder.process.value();
-    if (process.has_exited()) continue;
+    if (open.has_moved || process.has_exited()) continue;
     left.record.clients.insert(process.pid);
     left.sessions.push_back(open.holder);
   }

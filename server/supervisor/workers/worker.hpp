@@ -20,6 +20,11 @@ struct observers {
   std::map<std::uint32_t, device_meter> meters;
 };
 
+/// As in the configuration. Empty for one that has not been chosen.
+const char* backend_name(internal::Backend backend);
+/// How much of a text in a worker's report is kept.
+inline constexpr std::size_t longest_report_text = 1000;
+
 /// The supervisor's side of the conversation with one worker, and the accounts of its sessions.
 /// Orders that find the socket full are sent when there is room. It belongs to the loop's thread.
 class worker {
@@ -36,6 +41,7 @@ class worker {
     common::clock::time_point opened_at = common::clock::now();
     /// The device time that the worker has reported, of which `status` has the part that was charged.
     std::uint64_t claimed_ns = 0;
+    bool has_moved = false;
 
     [[nodiscard]] recordable as_recordable() const { return {status, tag}; }
   };
@@ -55,9 +61,14 @@ class worker {
     std::vector<client> unserved;
   };
 
-  /// `on_change` runs after each report, and when there is room for adoptions again. It must not destroy the worker.
+  /// Sees each report before the worker acts on it, and takes its descriptor.
+  using report_reader = std::function<void(const internal::Report&, common::descriptor)>;
+  /// What a `Request` is answered with. It may be null.
+  using reply = common::result<std::shared_ptr<const common::descriptor>>;
+
+  /// `on_change` runs after each report, and when there is room for adoptions again. Neither may destroy the worker.
   static common::result<std::unique_ptr<worker>> start(event_loop& loop, internal::Start settings, observers& watchers,
-                                                       task on_change);
+                                                       report_reader on_report, task on_change);
   worker(event_loop& loop, const internal::Start& settings, observers& watchers, task on_change);
 
   [[nodiscard]] pid_t pid() const { return m_process->pid(); }
@@ -65,6 +76,8 @@ class worker {
   [[nodiscard]] std::optional<common::clock::time_point> ready_at() const { return m_ready_at; }
   /// Absent until it is ready.
   [[nodiscard]] const std::optional<v1::Confinement>& confinement() const { return m_confinement; }
+  /// Empty until it is ready.
+  [[nodiscard]] const internal::ChosenBackend& backend() const { return m_backend; }
   /// Whether it is starting or serving, and not on its way out.
   [[nodiscard]] bool is_staying() const { return m_process->is_connected() && !m_retirement; }
   [[nodiscard]] bool is_serving() const { return m_ready_at && is_staying(); }
@@ -85,6 +98,7 @@ class worker {
   /// The answer comes as the account's `pending_report`.
   void ask(common::session_id session, std::uint64_t number);
   void end_session(common::session_id session, common::error cause);
+  void answer(std::uint64_t request, reply given);
   /// It answers once it has carried out every earlier order.
   void ask_census(std::uint64_t number);
 
@@ -110,6 +124,8 @@ class worker {
   void close_account(common::session_id session);
   void note_retirement(const std::string& reason);
   void send_due_orders();
+  /// False if there is no room for it yet.
+  bool send_answer(std::uint64_t request, const reply& given);
   std::vector<client> take_back_unserved();
   [[nodiscard]] std::vector<piece_of_work> work_in_driver() const;
   [[nodiscard]] std::string ending_text(const departure& left) const;
@@ -126,6 +142,7 @@ class worker {
   common::clock::time_point m_started_at = common::clock::now();
   std::optional<common::clock::time_point> m_ready_at;
   std::optional<v1::Confinement> m_confinement;
+  internal::ChosenBackend m_backend;
   std::map<common::session_id, account> m_sessions;
   /// The latest sessions to have ended, whose kernels may still be running.
   std::deque<v1::SessionStatus> m_departed;
@@ -136,6 +153,7 @@ class worker {
   std::map<common::session_id, common::error> m_due_endings;
   std::set<common::session_id> m_due_tracing;
   std::map<common::session_id, std::uint64_t> m_due_questions;
+  std::map<std::uint64_t, reply> m_due_answers;
   std::optional<std::uint64_t> m_due_census;
   std::optional<std::string> m_due_retirement;
 

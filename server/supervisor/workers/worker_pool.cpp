@@ -12,6 +12,9 @@ using common::result;
 
 namespace {
 
+/// Both ends of its socket, and perhaps its user's ledger.
+constexpr std::size_t descriptors_for_worker = 3;
+
 std::vector<std::string> ids_of(const std::vector<device_plan>& plans) {
   std::vector<std::string> ids(plans.size());
   std::ranges::transform(plans, ids.begin(), [](const device_plan& plan) { return plan.start.device().id(); });
@@ -25,6 +28,7 @@ worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const
     : m_on_change{std::move(on_change)},
       m_commons{loop, limits, idle_timeout, [this] { schedule_review(); }, {accounts{loop, ids_of(plans)}}} {
   for (device_plan& plan : plans) m_devices.push_back({std::move(plan)});
+  m_commons.on_report = std::bind_front(&worker_pool::read_report, this);
 }
 
 void worker_pool::attach(caller from, v1::Hello::Attach request) {
@@ -39,9 +43,9 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
     key.first.label = newcomer.attach.label();
   }
   if (device.plan.domains == isolation::session) key.second = newcomer.session;
+  m_moves.route(newcomer, key);
 
-  const auto home = m_domains.find(key);
-  const bool needs_worker = home == m_domains.end() || !home->second.is_occupied();
+  const bool needs_worker = lacks_worker(key);
   const v1::Limits limits = m_commons.limits.of({user});
   result<> admitted = device.check_open(device.drained != drain::no &&
                                         (is_returning(newcomer.who) || device.incumbents.contains(newcomer.process)));
@@ -51,18 +55,86 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
   if (admitted && needs_worker && key.first.uid)
     admitted = make_room_for_worker(key, newcomer.who, limits.user_workers());
   if (!admitted) return newcomer.refuse(admitted.error());
-  m_domains.try_emplace(key, m_commons, device, key.first).first->second.attach(std::move(newcomer));
+  const limit_holder who = holder_of(newcomer);
+  const common::session_id session = newcomer.session;
+  domain_at(key).attach(std::move(newcomer));
+  m_moves.note_arrival(who, session);
+}
+
+domain& worker_pool::domain_at(const domain_key& key) {
+  return m_domains.try_emplace(key, m_commons, m_devices.at(key.first.device), key).first->second;
+}
+
+bool worker_pool::lacks_worker(const domain_key& key) const {
+  const auto home = m_domains.find(key);
+  return home == m_domains.end() || !home->second.is_occupied();
+}
+
+void worker_pool::read_report(domain& source, const internal::Report& report, common::descriptor attachment) {
+  using common::session_id;
+  const worker& sender = *source.current();
+  const internal::NameRelease& released = report.release_name();
+  // A CPU's kernel can forge reports, so each counts only for the worker's own sessions.
+  const auto is_own = [&](std::uint64_t session) { return sender.sessions().contains(session_id{session}); };
+  switch (report.report_case()) {
+    case internal::Report::kRequest: return serve_request(source, report.request(), std::move(attachment));
+    case internal::Report::kReleaseName:
+      return m_commons.names.release({session_id{released.session()}, released.request()}, sender.pid());
+    case internal::Report::kSessionEnded:
+      return m_commons.names.release_session(session_id{report.session_ended()}, sender.pid());
+    case internal::Report::kSessionMoved:
+      if (is_own(report.session_moved())) m_moves.note_departure(session_id{report.session_moved()});
+      return;
+    case internal::Report::kSessionStays:
+      if (is_own(report.session_stays())) m_moves.cancel(session_id{report.session_stays()});
+      return;
+    default: return;
+  }
+}
+
+void worker_pool::serve_request(domain& source, const internal::Request& request, common::descriptor attachment) {
+  worker& asker = *source.current();
+  const auto open = asker.sessions().find(common::session_id{request.session()});
+  if (open == asker.sessions().end())
+    return asker.answer(request.number(), fail(error_code::device_lost, "the session has ended"));
+  if (request.has_move()) {
+    // A worker that is leaving hands the session over, where a refusal would fail its launch.
+    const result<> begun = asker.is_staying() ? begin_move(source, open->second, request) : result<>{};
+    if (!begun) asker.answer(request.number(), common::pass_on(begun));
+    return;
+  }
+  published_names::scope within{source.key().first, source.key().second, open->second.status.uid()};
+  within.domain.backend.reset();
+  if (request.has_find_name()) return asker.answer(request.number(), m_commons.names.find(within, request.find_name()));
+  const result<> claimed = m_commons.names.add_claim(within, {open->first, request.number()}, asker.pid(),
+                                                     request.claim_name(), std::move(attachment));
+  if (claimed) m_moves.note_claim(open->first, request.claim_name().name());
+  asker.answer(request.number(), claimed ? worker::reply{} : common::pass_on(claimed));
+}
+
+result<> worker_pool::begin_move(domain& source, const worker::account& mover, const internal::Request& request) {
+  if (source.key().first.backend || request.move().backend() != internal::BACKEND_OPENCL)
+    return fail(error_code::feature_not_supported, "a session moves only once, and only to OpenCL");
+  domain_key key = source.key();
+  key.first.backend = request.move().backend();
+  if (lacks_worker(key)) {
+    if (!may_open(descriptors_for_worker, claim::newcomer)) return tl::unexpected{descriptor_shortage()};
+    const peer who{mover.holder.process->pid, mover.status.uid()};
+    const std::uint64_t most = m_commons.limits.of({who.uid}).user_workers();
+    if (auto room = key.first.uid ? make_room_for_worker(key, who, most) : result<>{}; !room) return room;
+  }
+  m_moves.begin(source, request, domain_at(key));
+  return {};
 }
 
 bool worker_pool::is_returning(const peer& who) const {
-  return m_commons.history.has_left_behind(who) ||
+  return m_commons.history.has_left_behind(who) || m_moves.is_moving(who) ||
          std::ranges::any_of(m_domains, [&](const auto& each) { return each.second.is_displacing(who); });
 }
 
 result<> worker_pool::check_descriptors(const client& newcomer, bool needs_worker) const {
   const auto fits = [&](claim kind) {
-    // A worker needs both ends of its socket, and perhaps its user's ledger.
-    return may_keep(newcomer.connection, kind) && may_open(needs_worker ? 3 : 0, kind) &&
+    return may_keep(newcomer.connection, kind) && may_open(needs_worker ? descriptors_for_worker : 0, kind) &&
            std::all_of(newcomer.attachments.begin(), newcomer.attachments.end(),
                        [&](const common::descriptor& each) { return may_keep(each, kind); });
   };
@@ -111,7 +183,7 @@ result<> worker_pool::make_room_for_worker(const domain_key& key, const peer& ca
 std::vector<worker_pool::member> worker_pool::workers() const {
   std::vector<member> all;
   for (const auto& [key, home] : m_domains) {
-    if (home.current() != nullptr) all.push_back({home.key(), *home.current()});
+    if (home.current() != nullptr) all.push_back({key.first, *home.current()});
   }
   return all;
 }
@@ -181,6 +253,7 @@ void worker_pool::schedule_review() {
   if (std::exchange(m_review_due, true)) return;
   m_commons.loop.post([this] {
     m_review_due = false;
+    m_moves.review();
     std::erase_if(m_domains, [](const auto& each) { return each.second.is_empty(); });
     m_on_change();
   });

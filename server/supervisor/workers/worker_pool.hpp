@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/supervisor/workers/domain.hpp"
+#include "server/supervisor/workers/moves.hpp"
 
 namespace clmux::supervisor {
 
@@ -34,6 +34,8 @@ class worker_pool {
   [[nodiscard]] std::set<process_id> users_of(std::uint32_t device);
   /// Has the worker leave once it has no session.
   void release(worker& unwanted);
+  /// For a session that is being ended.
+  void forbid_move(common::session_id session) { m_moves.forbid(session); }
   void stop_recording(const peer& viewer);
 
   void turn_away(const caller& guest) const { m_commons.turn_away(guest); }
@@ -47,11 +49,14 @@ class worker_pool {
   void stop(bool has_successor);
 
  private:
-  /// The session is set only under `session` isolation.
-  using domain_key = std::pair<tenancy, common::session_id>;
-
+  /// Those that concern more than the one worker.
+  void read_report(domain& source, const internal::Report& report, common::descriptor attachment);
+  void serve_request(domain& source, const internal::Request& request, common::descriptor attachment);
+  common::result<> begin_move(domain& source, const worker::account& mover, const internal::Request& request);
+  domain& domain_at(const domain_key& key);
+  [[nodiscard]] bool lacks_worker(const domain_key& key) const;
   [[nodiscard]] common::result<> check_descriptors(const client& newcomer, bool needs_worker) const;
-  /// Whether it has lost a worker, and is looking for the next.
+  /// Whether it has lost or left a worker, and is looking for the next.
   [[nodiscard]] bool is_returning(const peer& who) const;
   [[nodiscard]] common::result<> check_sessions(const peer& who, std::uint64_t most) const;
   common::result<> make_room_for_worker(const domain_key& key, const peer& caller, std::uint64_t most);
@@ -61,6 +66,7 @@ class worker_pool {
   std::vector<device_state> m_devices;
   domain_commons m_commons;
   std::map<domain_key, domain> m_domains;
+  moves m_moves{m_commons, m_domains};
   std::uint64_t m_last_session = 0;
   bool m_review_due = false;
   bool m_stopping = false;

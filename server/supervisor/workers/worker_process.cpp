@@ -161,9 +161,10 @@ bool worker_process::is_stuck() const { return m_running && m_killed && common::
 bool worker_process::receive() {
   if (!m_socket) return false;
   internal::Report report;
-  const auto received = common::receive_packet(m_socket, report, common::blocking::no);
+  auto received = common::receive_packet(m_socket, report, common::blocking::no);
+  if (failed_as(received, condition::no_descriptors)) received.emplace();
   if (received) {
-    m_notify.on_report(report);
+    m_notify.on_report(report, received->empty() ? common::descriptor{} : std::move(received->front()));
   } else if (!failed_as(received, condition::would_block)) {
     stop();
   }

@@ -19,7 +19,8 @@ class worker_process {
  public:
   /// Neither may destroy the worker_process.
   struct handlers {
-    std::function<void(const internal::Report&)> on_report;
+    /// The descriptor is empty if the report has none, or there was no room for it.
+    std::function<void(const internal::Report&, common::descriptor)> on_report;
     /// After `send` has failed as `would_block`, it is worth another try; or the worker has shut its socket down.
     task on_change;
   };

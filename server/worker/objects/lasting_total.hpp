@@ -42,10 +42,10 @@ class lasting_total {
 
 /// The same object, through a pointer that holds `part` too.
 template <typename Object>
-std::shared_ptr<Object> holding(std::shared_ptr<Object> object, lasting_total::share part) {
+std::shared_ptr<Object> holding(std::shared_ptr<Object> object, std::shared_ptr<void> part) {
   Object* const same = object.get();
   return {
-      std::make_shared<std::pair<lasting_total::share, std::shared_ptr<Object>>>(std::move(part), std::move(object)),
+      std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<Object>>>(std::move(part), std::move(object)),
       same};
 }
 

@@ -179,12 +179,16 @@ result<> object_factory::publish(client_session& session, const v1::PublishReque
                                  v1::CreateBufferReply& reply) {
   auto offered = session.transport().claim_segment(request.buffer());
   if (!offered) return pass_on(offered);
-  const auto joined = check_room(session).and_then([&] {
-    return m_publications.join(session.identity().uid, std::move(*offered), request.name(), request.exclusive());
-  });
+  const auto joined =
+      check_room(session).and_then([&] { return m_publications.join(session.identity().uid, std::move(*offered)); });
   if (!joined) return pass_on(joined);
-
   publication& shared = **joined;
+  if (request.name().empty() || request.name().size() > common::max_name_size)
+    return fail(error_code::invalid, "a published buffer's name has {} bytes: give it from 1 to {}",
+                request.name().size(), common::max_name_size);
+
+  auto claim = m_supervisor->claim_name(session.identity().id, request, shared.file);
+  if (!claim) return pass_on(claim);
   auto part = with_room(session, [&] { return charge_session(session, shared.size); });
   if (!part) return pass_on(part);
   const std::lock_guard lock{shared.making};
@@ -193,8 +197,8 @@ result<> object_factory::publish(client_session& session, const v1::PublishReque
     if (!made) return pass_on(made);
     shared.buffer = std::move(*made);
   }
-  return give_buffer(session, request.buffer(),
-                     holding(std::shared_ptr<device_buffer>{*joined, shared.buffer.get()}, std::move(*part)), reply);
+  auto buffer = holding(std::shared_ptr<device_buffer>{*joined, shared.buffer.get()}, std::move(*part));
+  return give_buffer(session, request.buffer(), holding(std::move(buffer), std::move(*claim)), reply);
 }
 
 result<std::shared_ptr<device_buffer>> object_factory::make_published(client_session& session,
@@ -216,9 +220,11 @@ result<std::shared_ptr<device_buffer>> object_factory::make_published(client_ses
 }
 
 result<bool> object_factory::find_published(client_session& session, const std::string& name) {
-  const std::shared_ptr<publication> found = m_publications.find(session.identity().uid, name);
-  if (!found) return false;
-  return session.transport().send_published(found->file).map([] { return true; });
+  if (name.size() > common::max_name_size) return false;
+  const auto found = m_supervisor->find_name(session.identity().id, name);
+  if (!found) return pass_on(found);
+  if (!*found) return false;
+  return session.transport().send_published(*found).map([] { return true; });
 }
 
 result<> object_factory::record_graph(client_session& session, const v1::RecordGraphRequest& request) {
@@ -233,7 +239,8 @@ result<> object_factory::record_graph(client_session& session, const v1::RecordG
   if (!graph) return pass_on(graph);
   (*graph)->serial = ++m_last_graph;
   // Printing kernels take turns, one by one.
-  if (std::ranges::none_of((*graph)->steps, prints, &recorded_graph::step::work))
+  const auto needs_unfolding = [](const command& work) { return prints(work) || if_obstructed(work) != nullptr; };
+  if (std::ranges::none_of((*graph)->steps, needs_unfolding, &recorded_graph::step::work))
     (*graph)->native = m_driver->prepare_graph(**graph);
   return objects.graphs.add(common::graph_id{request.graph()}, holding(std::move(*graph), std::move(part)));
 }

@@ -7,6 +7,7 @@
 #include "server/worker/dispatcher.hpp"
 #include "server/worker/objects/publications.hpp"
 #include "server/worker/programs/program_cache.hpp"
+#include "server/worker/supervisor_requests.hpp"
 
 namespace clmux::server {
 
@@ -22,10 +23,12 @@ class object_factory {
  public:
   /// `take_back_spares` releases the spare buffers of all sessions, and returns whether there were any.
   object_factory(driver& device, dispatcher& dispatch, watchdog& watcher, task_list& background,
-                 activity_record& record, build_site builds, std::function<bool()> take_back_spares)
+                 supervisor_requests& supervisor, activity_record& record, build_site builds,
+                 std::function<bool()> take_back_spares)
       : m_driver{&device},
         m_dispatcher{&dispatch},
         m_background{&background},
+        m_supervisor{&supervisor},
         m_take_back_spares{std::move(take_back_spares)},
         m_programs{device, watcher, record, std::move(builds)} {}
 
@@ -65,6 +68,7 @@ class object_factory {
   driver* m_driver;
   dispatcher* m_dispatcher;
   task_list* m_background;
+  supervisor_requests* m_supervisor;
   std::function<bool()> m_take_back_spares;
   program_cache m_programs;
   publications m_publications;

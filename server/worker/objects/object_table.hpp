@@ -62,6 +62,11 @@ class object_table {
     return std::move(entry.mapped());
   }
 
+  [[nodiscard]] contents all() const {
+    const std::lock_guard lock{m_mutex};
+    return m_objects;
+  }
+
   /// Gives up all of them, and refuses any that a call in progress would add.
   contents close() {
     const std::lock_guard lock{m_mutex};

@@ -20,23 +20,17 @@ struct publication {
   std::shared_ptr<device_buffer> buffer;
 };
 
-/// Finds each user's publications, by memfd and by name. Any thread.
+/// Finds each user's publications by their memfds. The supervisor keeps their names. Any thread.
 class publications {
  public:
-  /// The publication of that memfd, which is new if there was none. See `v1::PublishRequest`.
-  common::result<std::shared_ptr<publication>> join(std::uint32_t uid, common::descriptor file, const std::string& name,
-                                                    bool exclusive);
-  /// Null if there is none.
-  std::shared_ptr<publication> find(std::uint32_t uid, const std::string& name);
+  /// The publication of that memfd, which is new if there was none.
+  common::result<std::shared_ptr<publication>> join(std::uint32_t uid, common::descriptor file);
 
  private:
-  struct shelf {
-    std::map<std::pair<dev_t, ino_t>, std::weak_ptr<publication>> by_file;
-    std::map<std::string, std::weak_ptr<publication>> by_name;
-  };
+  using by_file = std::map<std::pair<dev_t, ino_t>, std::weak_ptr<publication>>;
 
   std::mutex m_mutex;
-  std::map<std::uint32_t, shelf> m_users;
+  std::map<std::uint32_t, by_file> m_users;
 };
 
 }  // namespace clmux::server

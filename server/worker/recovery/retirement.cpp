@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/protocol/wire_error.hpp"
+#include "server/worker/recovery/saved_buffers.hpp"
 
 namespace clmux::server {
 namespace {
@@ -19,10 +20,8 @@ constexpr auto drain_interval = 5ms;
 /// One session's departure. The dispatch thread and the driver may use it until the process exits.
 struct departure {
   std::shared_ptr<client_session> session;
-  sealed_session state;
-  common::descriptor contents;
-  std::optional<common::mapping> memory;
-  std::vector<std::future<bool>> moves;
+  v1::Handover handover;
+  saved_buffers buffers;
 };
 
 class handing_over {
@@ -43,16 +42,13 @@ class handing_over {
       if (!on_dispatch_thread(seal_if_drained)) return false;
     }
     for (departure& leaving : m_departures) {
-      const common::result<> saved = save(leaving);
-      leaving.state.handover.set_complete(saved.has_value());
+      const common::result<> saved = save(leaving.buffers);
       if (!saved) {
         spdlog::warn("process {} loses what it had only on the device: {}", leaving.session->identity().pid,
                      saved.error().message);
-        leaving.state.handover.clear_saved();
-        leaving.contents.reset();
       }
-      leaving.session->send_handover(leaving.state.handover, leaving.contents);
-      leaving.contents.reset();
+      const common::descriptor contents = saved ? leaving.buffers.finish(leaving.handover) : common::descriptor{};
+      leaving.session->send_handover(leaving.handover, contents);
     }
     return true;
   }
@@ -81,49 +77,31 @@ class handing_over {
         if (identity.id == cause.culprit.session && common::node_id{node.node()} == convicted && cause.verdict)
           common::to_wire(*cause.verdict, *node.mutable_error());
       }
-      m_departures.push_back({session, std::move(*state)});
+      m_departures.push_back({session, std::move(state->handover), saved_buffers{std::move(state->buffers)}});
     }
     // A driver may not read a buffer while a kernel has it, so those with abandoned commands go last.
     std::stable_partition(m_departures.begin(), m_departures.end(),
-                          [](const departure& leaving) { return leaving.state.handover.abandoned().empty(); });
+                          [](const departure& leaving) { return leaving.handover.abandoned().empty(); });
   }
 
-  common::result<> save(departure& leaving) {
-    std::size_t size = 0;
-    for (const auto& [id, buffer] : leaving.state.buffers) {
-      v1::Handover::Saved& saved = *leaving.state.handover.add_saved();
-      saved.set_buffer(common::raw(id));
-      saved.set_offset(std::exchange(size, size + buffer->host.size()));
-    }
-    if (size == 0) return {};
+  common::result<> save(saved_buffers& buffers) {
+    if (buffers.is_empty()) return {};
     const auto stalled = common::fail(common::error_code::device_lost, "the device no longer copies");
     if (m_stalled) return stalled;
 
-    auto making = std::async(std::launch::async, [size] { return common::create_segment(size); });
+    auto making = std::async(std::launch::async, [&buffers] { return buffers.allocate(); });
     while (making.wait_for(progress_interval) != std::future_status::ready) m_plan.report_progress();
-    auto contents = making.get();
-    auto memory = contents.and_then(common::mapping::open);
-    if (!memory) return common::pass_on(memory);
-    leaving.contents = std::move(*contents);
-    leaving.memory = std::move(*memory);
+    if (auto made = making.get(); !made) return made;
 
-    m_stalled = !on_dispatch_thread([this, &leaving] { start_moves(leaving); });
+    m_stalled = !on_dispatch_thread([this, &buffers] { buffers.start_copies(m_dispatch->mover()); });
     bool succeeded = true;
-    for (std::size_t index = 0; !m_stalled && index < leaving.moves.size(); ++index) {
-      m_stalled = !await(leaving.moves[index]);
-      succeeded = succeeded && !m_stalled && leaving.moves[index].get();
+    for (std::size_t index = 0; !m_stalled && index < buffers.copies().size(); ++index) {
+      m_stalled = !await(buffers.copies()[index]);
+      succeeded = succeeded && !m_stalled && buffers.copies()[index].get();
     }
     if (m_stalled) return stalled;
-    if (!succeeded) return common::fail(common::error_code::device_lost, "the driver failed to copy a buffer");
+    if (!succeeded) return copy_has_failed();
     return {};
-  }
-
-  void start_moves(departure& leaving) {
-    std::byte* to = leaving.memory.value().bytes().data();
-    for (const auto& [id, buffer] : leaving.state.buffers) {
-      leaving.moves.push_back(m_dispatch->mover().save(buffer, to));
-      to += buffer->host.size();
-    }
   }
 
   /// For as long as any move makes progress.

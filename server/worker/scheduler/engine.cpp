@@ -53,6 +53,31 @@ void engine::freeze(session_id session) {
   m_needs_turns = true;
 }
 
+void engine::thaw(session_id session) {
+  session_state& owner = m_sessions.at(session);
+  std::vector<job_state*> held;
+  for (auto& [id, node] : owner.jobs) {
+    if (owner.is_held_by_freeze(node) && !node.has_started() && !(node.run && node.run->has_begun()))
+      held.push_back(&node);
+  }
+  std::ranges::sort(held, {}, &job_state::id);
+  for (job_state* node : held) {
+    node->is_ready = false;
+    owner.order.add(*node);
+  }
+  owner.frozen = false;
+  if (owner.leases != 0 && !m_admission.holds_lease(session)) m_admission.request_lease(session, m_now);
+  m_needs_turns = true;
+  mark_dirty(owner);
+}
+
+void engine::refuse_obstructed(session_id session, v1::Outcome outcome) {
+  session_state& owner = m_sessions.at(session);
+  for (auto& [id, node] : owner.jobs) {
+    if (node.is_obstructed && !node.doomed_by()) refuse(owner, node, outcome);
+  }
+}
+
 std::vector<node_id> engine::enqueued(session_id session) const {
   std::vector<node_id> nodes;
   for (const auto& [id, node] : m_sessions.at(session).jobs) {
@@ -91,6 +116,7 @@ job_state& engine::insert(session_state& owner, job&& added, std::span<const job
   } else if (std::holds_alternative<replay_command>(node.work)) {
     node.kernel.emplace();
   }
+  node.is_obstructed = node.obstructed_launch() != nullptr;
   owner.order.add(node);
   if (node.doomed) node.doom(m_failure);
   for (const job_edge& edge : edges) {
@@ -239,6 +265,8 @@ void engine::take_offers(session_state& owner) {
 
 void engine::consider(session_state& owner, job_state& node) {
   if (node.is_ready || (owner.is_held_by_freeze(node) && !node.has_started())) return;
+  if (node.is_obstructed && !node.doomed_by())
+    return node.is_free() ? owner.listener->on_obstacle(*node.obstructed_launch()) : owner.order.defer(node);
   const bool has_command = !std::holds_alternative<std::monostate>(node.work);
   if (node.is_free()) {
     if (has_command && !node.doomed_by()) {

@@ -49,6 +49,9 @@ class engine {
   /// From now on none of its nodes is enqueued, and no lease is granted to it. Those in the driver end as ever,
   /// and so do replays that have begun.
   void freeze(common::session_id session);
+  void thaw(common::session_id session);
+  /// Fails its nodes that this back end cannot run.
+  void refuse_obstructed(common::session_id session, v1::Outcome outcome);
   /// Its nodes that the driver has or has had a part of, and the markers among those.
   [[nodiscard]] std::vector<common::node_id> enqueued(common::session_id session) const;
   /// Cancels what the driver has not seen. The rest keeps its buffers until it ends, and the listener hears no more.

@@ -11,6 +11,12 @@ namespace clmux::server {
 using common::first_internal;
 using common::is_internal;
 
+/// Null unless it is a launch that this back end cannot run.
+inline const launch_command* if_obstructed(const command& work) {
+  const auto* launch = std::get_if<launch_command>(&work);
+  return launch != nullptr && !launch->program->obstacle_to(launch->kernel).empty() ? launch : nullptr;
+}
+
 /// A validated node.
 struct job {
   common::node_id id{};
@@ -32,6 +38,14 @@ struct job {
   std::uint64_t ready_ns = 0;
 
   [[nodiscard]] bool is_replay() const { return run || std::holds_alternative<replay_command>(work); }
+  /// Its launch, or its replay's first, that this back end cannot run; or null.
+  [[nodiscard]] const launch_command* obstructed_launch() const {
+    if (!run) return if_obstructed(work);
+    for (const recorded_graph::step& step : run->graph().steps) {
+      if (const launch_command* launch = if_obstructed(step.work)) return launch;
+    }
+    return nullptr;
+  }
   [[nodiscard]] v1::CommandKind kind() const {
     if (std::holds_alternative<launch_command>(work)) return v1::COMMAND_KIND_KERNEL;
     if (std::holds_alternative<copy_command>(work)) return v1::COMMAND_KIND_COPY;
@@ -56,6 +70,9 @@ class session_listener {
   /// What its kernels have printed. It comes before their ends.
   virtual void on_output(std::string_view text) = 0;
   virtual void on_lease_granted() = 0;
+  /// A job is free to start, and this back end cannot run that launch. It waits until the session moves, or for
+  /// `engine::refuse_obstructed`.
+  virtual void on_obstacle(const launch_command& /*launch*/) {}
   /// False if more nodes are likely to come before anybody looks for an end.
   [[nodiscard]] virtual bool awaits_ends() const { return true; }
 };

@@ -12,6 +12,7 @@ pending::State state_of(const session_state& owner, const job_state& node, const
                         const turns& waiting) {
   if (node.lane != nullptr)
     return node.lane->running.front() == &node && node.is_free() ? pending::STATE_RUNNING : pending::STATE_ON_LANE;
+  if (node.is_obstructed && node.is_free()) return pending::STATE_NEEDS_WORKER;
   if (node.run || !node.is_free()) return pending::STATE_AFTER_OTHERS;
   if (owner.is_held_by_freeze(node)) return pending::STATE_NEEDS_WORKER;
   if (!node.kernel || !node.is_ready) return pending::STATE_NEEDS_LANE;

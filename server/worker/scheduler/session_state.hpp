@@ -28,6 +28,8 @@ struct job_state : job, common::vertex<job_state> {
   job_state* whole = nullptr;
   /// Whether it is in a ready queue, or for a replay in the `replay_queue`.
   bool is_ready = false;
+  /// Whether it has an `obstructed_launch`, and so never starts.
+  bool is_obstructed = false;
   v1::Outcome outcome = v1::OUTCOME_SUCCEEDED;
 
   // Set once it is enqueued.

@@ -4,6 +4,7 @@
 
 #include "common/base/driver_status.hpp"
 #include "common/base/text.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::server {
 namespace {
@@ -19,15 +20,21 @@ std::string job_text(const job& node) {
   return common::printable(node.name.empty() ? kind : "'" + node.name + "'");
 }
 
+bool may_have_used_variables(const built_program& program) {
+  return program.has_variables && (program.obstacles.empty() || std::ranges::count(program.obstacles, "") != 0);
+}
+
 }  // namespace
 
-client_session::client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports)
+client_session::client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports,
+                               mover move)
     : m_identity{std::move(terms.identity)},
       m_transport{std::move(terms.socket), std::move(terms.ring), terms.version},
       m_ledger{std::move(terms.ledger)},
       m_limits{std::move(terms.limits)},
       m_engine{&runner},
       m_reports{&reports},
+      m_move{std::move(move)},
       m_entries{m_identity.id, m_objects, device, runner, [this](const v1::Entry& note) { read_note(note); }},
       m_monitor{m_identity.id, terms.tracing, reports} {
   if (m_transport.ring() != nullptr && terms.version >= 2) m_objects.spares.open(m_transport.ring()->layout());
@@ -85,21 +92,76 @@ void client_session::await_lease(std::promise<bool> granted) {
   }
 }
 
+void client_session::freeze() {
+  if (m_running && !std::exchange(m_frozen, true)) m_engine->freeze(m_identity.id);
+}
+
 std::optional<sealed_session> client_session::seal() {
-  const bool has_lease = m_engine->leases(m_identity.id) > m_lease_requests.size();
+  if (!m_running) return std::nullopt;
+  const bool is_lost = has_lease();
   m_objects.spares.take_back();
-  sealed_session state{.buffers = m_objects.buffers.close()};
-  std::erase_if(state.buffers, [&](const auto& entry) {
+  sealed_session state{.buffers = with_contents(m_objects.buffers.close())};
+  describe_progress(state.handover);
+  leave_engine();
+  return is_lost ? std::nullopt : std::optional{std::move(state)};
+}
+
+buffer_table::contents client_session::device_buffers() {
+  m_objects.spares.take_back();
+  return with_contents(m_objects.buffers.all());
+}
+
+buffer_table::contents client_session::with_contents(buffer_table::contents buffers) const {
+  std::erase_if(buffers, [&](const auto& entry) {
     const device_buffer& buffer = *entry.second;
     return buffer.cleared_for == nullptr || *buffer.cleared_for != m_identity.id ||
            buffer.clearing != common::node_id{};
   });
+  return buffers;
+}
+
+void client_session::describe_progress(v1::Handover& handover) {
   for (const common::node_id node : m_engine->enqueued(m_identity.id)) {
-    if (!is_internal(node)) state.handover.add_abandoned()->set_node(common::raw(node));
+    if (!is_internal(node)) handover.add_abandoned()->set_node(common::raw(node));
   }
-  m_transport.keep_completions(state.handover);
+  m_transport.keep_completions(handover);
+  handover.set_variables_untouched(std::ranges::none_of(
+      m_objects.programs.all(), [](const auto& entry) { return may_have_used_variables(*entry.second); }));
+}
+
+common::result<> client_session::hand_over(v1::Handover handover, const common::descriptor& contents) {
+  describe_progress(handover);
+  handover.set_output(take_output());
+  if (auto sent = m_transport.send_handover(handover, contents); !sent) {
+    on_output(handover.output());
+    return sent;
+  }
+  m_move_stage = move_stage::handed_over;
+  // Before its names are released, so that the supervisor keeps them for it.
+  internal::Report message;
+  message.set_session_moved(common::raw(m_identity.id));
+  m_reports->put(std::move(message));
   leave_engine();
-  return has_lease ? std::nullopt : std::optional{std::move(state)};
+  return {};
+}
+
+void client_session::stay(v1::Outcome outcome) {
+  m_move_stage = move_stage::none;
+  internal::Report message;
+  message.set_session_stays(common::raw(m_identity.id));
+  m_reports->put(std::move(message));
+  if (std::exchange(m_frozen, false)) m_engine->thaw(m_identity.id);
+  m_engine->refuse_obstructed(m_identity.id, outcome);
+}
+
+void client_session::on_obstacle(const launch_command& launch) {
+  if (std::exchange(m_move_stage, move_stage::begun) != move_stage::none) return;
+  internal::Move wanted;
+  // It runs whatever the device's compiler builds.
+  wanted.set_backend(internal::BACKEND_OPENCL);
+  wanted.set_reason(fmt::format("kernel '{}' {}", launch.signature().name().substr(0, common::max_name_size),
+                                launch.program->obstacle_to(launch.kernel).substr(0, common::max_name_size)));
+  m_move(std::move(wanted));
 }
 
 void client_session::send_handover(v1::Handover& handover, const common::descriptor& contents) {
@@ -113,7 +175,8 @@ void client_session::close(const common::error* cause) {
   m_open = false;
   // A client that is alive after all must not take the closing for this process's exit.
   const common::error broken{common::error_code::device_lost, "its connection broke"};
-  m_transport.close(cause != nullptr ? *cause : broken);
+  if (cause == nullptr) cause = &broken;
+  m_transport.close(m_move_stage == move_stage::handed_over ? nullptr : cause);
   leave_engine();
 }
 

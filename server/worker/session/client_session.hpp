@@ -35,7 +35,7 @@ struct session_terms {
   std::uint32_t version = 0;
 };
 
-/// What a session leaves for the next worker.
+/// What a session leaves behind when its worker retires.
 struct sealed_session {
   /// With its abandoned nodes and its completions.
   v1::Handover handover;
@@ -46,7 +46,10 @@ struct sealed_session {
 /// One client's connection, and all that it owns in the worker.
 class client_session final : public session_listener {
  public:
-  client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports);
+  /// Begins a move, which ends with `hand_over` or `stay`. It is called from within the engine.
+  using mover = std::function<void(internal::Move)>;
+
+  client_session(session_terms terms, const v1::Device& device, engine& runner, report_queue& reports, mover move);
 
   // Any thread.
 
@@ -88,9 +91,24 @@ class client_session final : public session_listener {
   /// For a client that has gone: the ring may still hold its last spans.
   void read_last_spans();
   void apply_limits();
+  /// False once it has been sealed, handed over or closed.
+  [[nodiscard]] bool is_running() const { return m_running; }
+  /// What its kernels have left in pipes cannot be carried to another worker.
+  [[nodiscard]] bool has_lease() const { return m_engine->leases(m_identity.id) > m_lease_requests.size(); }
+  /// As `engine::freeze`, if it is running.
+  void freeze();
   /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
-  /// lease: what its kernels have left in pipes cannot be carried over.
+  /// lease, or has been handed over.
   std::optional<sealed_session> seal();
+  /// Whether the driver has nothing of it.
+  [[nodiscard]] bool is_drained() const { return m_engine->enqueued(m_identity.id).empty(); }
+  /// Those that the device has contents for. While it is frozen and drained, the contents do not change.
+  [[nodiscard]] buffer_table::contents device_buffers();
+  /// For one that is frozen and drained. It is then as if sealed, and `close` sends the client on. A failure changes
+  /// nothing.
+  common::result<> hand_over(v1::Handover handover, const common::descriptor& contents);
+  /// Gives a move up. The nodes that needed it fail with that outcome, and the others go on.
+  void stay(v1::Outcome outcome);
   /// Cancels what the driver has not seen, and lets go of all its objects. It may be called again.
   void leave_engine();
   /// The one way in which a session ends. `cause` is null when the client has gone.
@@ -99,9 +117,13 @@ class client_session final : public session_listener {
   void on_end(const job& ended, const common::completion_record& record) override;
   void on_output(std::string_view text) override;
   void on_lease_granted() override { answer_lease_requests(true); }
+  void on_obstacle(const launch_command& launch) override;
   [[nodiscard]] bool awaits_ends() const override { return m_transport.awaits_ends(); }
 
  private:
+  [[nodiscard]] buffer_table::contents with_contents(buffer_table::contents buffers) const;
+  /// Adds what has become of its nodes and its programs.
+  void describe_progress(v1::Handover& handover);
   void answer_lease_requests(bool granted);
   void apply_tracing();
   void read_note(const v1::Entry& note);
@@ -120,6 +142,7 @@ class client_session final : public session_listener {
 
   engine* m_engine;
   report_queue* m_reports;
+  mover m_move;
   entry_handler m_entries;
   session_monitor m_monitor;
   /// The one that the client has yet to answer, or 0.
@@ -128,6 +151,8 @@ class client_session final : public session_listener {
   /// Whether the engine has it.
   bool m_running = false;
   bool m_open = true;
+  bool m_frozen = false;
+  enum class move_stage : std::uint8_t { none, begun, handed_over } m_move_stage = move_stage::none;
   bool m_has_news = false;
   bool m_driver_error = false;
 };

@@ -67,7 +67,8 @@ common::result<> session_transport::send_published(const common::descriptor& fil
   v1::Notice notice;
   notice.set_published(true);
   const int attachment = file.get();
-  return common::send_packet(m_socket, notice, common::blocking::no, {&attachment, 1});
+  auto sent = common::send_packet(m_socket, notice, common::blocking::no, {&attachment, 1});
+  return failed_as(sent, common::condition::hung_up) ? session_has_ended() : sent;
 }
 
 common::result<> session_transport::send_handover(const v1::Handover& handover,
@@ -95,7 +96,11 @@ bool session_transport::stop_watching_ring() {
 }
 
 void session_transport::complete(common::completion_record record, bool has_times) {
-  if (m_version < 2 && record.outcome == v1::OUTCOME_REFUSED) record.outcome = v1::OUTCOME_DRIVER_ERROR;
+  if (m_version < 2 && record.outcome >= v1::OUTCOME_REFUSED) {
+    constexpr std::int32_t cl_invalid_operation = -59;
+    if (record.outcome != v1::OUTCOME_REFUSED) record.driver_status = cl_invalid_operation;
+    record.outcome = v1::OUTCOME_DRIVER_ERROR;
+  }
   if (m_channel) return m_channel->write_completion(record, m_version >= 2 && !has_times);
   m_overran_window |= m_completions.put(record) > common::window;
   if (m_recent_completions.size() == common::window) m_recent_completions.pop_front();
@@ -120,10 +125,12 @@ void session_transport::keep_completions(v1::Handover& handover) {
   for (const common::completion_record& record : m_recent_completions) to_wire(record, *handover.add_completions());
 }
 
-void session_transport::close(const common::error& cause) {
-  v1::Notice notice;
-  common::to_wire(cause, *notice.mutable_ended());
-  send_notice(notice);
+void session_transport::close(const common::error* cause) {
+  if (cause != nullptr) {
+    v1::Notice notice;
+    common::to_wire(*cause, *notice.mutable_ended());
+    send_notice(notice);
+  }
   ::shutdown(m_socket.get(), SHUT_RDWR);
   m_completions.close();
 }

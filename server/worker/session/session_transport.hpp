@@ -72,10 +72,10 @@ class session_transport {
   /// Shows the client the completions since the last call, if any, and wakes it.
   void announce_completions(common::spinning client_spin);
   [[nodiscard]] bool has_overrun_window() const { return m_overran_window; }
-  /// Makes sure that the client can learn of every completion so far, though this process is about to exit.
+  /// Makes sure that the client can learn of every completion so far, though its carrier is about to close.
   void keep_completions(v1::Handover& handover);
-  /// Tells the client why, and hangs up.
-  void close(const common::error& cause);
+  /// Hangs up, after telling the client why unless `cause` is null.
+  void close(const common::error* cause);
 
  private:
   void announce_room();
@@ -90,7 +90,7 @@ class session_transport {
 
   common::mailbox<common::completion_record> m_completions;
   std::atomic<bool> m_completions_claimed = false;
-  /// The last window of those for `m_completions`, which an exit may keep from the client.
+  /// The last window of those for `m_completions`, which a handover may keep from the client.
   std::deque<common::completion_record> m_recent_completions;
   bool m_overran_window = false;
 };
