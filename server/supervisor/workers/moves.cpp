@@ -25,6 +25,8 @@ limit_holder across_sessions(limit_holder who) {
 void moves::begin(const domain& source, const internal::Request& request, domain& destination) {
   const session_id mover{request.session()};
   const worker::account& open = source.current()->sessions().at(mover);
+  // Its Hello may have overtaken the report of an earlier handover.
+  if (const auto earlier = awaiting(open.holder); earlier && open.holder.process->pid != 0) finish(*earlier);
   m_moves.emplace(mover, move{.who = open.holder,
                               .process_name = open.status.name(),
                               .reason = request.move().reason().substr(0, longest_report_text),
@@ -100,7 +102,7 @@ void moves::review() {
     return home == m_domains.end() || home->first.first != each.second.home;
   });
   const bool any_absent =
-      std::ranges::any_of(m_moves, [](const auto& each) { return each.second.departed.has_value(); });
+      std::ranges::any_of(m_moves, [](const auto& each) { return each.second.departed && !each.second.successor; });
   m_next_review = any_absent ? m_commons.loop.after(exit_check_interval, m_commons.on_change) : watch{};
 }
 
@@ -154,7 +156,10 @@ worker* moves::source_of(const move& subject) const {
 
 std::optional<session_id> moves::awaiting(const limit_holder& who) const {
   for (const auto& [mover, subject] : m_moves) {
-    if (!subject.request && !subject.successor && across_sessions(subject.who) == across_sessions(who)) return mover;
+    if (subject.request || subject.successor || across_sessions(subject.who) != across_sessions(who)) continue;
+    // A client that is handed over with all the others must wait until their worker's memory has been freed.
+    const worker* source = source_of(subject);
+    if (subject.departed || (source != nullptr && source->is_staying())) return mover;
   }
   return std::nullopt;
 }

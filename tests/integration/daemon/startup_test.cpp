@@ -31,6 +31,7 @@ TEST(configuration, every_key_is_accepted_in_any_letter_case_and_spacing) {
     lanes = 64
     memory = "DISCRETE"
     completion = "poll"
+    backend = "opencl"
     locations = []
   )"};
   EXPECT_EQ(first_device(server).at("in_place"), false);

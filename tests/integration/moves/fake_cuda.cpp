@@ -20,6 +20,8 @@ bool is_told(const char* file) {
   return directory != nullptr && std::filesystem::exists(std::filesystem::path{directory} / file);
 }
 
+bool is_image(const v1::Parameter& parameter) { return parameter.kind() == v1::Parameter::KIND_IMAGE; }
+
 class fake_cuda_driver final : public driver {
  public:
   explicit fake_cuda_driver(std::unique_ptr<driver> real) : m_real{std::move(real)} {}
@@ -41,7 +43,8 @@ class fake_cuda_driver final : public driver {
                                  const internal::Compilation* earlier, const build_turn& await_turn) override {
     return m_real->build(request, code, earlier, await_turn).map([](compiled_program made) {
       for (const v1::KernelSignature& kernel : made.description.kernels()) {
-        const bool is_lacking = made.description.has_variables() || kernel.name().starts_with("lacking");
+        const bool is_lacking = made.description.has_variables() || kernel.name().starts_with("lacking") ||
+                                std::ranges::any_of(kernel.parameters(), is_image);
         made.obstacles.emplace_back(is_lacking ? "uses what the \x1b[1mfake lacks" : "");
       }
       return made;

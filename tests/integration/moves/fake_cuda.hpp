@@ -1,7 +1,7 @@
 #pragma once
 
-// How a test steers fake_cuda_worker, whose "CUDA" cannot run kernels that are called `lacking...`, nor any of a
-// program that has variables.
+// How a test steers fake_cuda_worker, whose "CUDA" cannot run kernels that take images or are called
+// `lacking...`, nor any of a program that has variables.
 namespace clmux::test::fake_cuda {
 
 /// Names a directory, in which these files may be.

@@ -191,6 +191,20 @@ TEST_F(moves, status_why_and_the_log_say_where_and_why) {
   EXPECT_EQ(account.at("launches"), 3);
 }
 
+TEST_F(moves, a_trace_follows_the_process) {
+  serve();
+  const temporary_directory folder;
+  const std::string file = folder.path() / "trace.json";
+  moving_client traced{process{{product_path("clmuxctl"), "trace", "--output", file, "--", test_path("moving_client")},
+                               server().client_environment()}};
+  for (const char* step : {"advance", "lacking"}) EXPECT_EQ(traced(step), "right");
+  traced.running.close_input();
+  EXPECT_EQ(traced.running.wait(), 0);
+  const json slices = having(read_json(file).at("traceEvents"), "ph", "X");
+  EXPECT_EQ(having(slices, "name", "advance").size(), 2U);
+  EXPECT_EQ(having(slices, "name", "lacking").size(), 1U);
+}
+
 TEST_F(moves, a_process_stays_with_opencl_across_a_crash_and_a_replacement_and_others_do_not_follow_it) {
   serve("");
   moving_client client = start();
