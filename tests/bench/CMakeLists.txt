@@ -18,7 +18,7 @@ target_link_libraries(bench_harness PUBLIC clmux_test_support CLI11::CLI11 fmt::
 
 add_executable(clmux-bench gauges.cpp main.cpp report.cpp rows.cpp)
 target_link_libraries(clmux-bench PRIVATE bench_harness)
-add_dependencies(clmux-bench bench-direct-tenant bench-clmux-tenant clmuxctl clmuxd clmux-worker)
+add_dependencies(clmux-bench bench-direct-tenant bench-clmux-tenant bench-loop-tenant clmux-icd clmuxctl clmuxd clmux-worker)
 
 add_executable(bench-loop-tenant loops/loops.cpp loops/tenant.cpp loops/workbench.cpp)
 target_link_libraries(bench-loop-tenant PRIVATE OpenCL::OpenCL)

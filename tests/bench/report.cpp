@@ -12,7 +12,7 @@
 
 namespace clmux::bench {
 std::string measure_and_print(comparison& bench, const settings& chosen, const std::string& rows) {
-  json results = print_heading(bench.device_name(), chosen.runs, chosen.seconds);
+  json results = print_heading(bench.device_name(), bench.backend(), chosen.runs, chosen.seconds);
   results["kernels"] = json::array();
   print_line(' ', "", "", chosen.baseline.empty() ? "direct" : "baseline", "clmux", "ratio", "target");
   for (const char row : all_rows) {

@@ -37,7 +37,9 @@ std::pair<double, double> gigabytes_a_second(team& tenants, std::size_t tenant, 
 comparison::comparison(const settings& chosen)
     : m_settings{chosen}, m_run_ns{std::llround(chosen.seconds * 1e9)}, m_daemon{chosen.config} {
   m_commands.clmux = {{test::test_path("bench-clmux-tenant")}, m_daemon.client_environment()};
-  std::istringstream facts{team{m_commands.clmux, 1}.greeting()};
+  const team first{m_commands.clmux, 1};
+  m_backend = first.backend_in(m_daemon);
+  std::istringstream facts{first.greeting()};
   std::getline(facts >> m_is_cpu >> m_compute_units >> std::ws, m_device_name);
   m_commands.direct = {
       {chosen.baseline.empty() ? test::test_path("bench-direct-tenant") : chosen.baseline, m_device_name}};
@@ -48,7 +50,8 @@ std::vector<figure> comparison::measure(char row) {
   const auto eight = [](const order& each) { return std::vector(usual_crowd, each); };
   const std::size_t many = m_settings.small ? usual_crowd : 64;
   switch (row) {
-    case 'a': return crowd(rate("8 processes, 55 us kernels", target(14, 0.8, 12)), eight(launches_of(55)));
+    case 'a':
+      return crowd(rate("8 processes, 55 us kernels", under_cuda(23, target(14, 0.8, 12))), eight(launches_of(55)));
     case 'b': return crowd(rate("8 processes, 0.5 ms kernels", target(9, 0.95)), eight(launches_of(500)));
     case 'c': return mixed();
     case 'd': return beside_long_kernels();
@@ -56,12 +59,14 @@ std::vector<figure> comparison::measure(char row) {
       return crowd(rate(fmt::format("{} processes, 55 us kernels", many), target(14, 0)),
                    std::vector(many, launches_of(55)));
     case 'f': return filling();
-    case 'g': return alone(cost("1 process, tiny launch and wait", target(1.25, 2, 1.4), "us"), launches(1));
+    case 'g':
+      return alone(cost("1 process, tiny launch and wait", under_cuda(1.1, target(1.25, 2, 1.4)), "us"), launches(1));
     case 'h':
-      return alone(cost("1 process, streamed launches", target(1.05, 2), "us each"),
+      return alone(cost("1 process, streamed launches", under_cuda(0.9, target(1.05, 2)), "us each"),
                    {.batch = 1000, .until_ns = m_run_ns});
     case 'i':
-      return alone(cost("replay of a 100-kernel graph", target(1, 1.2), "us"), {.work = "graph", .until_ns = m_run_ns});
+      return alone(cost("replay of a 100-kernel graph", under_cuda(0.4, target(1, 1.2)), "us"),
+                   {.work = "graph", .until_ns = m_run_ns});
     case 'j': return transfers();
     case 'k': return start_up();
     case 'l': return device_memory();
@@ -73,6 +78,7 @@ std::vector<figure> comparison::measure(char row) {
     case 'p': return m_settings.opencl ? std::vector<figure>{} : published_table();
     case 'q': return tracing();
     case 'r': return m_settings.opencl ? ordinary_transfers() : std::vector<figure>{};
+    case 's': return m_backend == "cuda" ? beside_moved_session() : std::vector<figure>{};
     default: throw std::invalid_argument{"there is no such row"};
   }
 }
@@ -126,6 +132,7 @@ std::vector<figure> comparison::alternate(std::vector<figure> figures, std::size
       if (const auto value = taken.clmux.at(at)) figures[at].samples.clmux.push_back(*value);
     }
   }
+  teams.clmux.check_backend(m_daemon, m_backend);
   teams.direct.dismiss();
   teams.clmux.dismiss();
   return figures;
@@ -163,6 +170,27 @@ std::vector<figure> comparison::beside_long_kernels() {
         const std::vector<tally> tallies = tenants.run(orders);
         return values{tallies[0].rate(), tallies[1].rate()};
       });
+}
+
+/// The driver time-slices the two workers' contexts.
+std::vector<figure> comparison::beside_moved_session() {
+  const std::vector orders(usual_crowd, launches_of(55));
+  const std::vector<std::string> program{test::test_path("bench-loop-tenant"), "16", m_device_name};
+  both<team> image_users{{{program, {}}, 1}, {{program, m_daemon.opencl_environment()}, 1}};
+  // The margin covers the others' lead-in.
+  const order images{.work = "image_1MiB", .until_ns = m_run_ns + 200'000'000};
+  std::vector figures =
+      alternate({rate("row a beside a process that uses images", 0), rate("  its images meanwhile", 0, "rounds/s")},
+                orders.size(), [&](team& tenants, bool is_direct) {
+                  team& neighbour = is_direct ? image_users.direct : image_users.clmux;
+                  neighbour.begin({images});
+                  const double launch_rate = total_of(tenants.run(orders)).rate();
+                  const double image_rate = neighbour.collect()[0].rate();
+                  neighbour.ask(0, "check image_1MiB");
+                  return values{launch_rate, image_rate};
+                });
+  image_users.clmux.check_backend(m_daemon, "opencl");
+  return figures;
 }
 
 std::vector<figure> comparison::filling() {

@@ -10,7 +10,7 @@
 
 namespace clmux::bench {
 
-inline constexpr std::string_view all_rows = "abcdefghijklmnopqr";
+inline constexpr std::string_view all_rows = "abcdefghijklmnopqrs";
 
 struct settings {
   int runs = 5;
@@ -31,6 +31,7 @@ class comparison {
   explicit comparison(const settings& chosen);
 
   [[nodiscard]] const std::string& device_name() const { return m_device_name; }
+  [[nodiscard]] const std::string& backend() const { return m_backend; }
   [[nodiscard]] const std::vector<calibration>& kernels() const { return m_kernels; }
   [[nodiscard]] std::string daemon_log() const { return m_daemon.log(); }
 
@@ -45,6 +46,9 @@ class comparison {
   [[nodiscard]] double target(double gpu, double cpu, double opencl_on_gpu = 0) const {
     if (m_settings.opencl) return m_is_cpu ? 0 : opencl_on_gpu;
     return m_is_cpu ? cpu : gpu;
+  }
+  [[nodiscard]] double under_cuda(double cuda, double otherwise) const {
+    return m_backend == "cuda" ? cuda : otherwise;
   }
   /// The steps of a kernel that lasts this long for a direct tenant.
   std::uint32_t steps_for(double microseconds, std::size_t items);
@@ -61,6 +65,7 @@ class comparison {
   std::vector<figure> alone(const figure& time, const order& work);
   std::vector<figure> mixed();
   std::vector<figure> beside_long_kernels();
+  std::vector<figure> beside_moved_session();
   std::vector<figure> filling();
   std::vector<figure> transfers();
   std::vector<figure> ordinary_transfers();
@@ -76,6 +81,7 @@ class comparison {
   test::daemon m_daemon;
   both<tenant_command> m_commands;
   std::string m_device_name;
+  std::string m_backend;
   bool m_is_cpu = false;
   std::size_t m_compute_units = 0;
   std::vector<calibration> m_kernels;

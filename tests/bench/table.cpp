@@ -44,11 +44,12 @@ std::string verdict_on(double ratio, sense better, double target) {
   return fmt::format("{} {}x{}", higher ? ">=" : "<=", target, met ? "" : " missed");
 }
 
-json print_heading(const std::string& device, int runs, double seconds) {
+json print_heading(const std::string& device, const std::string& backend, int runs, double seconds) {
   const unsigned cores = std::thread::hardware_concurrency();
-  fmt::print("{}; {} host cores\nMedian (min-max) of {} runs of {} s, direct and clmux in turn\n\n", device, cores,
-             runs, seconds);
-  return {{"device", device}, {"host_cores", cores}, {"runs", runs}, {"seconds", seconds}, {"rows", json::array()}};
+  fmt::print("{}; the {} back end; {} host cores\nMedian (min-max) of {} runs of {} s, direct and clmux in turn\n\n",
+             device, backend, cores, runs, seconds);
+  return {{"device", device}, {"backend", backend}, {"host_cores", cores},
+          {"runs", runs},     {"seconds", seconds}, {"rows", json::array()}};
 }
 
 void print_line(char row, std::string_view title, std::string_view unit, std::string_view direct,

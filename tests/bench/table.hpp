@@ -17,7 +17,7 @@ std::string ratio_text(double ratio);
 std::string verdict_on(double ratio, sense better, double target);
 
 /// Returns the same facts, with an empty list of `rows`.
-json print_heading(const std::string& device, int runs, double seconds);
+json print_heading(const std::string& device, const std::string& backend, int runs, double seconds);
 void print_line(char row, std::string_view title, std::string_view unit, std::string_view direct,
                 std::string_view through_clmux, std::string_view ratio = {}, std::string_view target = {});
 json print_figure(char row, const figure& line);

@@ -1,8 +1,10 @@
 #include "tests/bench/team.hpp"
 
+#include <set>
 #include <sstream>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "tests/bench/workload.hpp"
 
@@ -21,6 +23,22 @@ tally total_of(const std::vector<tally>& tallies) {
 team::team(const tenant_command& command, std::size_t size, lead_in before_runs)
     : m_command{command}, m_lead_in{before_runs} {
   grow(size);
+}
+
+std::string team::backend_in(const test::daemon& server) const {
+  std::set<std::string> backends;
+  const nlohmann::json status = server.status();
+  for (const nlohmann::json& session : status.at("sessions")) {
+    if (std::ranges::count(m_tenants, session.at("pid").get<pid_t>(), &test::process::pid) != 0)
+      backends.insert(session.at("backend").get<std::string>());
+  }
+  if (backends.size() != 1) throw std::runtime_error{"the tenants are not on one back end: " + status.dump()};
+  return *backends.begin();
+}
+
+void team::check_backend(const test::daemon& server, const std::string& expected) const {
+  if (const std::string found = backend_in(server); found != expected)
+    throw std::runtime_error{fmt::format("the tenants ran on the {} back end, not on the {} one", found, expected)};
 }
 
 void team::grow(std::size_t count) {

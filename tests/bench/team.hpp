@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/support/process.hpp"
+#include "tests/support/daemon.hpp"
 
 namespace clmux::bench {
 
@@ -53,6 +53,10 @@ class team {
   [[nodiscard]] std::size_t size() const { return m_tenants.size(); }
   /// What the last tenant said of its device.
   [[nodiscard]] const std::string& greeting() const { return m_greeting; }
+  /// The back end on which `server` runs them. Throws unless it runs them all on the same one.
+  [[nodiscard]] std::string backend_in(const test::daemon& server) const;
+  /// Throws unless that is `expected`: figures of two back ends must not pass for those of one.
+  void check_backend(const test::daemon& server, const std::string& expected) const;
   void grow(std::size_t count);
   std::string ask(std::size_t tenant, const std::string& request);
   void tell_all(const std::string& request);

@@ -42,7 +42,7 @@ bool graph::add_node(const recorded_graph::step& step) {
 }
 
 status graph::set_launch(std::size_t step, const launch_command& launch) {
-  m_calls.begin(launch);
+  if (m_calls.begin(launch) != 0) return status::invalid_value;
   return (*m_device)->executable_set_kernel(m_executable, m_nodes[step], &m_calls.current());
 }
 

@@ -99,6 +99,8 @@ std::optional<address> slab_pool::find_room(common::session_id owner, std::size_
 std::shared_ptr<block> slab_pool::make_block(address start, std::size_t size) {
   slab& within = slab_at(start);
   arena& home = m_arenas.at(within.owner);
+  // A large slab holds one buffer. What that leaves would be the best fit for small ones, which may not have it.
+  if (within.size > largest_shared_slab) size = within.size;
   home.gaps.take(start, size);
   home.in_use += size;
   if (within.in_use == 0) m_pooled -= within.size;

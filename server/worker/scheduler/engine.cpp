@@ -132,7 +132,7 @@ job_state& engine::insert(session_state& owner, job&& added, std::span<const job
 
 bool engine::can_run_whole(session_id session, const recorded_graph& graph) const {
   const session_state& owner = m_sessions.at(session);
-  return graph.native && !owner.traced && !owner.timed && !owner.lengths.is_long(graph);
+  return graph.native && !owner.traced && !owner.timed && owner.lengths.is_brief(graph);
 }
 
 bool engine::is_pending(session_id session, node_id node) const { return m_sessions.at(session).jobs.contains(node); }

@@ -42,8 +42,11 @@ class forecast {
     return {duration{5000 + std::visit(size_of, work) / bytes_per_ns}};
   }
 
-  [[nodiscard]] bool is_long(const recorded_graph& graph) const {
-    return lengths_of(key_of(graph)).longest > lengths{}.longest;
+  /// False until it has run. Its steps take longer one by one, which must not keep a brief graph unfolded for good.
+  [[nodiscard]] bool is_brief(const recorded_graph& graph) const {
+    constexpr std::chrono::microseconds for_each_launch{4};
+    const auto found = m_kernels.find(key_of(graph));
+    return found != m_kernels.end() && found->second.longest <= lengths{}.longest + for_each_launch * graph.launches;
   }
 
   /// For a launch or a replay.

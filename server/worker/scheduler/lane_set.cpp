@@ -103,7 +103,10 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
   }
   lane_state& target = *latest->lane;
   const job_state& tail = *target.running.back();
-  if (&tail != latest && !owner.timed) {
+  // A wait in the driver would count towards `kernel_time`. A driver that forks also stamps only a command's length,
+  // so the worker must see a profiled one's predecessors end to know when it began.
+  const bool may_await = !owner.timed && !(m_forks && node.profiled);
+  if (&tail != latest && may_await) {
     lane_place branch;
     for (const auto& [each, is_needed] : earlier.all())
       branch.on_other_lanes.push_back({each->lane->native.get(), each->number, is_needed});
@@ -120,9 +123,9 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
       place.needs |= std::uint64_t{1} << (tail.number - each->number);
     }
   }
-  // Its wait in the driver would count towards `kernel_time`, or let a kernel block the lane for transfers.
+  // No kernel may block the lane for transfers.
   if (!place.on_other_lanes.empty() &&
-      (!target.native->can_await({place.on_other_lanes.data(), place.on_other_lanes.size()}) || owner.timed ||
+      (!target.native->can_await({place.on_other_lanes.data(), place.on_other_lanes.size()}) || !may_await ||
        is_for_transfers(target))) {
     for (const auto& [each, is_needed] : earlier.all()) each->lane->park(node.id);
     return std::nullopt;
@@ -190,9 +193,8 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
   node.shares_lane = place.shares_lane;
   node.awaits_other_lanes = !place.on_other_lanes.empty();
   node.follows = !target.running.empty();
-  if (node.follows) {
-    node.ready_ns = common::to_nanoseconds(now);
-  } else {
+  if (node.follows || node.awaits_other_lanes) node.ready_ns = common::to_nanoseconds(now);
+  if (!node.follows) {
     ++m_busy;
     target.owner = &owner;
     target.oldest_since = now;

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mps import Mps
 from programs import Program
-from table import Table
+from table import Json, Table
 from team import Failure, Team
 
 
@@ -43,17 +43,21 @@ class Comparison:
         self.start(count)
         rates: dict[str, list[float]] = {way: [] for way in self.teams}
         units_through_clmux = 0
-        before = self.launches()
+        before = self.sessions()
         for _ in range(self.settings.runs):
             for way, team in self.teams.items():
                 units, seconds = team.run(self.settings.seconds)
                 rates[way].append(units / seconds)
                 units_through_clmux += units if way == "clmux" else 0
         # Some programs turn to the host's processor when OpenCL fails them, and still give the right results.
-        launches = [now - before.get(session, 0) for session, now in self.launches().items()]
+        after = self.sessions()
+        launches = [now["launches"] - before.get(key, {}).get("launches", 0) for key, now in after.items()]
         if sum(each > 0 for each in launches) < count:
             raise Failure(f"the daemon counted launches of {launches} for {count} processes")
-        table.add(self.program, count, rates, sum(launches) / units_through_clmux)
+        backends = {now["backend"] for now, made in zip(after.values(), launches, strict=True) if made > 0}
+        if len(backends) > 1:
+            raise Failure(f"the processes ran on different back ends: {sorted(backends)}")
+        table.add(self.program, count, backends.pop(), rates, sum(launches) / units_through_clmux)
 
     def dismiss(self) -> None:
         for team in self.teams.values():
@@ -82,7 +86,7 @@ class Comparison:
             ):
                 raise Failure(f"the first direct process found {expected}, but a {way} one {found}")
 
-    def launches(self) -> dict[int, int]:
-        """So far, by session."""
+    def sessions(self) -> dict[int, Json]:
+        """The daemon's, by id."""
         status = json.loads(subprocess.check_output([self.settings.clmuxctl, "status", "--json"]))
-        return {session["id"]: session["launches"] for session in status["sessions"]}
+        return {session["id"]: session for session in status["sessions"]}

@@ -29,25 +29,41 @@ class Table:
         self.has_peer = has_peer
         self.results: Json = {"device": device, "host_cores": cores, "runs": runs, "seconds": seconds, "rows": []}
         print(f"{device}; {cores} host cores\nMedian (min-max) of {runs} runs of {seconds} s, each way in turn\n")
-        self.print_line(
-            "", "processes and program", "", "direct", "clmux", "CUDA under MPS", "launches", "ratio", "target"
-        )
+        ways = ["direct", "clmux", "CUDA under MPS"]
+        self.print_line("", "processes and program", "", *ways, "back end", "launches", "ratio", "target")
 
     def print_line(self, count: str, title: str, unit: str, direct: str, clmux: str, peer: str, *rest: str) -> None:
-        launches, ratio, target = rest
+        backend, launches, ratio, target = rest
         rates = "".join(f" {rate:>22}" for rate in ([direct, clmux, peer] if self.has_peer else [direct, clmux]))
-        print(f"{count:2} {title:26} {unit:12}{rates} {launches:>8} {ratio:>7}  {target}".rstrip(), flush=True)
+        line = f"{count:2} {title:26} {unit:12}{rates} {backend:>8} {launches:>8} {ratio:>7}  {target}"
+        print(line.rstrip(), flush=True)
 
-    def add(self, program: Program, count: int, rates: dict[str, list[float]], launches_per_unit: float) -> None:
+    def add(
+        self, program: Program, count: int, backend: str, rates: dict[str, list[float]], launches_per_unit: float
+    ) -> None:
         direct, clmux, peer = (summary_of(rates.get(way, [])) for way in ["direct", "clmux", "cuda_mps"])
         ratio = median(rates["clmux"]) / median(rates["direct"])
         unit = f"{program.unit}s/s"
-        row = {"row": str(count), "title": program.title, "unit": unit, "direct": direct, "clmux": clmux}
+        row = {
+            "row": str(count),
+            "title": program.title,
+            "unit": unit,
+            "backend": backend,
+            "direct": direct,
+            "clmux": clmux,
+        }
         row |= {"cuda_mps": peer, "launches_per_unit": launches_per_unit, "ratio": ratio, "speed_up": ratio}
         verdict = ""
-        if target := program.targets.get(count):
+        if target := (program.targets | (program.cuda_targets if backend == "cuda" else {})).get(count):
             row["target"] = target
             verdict = f">= {target}x{'' if ratio >= target else ' missed'}"
         self.results["rows"].append(row)
-        figures = [cell(direct), cell(clmux), cell(peer), number_text(launches_per_unit), f"{number_text(ratio)}x"]
+        figures = [
+            cell(direct),
+            cell(clmux),
+            cell(peer),
+            backend,
+            number_text(launches_per_unit),
+            f"{number_text(ratio)}x",
+        ]
         self.print_line(str(count), program.title, unit, *figures, verdict)

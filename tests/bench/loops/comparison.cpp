@@ -16,6 +16,7 @@ namespace clmux::bench {
 namespace {
 
 constexpr std::size_t crowd = 8;
+constexpr std::string_view image_loop = "image_1MiB";
 /// Brief, since the table has hundreds of runs and a round takes far less than this.
 constexpr lead_in before_runs{.settling_ns = 20'000'000, .notice_ns = 5'000'000};
 
@@ -31,14 +32,16 @@ class loop_comparison {
   // The tenants last for the whole table. While one kind runs, the other's are blocked reading their input.
   loop_comparison(const loop_settings& chosen, const test::daemon& server)
       : m_settings{chosen},
+        m_server{server},
         m_clmux{command("", server.opencl_environment()), 1, before_runs},
+        m_backend{m_clmux.backend_in(server)},
         m_is_cpu{m_clmux.greeting().starts_with('1')},
         m_device_name{m_clmux.greeting().substr(2)},
         m_names{chosen_names()},
         m_direct{command(m_device_name, {}), 1, before_runs} {}
 
   json measure_all() {
-    json results = print_heading(m_device_name, m_settings.runs, m_settings.seconds);
+    json results = print_heading(m_device_name, m_backend, m_settings.runs, m_settings.seconds);
     print_line(' ', "processes and loop", "", "direct", "clmux", "ratio", "target");
     for (const std::size_t count : std::set(m_settings.processes.begin(), m_settings.processes.end())) {
       for (team* kind : {&m_direct, &m_clmux}) kind->grow(count - kind->size());
@@ -71,13 +74,28 @@ class loop_comparison {
     return m_settings.names.empty() ? all : m_settings.names;
   }
 
+  [[nodiscard]] double target_of(const std::string& name, std::size_t count) const {
+    if (m_backend == "cuda" && name != image_loop) return count == 1 ? 0.9 : 2;
+    return count == 1 ? target(0.8, 0.6) : 0;
+  }
+
+  both<std::vector<double>> rates_of(const std::string& name, std::size_t count) {
+    // Images move a process to the OpenCL back end for good, so that loop has tenants of its own.
+    const bool has_images = name == image_loop;
+    team image_users{m_clmux.command(), has_images ? count : 0, before_runs};
+    team& tenants = has_images ? image_users : m_clmux;
+    auto rates = alternate({m_direct, count, name}, {tenants, count, name});
+    tenants.check_backend(m_server, has_images ? "opencl" : m_backend);
+    image_users.dismiss();
+    return rates;
+  }
+
   void measure_loops(std::size_t count, json& results) {
     double logarithms = 0;
     for (const std::string& name : m_names) {
       const bool is_shrunk = m_settings.small && name == "scratch_1GiB";
       const json line = print_figure(row_of(count), {is_shrunk ? name + ", with 16 MiB" : name, "rounds/s",
-                                                     sense::higher, count == 1 ? target(0.8, 0.6) : 0,
-                                                     alternate({m_direct, count, name}, {m_clmux, count, name})});
+                                                     sense::higher, target_of(name, count), rates_of(name, count)});
       logarithms += std::log(line.at("ratio").get<double>());
       results["rows"].push_back(line);
     }
@@ -116,7 +134,9 @@ class loop_comparison {
   }
 
   loop_settings m_settings;
+  const test::daemon& m_server;
   team m_clmux;
+  std::string m_backend;
   bool m_is_cpu;
   std::string m_device_name;
   std::vector<std::string> m_names;

@@ -123,7 +123,7 @@ void item_editor::edit_statement(tokens statement) {
     if (word.starts_with("%envreg")) {
       edit_range_read(statement);
     } else if (word[0] == '%') {
-      if (word.ends_with("_size") && is_listed(layout_registers, word)) give_up(unknown(word));
+      if (is_listed(layout_registers, word)) give_up(unknown(word));
     } else if (m_opaque.contains(word) || (word[0] == '.' && is_listed(opaque_types, word))) {
       give_up(uses_images);
     } else if (m_locals.contains(word)) {

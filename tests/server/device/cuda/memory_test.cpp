@@ -50,6 +50,13 @@ TEST_F(slabs, a_small_buffer_does_not_keep_a_large_one_alive) {
   EXPECT_EQ(mapped.at(small->start), granularity);
 }
 
+TEST_F(slabs, small_buffers_share_one_beside_a_large_one_that_is_used_again_in_part) {
+  take(1, 80 * mebibyte);
+  std::vector held{take(1, 72 * mebibyte)};
+  while (held.size() < 100) held.push_back(take(1, 4096));
+  EXPECT_EQ(mapped.size(), 2U);
+}
+
 TEST_F(slabs, random_blocks_never_overlap_and_gaps_lie_between_sessions) {
   std::mt19937 random{14};  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::map<address, std::pair<std::uint64_t, std::shared_ptr<block>>> live;

@@ -37,6 +37,12 @@ struct fake_driver {
   std::map<number, numbers> awaited;
 };
 
+inline number number_of(const command& work) {
+  if (const auto* launch = std::get_if<launch_command>(&work)) return launch->global[0];
+  if (const auto* replay = std::get_if<replay_command>(&work)) return replay->graph->launches;
+  return std::get<transfer_command>(work).size;
+}
+
 class fake_lane : public lane {
  public:
   fake_lane(fake_driver& driver, std::size_t index) : m_driver{&driver}, m_held{&driver.lanes[index]} {}
@@ -46,8 +52,7 @@ class fake_lane : public lane {
     return m_driver->can_await;
   }
   void enqueue(const lane_order& order) override {
-    const auto* launch = std::get_if<launch_command>(order.work);
-    const number node = launch != nullptr ? launch->global[0] : std::get<transfer_command>(*order.work).size;
+    const number node = number_of(*order.work);
     EXPECT_LT(m_held->size(), lane_depth);
     m_held->push_back(node);
     m_all.push_back(node);

@@ -46,17 +46,23 @@ TEST_F(replays, one_is_a_single_command_only_if_it_has_a_native_form_and_is_brie
   start(2);
   const auto graph = std::make_shared<recorded_graph>();
   graph->steps.resize(1);
+  graph->launches = 1;
   EXPECT_FALSE(core->can_run_whole(ann, *graph));
   graph->native = std::make_shared<native_graph>();
+  EXPECT_FALSE(core->can_run_whole(ann, *graph)) << "its length is not known";
+  EXPECT_EQ(add(ann, 1, replay_command{graph}, {}), numbers{1});
+  end(1);
   EXPECT_TRUE(core->can_run_whole(ann, *graph));
   core->trace(ann, true, false);
   EXPECT_FALSE(core->can_run_whole(ann, *graph));
 
   forecast lengths;
   lengths.learn(replay_command{graph}, 1ms);
-  EXPECT_FALSE(lengths.is_long(*graph));
+  EXPECT_TRUE(lengths.is_brief(*graph));
   lengths.learn(*graph, 5ms);
-  EXPECT_TRUE(lengths.is_long(*graph));
+  EXPECT_FALSE(lengths.is_brief(*graph));
+  graph->launches = 1500;
+  EXPECT_TRUE(lengths.is_brief(*graph));
 }
 
 TEST_F(replays, one_with_nothing_to_run_does_not_keep_the_thread) {
