@@ -59,7 +59,8 @@ argument_fault fault_of(const wire::launch& launch, const wire::argument& argume
       if (size_of(launch.message_of<v1::Image>(argument)) != argument.size) return argument_fault::shape;
       break;
     case argument_kind::buffer:
-      if (argument.offset == 0 || (device.in_place() && device.any_offset_in_place())) return argument_fault::none;
+      if (argument.offset == 0 || device.any_offset() || (device.in_place() && device.any_offset_in_place()))
+        return argument_fault::none;
       break;
     default: return argument_fault::none;
   }

@@ -36,6 +36,7 @@ fs::path record_of_pass(const v1::Device& device, const test_site& site) {
 
 /// In the child. The record holds the formats of images, which only an OpenCL context can list.
 result<> test_and_record(internal::Start settings, const fs::path& record) {
+  prepare_for_one_queue();
   settings.set_lanes(1);
   static auto& reference = *new result<std::unique_ptr<driver>>{open_opencl_driver(settings)};
   if (!reference) return common::pass_on(reference);
@@ -81,6 +82,8 @@ void prepare_driver_environment() {
   // ROCm runs only four queues. A GPU has about 24 for all its processes, and takes turns among any more.
   ::setenv("GPU_MAX_HW_QUEUES", "16", keep_existing);
 }
+
+void prepare_for_one_queue() { ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1); }
 
 result<backend_choice> choose_backend(const internal::Start& settings, const test_site& site) {
   backend_choice made;

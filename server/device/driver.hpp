@@ -54,6 +54,8 @@ lane_policy spinning_policy(std::size_t feeders);
 struct compiler_traits {
   /// How many processes may compile for the device at once, beside the worker. With none, the worker does.
   std::size_t compilers = 0;
+  /// How many of them stay for later builds.
+  std::size_t kept = 0;
   /// How long one waits for another build. Builds come in runs, and a driver takes long to start.
   std::chrono::milliseconds idle_time{};
   /// The driver ends its process if it cannot write to its cache.
@@ -96,7 +98,7 @@ class driver {
   /// While what it returns lives, transfers within that memory go straight to the device. Null if the driver refuses.
   /// On NVIDIA's driver both this and the release stall every launch until all running kernels have ended.
   virtual std::shared_ptr<void> pin(std::span<std::byte> host) = 0;
-  /// Gives pooled memory back. It stalls as `pin` does.
+  /// Gives pooled memory back. On NVIDIA's OpenCL driver it stalls as `pin` does.
   virtual void trim_memory(trimming extent) = 0;
   /// Whether the pool holds more than it may keep from other workers for long. It never blocks.
   [[nodiscard]] virtual bool has_surplus_memory() const = 0;

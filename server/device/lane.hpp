@@ -48,6 +48,8 @@ struct lane_order {
   bool follows_marker = false;
   /// No lane has any other command.
   bool alone = false;
+  /// Another session has commands on some lane.
+  bool has_rivals = false;
 };
 static_assert(lane_depth <= 64);
 

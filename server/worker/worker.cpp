@@ -26,6 +26,12 @@ void start_thread(const char* name, std::function<void()> work) {
   }}.detach();
 }
 
+[[noreturn]] void run_tasks(task_list& tasks) {
+  for (;;) {
+    for (const auto& task : tasks.take_all()) task();
+  }
+}
+
 }  // namespace
 
 result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, std::unique_ptr<driver> device,
@@ -35,17 +41,14 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, s
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);
-  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_background, self->m_requests,
+  self->m_factory.emplace(*self->m_driver, *self->m_dispatcher, self->m_watchdog, self->m_stalling, self->m_requests,
                           self->record(), std::move(builds), [self] { return self->take_back_spares(); });
 
   start_thread("dispatch", [self] { self->m_dispatcher->run(); });
   self->set_limits({}, settings.limits());
   start_thread("watchdog", [self] { self->keep_watch(); });
-  start_thread("background", [self] {
-    for (;;) {
-      for (const auto& task : self->m_background.take_all()) task();
-    }
-  });
+  start_thread("background", [self] { run_tasks(self->m_background); });
+  start_thread("memory", [self] { run_tasks(self->m_stalling); });
   return made;
 }
 
@@ -61,13 +64,13 @@ dispatcher::callbacks worker::hooks() {
   dispatcher::callbacks hooks;
   hooks.on_session_end = [this](const session_identity& ended) { m_background.put([this, ended] { forget(ended); }); };
   hooks.on_idle = [this] {
-    m_background.put([this] {
+    m_stalling.put([this] {
       m_driver->trim_memory(trimming::all);
       // Each of gRPC's threads has an arena, which otherwise stays at its peak.
       ::malloc_trim(0);
     });
   };
-  hooks.on_surplus = [this] { m_background.put([this] { m_driver->trim_memory(trimming::surplus); }); };
+  hooks.on_surplus = [this] { m_stalling.put([this] { m_driver->trim_memory(trimming::surplus); }); };
   hooks.on_busy = [this] { m_watchdog.mark_dirty(); };
   hooks.on_stuck_lease = [this](session_id holder) {
     m_watchdog.demand(

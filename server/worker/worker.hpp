@@ -69,6 +69,8 @@ class worker {
   reporter m_report;
   watchdog m_watchdog;
   task_list m_background;
+  /// Giving memory back, which can wait for running kernels and must not hold up reports.
+  task_list m_stalling;
   report_queue m_reports{m_background, m_report};
   supervisor_requests m_requests{m_reports};
   std::unique_ptr<dispatcher> m_dispatcher;

@@ -40,7 +40,8 @@ cl_mem create_sub_buffer(cl_mem handle, cl_mem_flags flags, cl_buffer_create_typ
   const auto [origin, size] = *static_cast<const cl_buffer_region*>(how);
   require(size != 0, CL_INVALID_BUFFER_SIZE);
   require(parent.holds(origin, size), CL_INVALID_VALUE);
-  require(origin % parent.owner().target.info.base_alignment() == 0, CL_MISALIGNED_SUB_BUFFER_OFFSET);
+  const v1::Device& device = parent.owner().target.info;
+  require(device.any_offset() || origin % device.base_alignment() == 0, CL_MISALIGNED_SUB_BUFFER_OFFSET);
   return hand_over(memory::within(parent, flags, {origin, size}));
 }
 

@@ -1,7 +1,6 @@
 #include "server/device/cuda/cuda_driver.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "common/protocol/allocation_check.hpp"
 #include "common/protocol/device_info.hpp"
@@ -15,10 +14,7 @@ namespace {
 using common::result;
 
 /// More than four gain little, since one thread dispatches for all of them. Clients need cores too.
-std::size_t count_feeders() {
-  if (const char* forced = std::getenv("CLMUX_X_FEEDERS")) return static_cast<std::size_t>(std::atoi(forced));
-  return std::clamp<std::size_t>(usable_cores() / 4, 1, 4);
-}
+std::size_t count_feeders() { return std::clamp<std::size_t>(usable_cores() / 4, 1, 4); }
 
 class cuda_driver final : public driver {
  public:

@@ -1,7 +1,6 @@
 #include "server/device/cuda/stream_lane.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "server/device/cuda/graph.hpp"
 #include "server/device/cuda/slab_pool.hpp"
@@ -80,8 +79,8 @@ std::int32_t stream_lane::submit(std::uint64_t number) {
 }
 
 bool stream_lane::send_sequence(std::uint64_t first) {
-  static const bool is_off = std::getenv("CLMUX_X_NOSEQ") != nullptr;
-  if (is_off) return false;
+  // Several sessions' graphs get less done side by side than their launches do.
+  if (at(first).order.has_rivals) return false;
   // Only two lengths, so that a step has few graphs wherever its launches happen to be cut.
   constexpr std::size_t longest = 8;
   std::array<const launch_command*, longest> launches{};

@@ -83,7 +83,7 @@ cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
     return set_unless_same(index, true, {reinterpret_cast<const char*>(&serial), sizeof serial}, &whole);
   }
   (*m_known)[index] = {};
-  if (pointer.offset % m_device->info.base_alignment() != 0)
+  if (pointer.offset % m_device->info.base_alignment() != 0 && !m_device->info.any_offset())
     return clSetKernelArgSVMPointer(kernel(), index, &pointer.buffer->host[pointer.offset]);
   cl_mem memory = nullptr;
   if (pointer.buffer) {

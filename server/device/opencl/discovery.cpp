@@ -188,6 +188,7 @@ v1::Device describe(const found_device& found) {
     info.set_local_memory_size(std::size_t{1} << 20);
   info.set_max_allocation_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>());
   info.set_base_alignment(std::max(1U, device.getInfo<CL_DEVICE_MEM_BASE_ADDR_ALIGN>() / 8));
+  info.set_any_offset(is_nvidia(info));
   info.set_has_compiler(device.getInfo<CL_DEVICE_COMPILER_AVAILABLE>() != CL_FALSE);
   info.set_accepts_spirv(device.getInfo<CL_DEVICE_IL_VERSION>().find("SPIR-V") != std::string::npos);
   info.set_has_locations(find_placement(found.platform, info) != nullptr);

@@ -350,8 +350,9 @@ compiler_traits compiler_traits_of(const v1::Device& device) {
   // A board admits one process.
   if (!device.has_compiler() || device.type() == v1::DEVICE_TYPE_ACCELERATOR) return {};
   // On a GPU each compiler's context takes much of the device's memory.
-  if (device.type() != v1::DEVICE_TYPE_CPU) return {.compilers = 4, .idle_time = 5s, .needs_disk = is_pocl(device)};
-  return {.compilers = 16, .idle_time = 5min, .needs_disk = is_pocl(device)};
+  if (device.type() != v1::DEVICE_TYPE_CPU)
+    return {.compilers = 4, .kept = 4, .idle_time = 5s, .needs_disk = is_pocl(device)};
+  return {.compilers = 16, .kept = 1, .idle_time = 5min, .needs_disk = is_pocl(device)};
 }
 
 result<compiled_program> build_program(const open_device& device, const v1::BuildRequest& request,

@@ -106,6 +106,8 @@ void worker_pool::serve_request(domain& source, const internal::Request& request
   published_names::scope within{source.key().first, source.key().second, open->second.status.uid()};
   within.domain.backend.reset();
   if (request.has_find_name()) return asker.answer(request.number(), m_commons.names.find(within, request.find_name()));
+  // A mover that publishes a name afresh has let go of the buffer that it was kept for.
+  if (request.claim_name().exclusive()) m_moves.note_claim(open->first, request.claim_name().name());
   const result<> claimed = m_commons.names.add_claim(within, {open->first, request.number()}, asker.pid(),
                                                      request.claim_name(), std::move(attachment));
   if (claimed) m_moves.note_claim(open->first, request.claim_name().name());

@@ -100,8 +100,8 @@ tl::unexpected<common::error> build_was_stopped() {
 
 }  // namespace
 
-compiler_pool::compiler_pool(common::descriptor starter, std::size_t most_at_once)
-    : m_starter{std::move(starter)}, m_room{most_at_once} {}
+compiler_pool::compiler_pool(common::descriptor starter, std::size_t most_at_once, std::size_t most_kept)
+    : m_starter{std::move(starter)}, m_most_kept{most_kept}, m_room{most_at_once} {}
 
 compiler_pool::~compiler_pool() = default;
 
@@ -111,11 +111,15 @@ std::optional<common::result<internal::Compilation>> compiler_pool::compile(cons
   std::unique_lock lock{m_mutex};
   if (!m_has_room.wait(lock, stop, [&] { return m_room != 0; })) return build_was_stopped();
   --m_room;
-  used.swap(m_idle);
+  if (!m_idle.empty()) {
+    used = std::move(m_idle.front());
+    m_idle.pop_front();
+  }
   lock.unlock();
   auto outcome = compile_with(used, request, stop);
   lock.lock();
-  if (used) used.swap(m_idle);
+  if (used) m_idle.push_front(std::move(used));
+  if (m_idle.size() > m_most_kept) m_idle.pop_back();
   ++m_room;
   m_has_room.notify_all();
   return outcome;

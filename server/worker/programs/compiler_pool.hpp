@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,11 +13,11 @@
 namespace clmux::server {
 
 /// Has programs compiled in processes of their own, where a long build holds nobody up and a crash costs one build.
-/// The last one that was used is kept for the next build. Any thread.
+/// The last few that were used are kept for later builds. Any thread.
 class compiler_pool {
  public:
   /// `starter` is from `fork_compiler_starter`. Builds beyond `most_at_once` wait.
-  compiler_pool(common::descriptor starter, std::size_t most_at_once);
+  compiler_pool(common::descriptor starter, std::size_t most_at_once, std::size_t most_kept);
   ~compiler_pool();
 
   /// The request holds its own code. Empty if no other process can open the device. A stop ends the compiler.
@@ -32,11 +33,13 @@ class compiler_pool {
                                                                     const std::stop_token& stop) const;
 
   common::descriptor m_starter;
+  std::size_t m_most_kept;
   std::mutex m_mutex;
   std::condition_variable_any m_has_room;
   // Under `m_mutex`.
   std::size_t m_room;
-  std::unique_ptr<compiler> m_idle;
+  /// The one that was used last comes first.
+  std::list<std::unique_ptr<compiler>> m_idle;
 };
 
 }  // namespace clmux::server

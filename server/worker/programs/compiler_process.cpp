@@ -68,6 +68,7 @@ void serve_builds(driver& device, int socket) {
   ::prctl(PR_SET_NAME, "clmux-starter");
   if (!settings.confine().off()) ::prctl(PR_SET_DUMPABLE, 0);
   std::signal(SIGCHLD, SIG_IGN);
+  prepare_for_one_queue();
   for (;;) {
     internal::StartCompiler order;
     const auto files = common::receive_packet(worker, order, common::blocking::yes);

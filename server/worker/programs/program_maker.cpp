@@ -14,7 +14,7 @@ program_maker::program_maker(driver& device, build_site site)
       m_traits{compiler_traits_of(device.info())},
       m_cache{std::move(site.cache)},
       m_store{m_cache.home / "programs", device.info(), store_capacity},
-      m_compilers{std::move(site.starter), m_traits.compilers} {}
+      m_compilers{std::move(site.starter), m_traits.compilers, m_traits.kept} {}
 
 common::result<built_program> program_maker::make(const order& wanted) {
   auto made = obtain(wanted);

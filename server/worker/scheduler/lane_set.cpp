@@ -8,6 +8,8 @@ namespace {
 
 /// How long a lane whose ends nobody awaits may go without a new command before its batch is closed.
 constexpr std::chrono::microseconds flush_delay{200};
+/// A branch that would wait behind less work than this gains less than its fork and its join cost.
+constexpr std::chrono::microseconds least_worth_a_fork{20};
 
 /// How many commands a lane may have with this one. Enqueued work cannot be recalled, so this bounds what a session can
 /// have ahead of another's turn.
@@ -142,13 +144,11 @@ std::optional<lane_place> lane_set::find_behind(const session_state& owner, cons
 
 lane_state* lane_set::find_for_branch(const job_state& predecessor, const job_state& node,
                                       std::span<const awaited_command> earlier) {
-  static const std::chrono::microseconds least{std::getenv("CLMUX_X_FORK") ? std::atoi(std::getenv("CLMUX_X_FORK"))
-                                                                           : 20};
   if (!m_forks || node.leased || !has_lanes_to_spare()) return nullptr;
   const auto& running = predecessor.lane->running;
   forecast::duration ahead{};
   for (auto later = running.rbegin(); *later != &predecessor; ++later) ahead += (*later)->length.expected;
-  lane_state* idle = ahead >= least ? find_idle(true, node.profiled) : nullptr;
+  lane_state* idle = ahead >= least_worth_a_fork ? find_idle(true, node.profiled) : nullptr;
   return idle != nullptr && idle->native->can_await(earlier) ? idle : nullptr;
 }
 
@@ -186,7 +186,8 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
                           .unbatched = node.profiled || (owner.timed && node.kernel),
                           .ends_batch = node.awaited,
                           .follows_marker = place.follows_marker,
-                          .alone = m_busy == 0});
+                          .alone = m_busy == 0,
+                          .has_rivals = m_busy > owner.account.lanes()});
 
   node.lane = &target;
   node.lane_index = static_cast<std::uint32_t>(&target - m_lanes.data());

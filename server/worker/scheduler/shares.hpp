@@ -17,6 +17,7 @@ class share {
     return m_position + static_cast<double>(m_kernels) * m_kernel_cost / m_weight;
   }
   [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
+  [[nodiscard]] std::size_t lanes() const { return m_lanes; }
 
  private:
   friend class fair_shares;

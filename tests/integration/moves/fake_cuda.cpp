@@ -58,6 +58,7 @@ class fake_cuda_driver final : public driver {
 }  // namespace
 
 void prepare_driver_environment() {}
+void prepare_for_one_queue() {}
 
 result<backend_choice> choose_backend(const internal::Start& settings, const test_site& /*site*/) {
   backend_choice made;

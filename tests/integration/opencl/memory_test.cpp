@@ -128,9 +128,6 @@ TEST_F(opencl_memory, ranges_outside_a_buffer_are_refused_however_they_wrap) {
   EXPECT_EQ(read_box({0, 0, 0}, {1, 3, 1}, huge / 2 + 1), CL_INVALID_VALUE);
   EXPECT_EQ(read_box({0, 0, 0}, {huge / 2 + 1, 2, 1}, 0), CL_INVALID_VALUE);
 
-  const cl_buffer_region odd{4, 4};
-  EXPECT_EQ(error_of([&] { data.createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &odd); }),
-            CL_MISALIGNED_SUB_BUFFER_OFFSET);
   const cl_buffer_region start{0, 64};
   const cl::Buffer part = data.createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &start);
   EXPECT_EQ(error_of([&] { queue.enqueueCopyBuffer(data, part, 31, 0, 32); }), CL_MEM_COPY_OVERLAP);
@@ -143,6 +140,20 @@ TEST_F(opencl_memory, ranges_outside_a_buffer_are_refused_however_they_wrap) {
   EXPECT_EQ(copy_columns(7), CL_MEM_COPY_OVERLAP);
   EXPECT_EQ(copy_columns(8), CL_SUCCESS);
   queue.finish();
+}
+
+TEST_F(opencl_memory, a_misaligned_sub_buffer_works_only_where_the_native_driver_allows_it) {
+  cl::Buffer data = holding(numbers(6));
+  const cl_buffer_region odd{4, 16};
+  const auto make = [&] { return data.createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &odd); };
+  if (!device.getInfo<CL_DEVICE_VENDOR>().starts_with("NVIDIA")) {
+    EXPECT_EQ(error_of(make), CL_MISALIGNED_SUB_BUFFER_OFFSET);
+    return;
+  }
+  const cl::Buffer part = make();
+  queue.enqueueFillBuffer(part, cl_int2{{1, 2}}, 0, 16);
+  launch(queue, build(add_source, "add"), part, 10);
+  EXPECT_EQ(contents(data), (numbers{0, 11, 12, 11, 12, 0}));
 }
 
 }  // namespace

@@ -144,6 +144,9 @@ TEST_F(lanes, a_run_that_keeps_coming_becomes_a_graph_which_has_each_times_value
   EXPECT_EQ(run({1, 9, 3, 4, 6}), (lines{"stream 1: graph 1 9 3 4", "stream 1: launch 6 on 1 groups"}));
   EXPECT_EQ(run({1, 2, 3, 4}), lines{"stream 1: graph 1 2 3 4"});
 
+  for (const int value : {1, 2, 3, 4}) add(one, value, {.has_rivals = true});
+  EXPECT_EQ(feed(one).front(), "stream 1: launch 1 on 1 groups");
+
   // One of them would have to be left out.
   next_launch = status::launch_out_of_resources;
   add(one, 0, {.ends_batch = true});
