@@ -9,6 +9,7 @@ set(sources
   os/process_state.cpp
   os/segment.cpp
   os/shortage.cpp
+  os/standard_numbers.cpp
   os/thread.cpp
   protocol/channel.cpp
   protocol/commands.cpp

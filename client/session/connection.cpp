@@ -10,6 +10,7 @@
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/shortage.hpp"
+#include "common/os/standard_numbers.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
@@ -43,7 +44,8 @@ std::string domain_label() {
 /// The daemon serves only those whom the kernel lets open it.
 result<common::descriptor> open_node(const v1::Device& device) {
   if (device.node().empty()) return {};
-  common::descriptor node{::open(device.node().c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)};
+  common::descriptor node{common::above_standard_numbers(
+      [&] { return ::open(device.node().c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK); })};
   if (node) return node;
   if (errno == EMFILE) return common::out_of_descriptors("cannot open the device's file");
   const std::string cause = std::generic_category().message(errno);

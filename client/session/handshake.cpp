@@ -12,6 +12,7 @@
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/shortage.hpp"
+#include "common/os/standard_numbers.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/daemon_directories.hpp"
 #include "common/protocol/wire_error.hpp"
@@ -68,11 +69,13 @@ std::string daemon_directory() {
 result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
   auto address = common::socket_address(directory + "/" + common::session_socket_name);
   // The daemon may have been given a short, relative name for a directory whose full one does not fit in an address.
-  const common::descriptor opened{address ? -1 : ::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+  const auto open_directory = [&] { return ::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); };
+  const common::descriptor opened{address ? -1 : common::above_standard_numbers(open_directory)};
   if (opened)
     address = common::socket_address(fmt::format("/proc/self/fd/{}/{}", opened.get(), common::session_socket_name));
   if (!address) return fail(error_code::daemon_unavailable, "{}", common::printable(address.error().message));
-  common::descriptor socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
+  common::descriptor socket{
+      common::above_standard_numbers([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); })};
   if (!socket) return common::fail_to_open("cannot create a socket");
   const timeval limit{.tv_sec = patience.count()};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);

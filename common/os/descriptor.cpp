@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "common/os/shortage.hpp"
+#include "common/os/standard_numbers.hpp"
 
 namespace clmux::common {
 
@@ -23,7 +24,7 @@ void descriptor::reset(int number) {
 }
 
 result<descriptor> make_doorbell() {
-  descriptor doorbell{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  descriptor doorbell{above_standard_numbers([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })};
   if (!doorbell) return fail_to_open("cannot create an eventfd");
   return doorbell;
 }
@@ -35,6 +36,7 @@ result<rpc_connection> make_rpc_connection() {
   if (::getentropy(secret.data(), sizeof secret) != 0) return fail_system("cannot draw a token");
   // gRPC hangs on a blocking socket.
   std::array<int, 2> ends{};
+  const standard_numbers_held meanwhile;
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
     return fail_system("cannot create a socket pair");
   }

@@ -5,6 +5,8 @@
 #include <limits>
 #include <string>
 
+#include "common/os/standard_numbers.hpp"
+
 namespace clmux::common {
 namespace {
 
@@ -12,7 +14,7 @@ namespace fs = std::filesystem;
 
 /// The number that follows `key` at the start of a line; with no key, the file's first.
 std::optional<std::uint64_t> number_in(const fs::path& path, std::string_view key = {}) {
-  std::ifstream file{path};
+  std::ifstream file = above_standard_numbers([&] { return std::ifstream{path}; });
   for (std::string word; !key.empty() && file >> word && word != key;)
     file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   std::uint64_t number = 0;
@@ -27,7 +29,7 @@ struct memory_group {
 
 memory_group own_memory_group(const fs::path& root) {
   memory_group found;
-  std::ifstream file{root / "proc/self/cgroup"};
+  std::ifstream file = above_standard_numbers([&] { return std::ifstream{root / "proc/self/cgroup"}; });
   std::string number;
   std::string controllers;
   std::string name;

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "common/os/shortage.hpp"
+#include "common/os/standard_numbers.hpp"
 
 namespace clmux::common {
 namespace {
@@ -86,9 +87,8 @@ result<std::vector<descriptor>> receive_bytes(const descriptor& socket, blocking
   control_block control;
   msghdr header{
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.bytes.data(), .msg_controllen = control.bytes.size()};
-  if (TEMP_FAILURE_RETRY(::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT)) < 0) {
-    return fail_system("cannot receive");
-  }
+  const auto receive = [&] { return ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT); };
+  if (TEMP_FAILURE_RETRY(above_standard_numbers(receive)) < 0) return fail_system("cannot receive");
   auto attachments = take_attachments(header);
   if (!parse(bytes)) return fail(error_code::invalid, "received a packet that is not clmux's");
   if ((header.msg_flags & MSG_CTRUNC) != 0 || !std::ranges::all_of(attachments, &descriptor::operator bool))

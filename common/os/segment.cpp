@@ -8,6 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/os/host_room.hpp"
 #include "common/os/shortage.hpp"
+#include "common/os/standard_numbers.hpp"
 
 namespace clmux::common {
 namespace {
@@ -51,7 +52,7 @@ tl::unexpected<error> cannot_allocate(std::size_t size) {
 template <typename Fill>
 result<descriptor> create_sealed(std::size_t size, int seals, Fill fill) {
   if (auto allowed = check_file_limit(size); !allowed) return pass_on(allowed);
-  descriptor segment{::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  descriptor segment{above_standard_numbers([] { return ::memfd_create("clmux", MFD_CLOEXEC | MFD_ALLOW_SEALING); })};
   if (!segment) return fail_to_open("cannot create shared memory", error_code::memory_allocation);
   if (::ftruncate(segment.get(), static_cast<off_t>(size)) != 0) return cannot_allocate(size);
   if (const result<> filled = fill(segment); !filled) return pass_on(filled);
