@@ -24,8 +24,10 @@ add_library(clmux_icd OBJECT
   objects/program.cpp
   objects/queue.cpp
   objects/sampler.cpp
-  objects/saved_program.cpp)
-target_link_libraries(clmux_icd PUBLIC clmux_core)
+  objects/saved_program.cpp
+  throwing.cpp)
+target_link_libraries(clmux_icd PUBLIC clmux_core ${CMAKE_DL_LIBS})
+target_link_options(clmux_icd INTERFACE LINKER:--wrap=__cxa_throw)
 set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
 add_library(clmux-icd MODULE loader_stub.cpp)

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
-#include <thread>
+#include <memory>
 
 #include "common/base/text.hpp"
 #include "common/os/shortage.hpp"
@@ -48,18 +48,22 @@ result<> start_thread(const char* name, std::function<void()> work) {
         fmt::format("cannot start a thread, whose stack takes {} (`ulimit -s`)", size_text(stack)),
         error_code::limit_exceeded);
   }
-  try {
-    const signals_blocked meanwhile;
-    std::thread{[name, work = std::move(work)] {
-      ::pthread_setname_np(::pthread_self(), name);
-      work();
-    }}.detach();
-    return {};
-  } catch (const std::system_error& /*failure*/) {
-    return fail(error_code::limit_exceeded,
-                "cannot start a thread, as this user or job has all that it may: raise `ulimit -u`, or the cgroup's "
-                "`pids.max`");
-  }
+  // Not `std::thread`: what the C++ library throws aborts a C program that has AddressSanitizer.
+  auto task = std::make_unique<std::function<void()>>([name, work = std::move(work)] {
+    ::pthread_setname_np(::pthread_self(), name);
+    work();
+  });
+  const auto enter = [](void* given) -> void* {
+    const decltype(task) own{static_cast<std::function<void()>*>(given)};
+    (*own)();
+    return nullptr;
+  };
+  const signals_blocked meanwhile;
+  pthread_t thread{};
+  if (::pthread_create(&thread, nullptr, enter, task.get()) != 0) return out_of_tasks("cannot start a thread");
+  std::ignore = task.release();
+  ::pthread_detach(thread);
+  return {};
 }
 
 }  // namespace clmux::common
