@@ -2,7 +2,6 @@
 
 #include <exception>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -133,18 +132,18 @@ struct command_error {
   std::exception_ptr thrown;
 };
 
-/// The launches of one OpenCL context that the driver has refused, until a wait on their own queue has said so. Their
-/// memory stays readable, so a program that waits only on other queues must be told there. Guarded by the graph's
-/// mutex.
+/// The launches of one OpenCL context that the driver has refused, until their events or a wait on their own queue have
+/// said so. Their memory stays readable, so a program that waits only on other queues must be told there. Guarded by
+/// the graph's mutex, though any thread may read `count`.
 struct refusal_log {
   struct entry {
-    common::error cause;
+    std::weak_ptr<node_group> queue;
+    common::failure cause;
     std::uint64_t number = 0;
   };
 
-  /// The latest of each queue.
-  std::map<std::weak_ptr<node_group>, entry, std::owner_less<>> untold;
-  std::uint64_t count = 0;
+  std::vector<entry> untold;
+  std::atomic<std::uint64_t> count = 0;
 };
 
 /// A queue, as far as the graph knows one. Guarded by the graph's mutex.
@@ -152,7 +151,7 @@ struct node_group : std::enable_shared_from_this<node_group> {
   /// In the order of their ranks.
   boost::intrusive::list<node> unfinished;
   std::vector<command_error> errors;
-  /// Null for the library's queues. The second is its `count` when this queue's errors were last taken.
+  /// Null for the library's queues. The second is its `count` when this queue was made, or last gave its errors.
   std::shared_ptr<refusal_log> refusals;
   std::uint64_t refusals_told = 0;
   /// Keeps it alive while it has nodes.

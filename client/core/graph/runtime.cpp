@@ -52,9 +52,9 @@ void runtime::end_hold(const node_state& hold) {
 std::vector<command_error> runtime::take_errors(node_group& from) {
   const std::lock_guard lock{m_mutex};
   if (from.refusals && from.refusals->count != from.refusals_told) {
-    from.refusals->untold.erase(from.weak_from_this());
-    for (const auto& [queue, refusal] : from.refusals->untold) {
-      if (refusal.number > from.refusals_told) from.errors.push_back({refusal.cause});
+    std::erase_if(from.refusals->untold, [&](const auto& refusal) { return refusal.queue.lock().get() == &from; });
+    for (const refusal_log::entry& refusal : from.refusals->untold) {
+      if (refusal.number > from.refusals_told) from.errors.push_back({*refusal.cause});
     }
     from.refusals_told = from.refusals->count;
   }

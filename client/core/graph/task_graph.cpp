@@ -308,7 +308,7 @@ void task_graph::end(node& done, std::optional<command_error> own) {
     }
     if (cause->is_refusal && done.group != nullptr && done.group->refusals) {
       refusal_log& log = *done.group->refusals;
-      log.untold[done.group->weak_from_this()] = {*cause, ++log.count};
+      log.untold.push_back({done.group->weak_from_this(), cause, ++log.count});
     }
     done.state->changed_nothing = cause->is_refusal && !has_spoilt_input && !has_given_up_contents(done);
     if (!done.state->changed_nothing) spoil_memory(done);

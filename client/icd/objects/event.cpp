@@ -41,13 +41,24 @@ void wait_for_events(cl_uint count, const cl_event* handles) {
   require(!others_have_failed, CL_OUT_OF_RESOURCES);
 }
 
+/// The status, for the program. It then knows of a refusal, so other queues' waits need not tell it.
+cl_int tell_status(const event& asked) {
+  const cl_int status = asked.status();
+  if (status < 0 && asked.source && asked.parts.last->failure->is_refusal) {
+    const std::lock_guard lock{process().mutex()};
+    std::erase_if(asked.owner().refusals->untold,
+                  [&](const auto& refusal) { return refusal.cause == asked.parts.last->failure; });
+  }
+  return status;
+}
+
 /// The worker reports only ends, so a callback for CL_RUNNING comes then too.
 void set_event_callback(cl_event handle, cl_int awaited, void(CL_CALLBACK* notify)(cl_event, cl_int, void*),
                         void* user_data) {
   const ref<event> subject{&event::from(handle)};
   require(notify != nullptr && awaited >= CL_COMPLETE && awaited <= CL_SUBMITTED, CL_INVALID_VALUE);
   const auto call = [=] {
-    const cl_int status = subject->status();
+    const cl_int status = tell_status(*subject);
     notify(handle, status < 0 ? status : awaited, user_data);
   };
   if (subject->status() <= awaited) return call();
@@ -62,7 +73,7 @@ answer event_info(cl_event handle, cl_event_info name) {
     case CL_EVENT_COMMAND_QUEUE: return answer::of<cl_command_queue>(asked.source ? asked.source->handle() : nullptr);
     case CL_EVENT_CONTEXT: return answer::of<cl_context>(asked.owner().handle());
     case CL_EVENT_COMMAND_TYPE: return answer::of<cl_command_type>(asked.type);
-    case CL_EVENT_COMMAND_EXECUTION_STATUS: return answer::of<cl_int>(asked.status());
+    case CL_EVENT_COMMAND_EXECUTION_STATUS: return answer::of<cl_int>(tell_status(asked));
     case CL_EVENT_REFERENCE_COUNT: return answer::of<cl_uint>(asked.references);
     default: throw refusal{CL_INVALID_VALUE};
   }

@@ -17,6 +17,7 @@ class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
   queue(context& home, cl_command_queue_properties chosen, std::vector<cl_queue_properties> given)
       : owner{&home}, flags{chosen}, properties{std::move(given)} {
     commands->refusals = home.refusals;
+    commands->refusals_told = home.refusals->count;
   }
 
   [[nodiscard]] bool profiles() const { return (flags & CL_QUEUE_PROFILING_ENABLE) != 0; }

@@ -7,10 +7,13 @@ target_link_libraries(host_client_code PUBLIC clmux::clmux OpenCL::OpenCL ${CMAK
 add_executable(host_client)
 add_executable(host_client_with_protobuf own_protobuf.cpp)
 add_executable(host_client_with_sanitizer)
+add_executable(host_c_client c_client.c)
+target_link_libraries(host_c_client PRIVATE OpenCL::OpenCL)
 target_link_libraries(host_client_with_protobuf PRIVATE clmux_worker_rpc)
 set_target_properties(host_client_with_protobuf PROPERTIES ENABLE_EXPORTS ON)
 if(NOT CLMUX_SANITIZE)
   target_link_options(host_client_with_sanitizer PRIVATE -fsanitize=address)
+  target_link_options(host_c_client PRIVATE -fsanitize=address)
 endif()
 foreach(target IN ITEMS host_client host_client_with_protobuf host_client_with_sanitizer)
   target_link_libraries(${target} PRIVATE host_client_code)
@@ -32,7 +35,8 @@ foreach(target IN ITEMS host_client_code host_client_with_protobuf host_plugin h
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 add_dependencies(host_test
-  clmuxctl clmuxd clmux-worker fussy_driver host_client host_client_with_protobuf host_client_with_sanitizer host_plugin)
+  clmuxctl clmuxd clmux-worker fussy_driver host_c_client host_client host_client_with_protobuf
+  host_client_with_sanitizer host_plugin)
 add_test(NAME host COMMAND host_test)
 set_tests_properties(host PROPERTIES TIMEOUT 600)
 

@@ -8,10 +8,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <thread>
 
 #include <clmux/clmux.hpp>
 
@@ -95,6 +97,26 @@ void close_standard_streams(const std::string& clmuxctl) {
   ::dprintf(report, "status %d, result %d, open %d\n", status, host.first_of(out), open);
 }
 
+/// One thread writes to the closed output while others make and receive descriptors.
+void write_to_closed_output(const std::string& /*argument*/) {
+  const int report = ::dup(STDOUT_FILENO);
+  opencl_devices();
+  ::close(STDOUT_FILENO);
+  std::atomic<int> landed = 0;
+  {
+    const std::jthread printer{[&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) landed += ::write(STDOUT_FILENO, "", 0) == 0 || errno != EBADF ? 1 : 0;
+    }};
+    const auto publish_many = [](const std::string& name) {
+      const context home = queue{}.get_context();
+      for (int round = 0; round < 100; ++round) publish(home, name + std::to_string(round), &round, 1);
+    };
+    const std::jthread first{publish_many, "first"};
+    const std::jthread second{publish_many, "second"};
+  }
+  ::dprintf(report, "landed %d, open %d\n", landed.load(), ::fcntl(STDOUT_FILENO, F_GETFD) != -1 ? 1 : 0);
+}
+
 /// The argument is like "n=7", or "v=4" for that many MiB beyond what is in use.
 void limit(const std::string& argument) {
   const auto amount = std::stoul(argument.substr(2));
@@ -118,7 +140,12 @@ void limited_opencl(const std::string& argument) {
   // The loader has limits and errors of its own.
   opencl_devices();
   limit(argument);
-  opencl({});
+  try {
+    opencl({});
+  } catch (const cl::Error& failure) {
+    std::cout << failure.what() << ' ' << failure.err() << '\n';
+    throw;
+  }
 }
 
 void change_directory(const std::string& /*argument*/) {
@@ -221,6 +248,21 @@ void autotune(const std::string& /*argument*/) {
   for (int wait = 0; wait < 2; ++wait) std::cout << outcome_of([&] { return other.finish(); }) << '\n';
 }
 
+void refuse_once(const std::string& /*argument*/) {
+  opencl_host host;
+  const cl::Buffer data = host.holding(0);
+  const cl::CommandQueue earlier{host.context, host.device};
+  const auto finish = [](const cl::CommandQueue& each) { return outcome_of([&] { return each.finish(); }) + ' '; };
+  const auto poll = [](const cl::Event& done) {
+    while (done.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>() > CL_COMPLETE) std::this_thread::yield();
+  };
+  poll(host.launch(data, data, 2));
+  std::cout << finish(earlier);
+  host.launch(data, data, 2);
+  poll(host.launch(data, data));
+  std::cout << finish({host.context, host.device}) << finish(earlier) << finish(earlier) << '\n';
+}
+
 void autotune_usm(const std::string& /*argument*/) {
   int errors = 0;
   queue work{[&](const exception_list& all) { errors += static_cast<int>(all.size()); }, {property::queue::in_order{}}};
@@ -265,8 +307,10 @@ int main(int count, char** arguments) try {
                                                                   {"limited_opencl", limited_opencl},
                                                                   {"list_libraries", list_libraries},
                                                                   {"map_const_table", map_const_table},
+                                                                  {"refuse_once", refuse_once},
                                                                   {"unload_plugin", unload_plugin},
-                                                                  {"use_sub_buffers", use_sub_buffers}};
+                                                                  {"use_sub_buffers", use_sub_buffers},
+                                                                  {"write_to_closed_output", write_to_closed_output}};
   roles.at(arguments[1])(count > 2 ? arguments[2] : "");
 } catch (const std::exception& failure) {
   std::cerr << failure.what() << '\n';

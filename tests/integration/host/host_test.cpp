@@ -43,6 +43,14 @@ TEST(host, a_program_under_a_sanitizer_finds_the_platform) {
             "42 42\n");
 }
 
+TEST(host, a_c_program_under_a_sanitizer_gets_its_errors) {
+  EXPECT_EQ(all_of(play(daemon{}, {}, {{"ASAN_OPTIONS", "detect_leaks=0"}}, "host_c_client")), "-30\n");
+}
+
+TEST(host, no_descriptor_takes_the_place_of_a_closed_stream_even_for_a_moment) {
+  EXPECT_EQ(all_of(play(daemon{}, {"write_to_closed_output"})), "landed 0, open 0\n");
+}
+
 TEST(host, closed_standard_streams_stay_closed) {
   const daemon server{discrete};
   for (const char* transport : {"ring", "grpc"}) {
@@ -50,6 +58,12 @@ TEST(host, closed_standard_streams_stay_closed) {
         play(server, {"close_standard_streams", product_path("clmuxctl")}, {{"CLMUX_TRANSPORT", transport}}).output,
         "status 0, result 43, open 0\n");
   }
+}
+
+/// The call and its status, if an OpenCL call has failed.
+bool is_status_of_a_shortage(const std::string& line) {
+  if (line.starts_with("clCreateContext ")) return line.ends_with(" -2\n");
+  return line.empty() || line.ends_with(" -4\n") || line.ends_with(" -5\n");
 }
 
 /// Raises the limit from `least` until the program works. Each failure before that must name it.
@@ -64,6 +78,7 @@ void expect_named_limit(char option, int least, int step) {
         if (ended.output == "42\n" && amount != least) break;
         ASSERT_EQ(ended.status, 1) << ended.errors;
         ASSERT_TRUE(mentions(ended.errors, {std::string{"raise `ulimit -"} + option}));
+        EXPECT_TRUE(is_status_of_a_shortage(ended.output)) << ended.output;
         ASSERT_LT(amount, least + 200 * step);
       }
     }
@@ -121,6 +136,10 @@ TEST(fussy_driver, a_launch_that_it_refuses_changes_nothing_and_stops_only_what_
     EXPECT_EQ(play(server, {"autotune"}).output, "error 41 7\nerror 41 42\nerror 41 42\nerror\n0\n");
     EXPECT_EQ(play(server, {"autotune_usm"}).output, "1 42\n");
   }
+}
+
+TEST(fussy_driver, a_refusal_fails_no_wait_on_a_later_queue_nor_on_another_once_its_event_has_told_it) {
+  EXPECT_EQ(play(daemon{"", fussy}, {"refuse_once"}).output, "0 0 error 0 \n");
 }
 
 TEST(fussy_driver, pooled_memory_does_not_gather_the_sub_buffers_of_its_owners) {
