@@ -11,6 +11,7 @@
 
 #include "client/core/commands/macro_table.hpp"
 #include "common/base/text.hpp"
+#include "common/os/standard_numbers.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -21,6 +22,7 @@ using common::error_code;
 constexpr std::size_t max_files = 4096;
 constexpr std::size_t max_total_size = std::size_t{32} << 20;
 constexpr std::string_view blanks = " \t\r\n";
+constexpr std::string_view quoting_macro = "#define CLMUX_QUOTE(name) #name\n";
 
 std::string without_byte_order_mark(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -56,6 +58,17 @@ std::string name_of_copy(const fs::path& file) { return below_root('"' + file.le
 /// The root is its own parent, but its copy is not.
 bool climbs_past_root(const fs::path& path) { return *path.relative_path().lexically_normal().begin() == ".."; }
 
+/// The worker's copy has no symbolic links, so a `..` after one would lead elsewhere there. Such a path is resolved.
+fs::path followed(const fs::path& path) {
+  const std::size_t dots = (path.native() + '/').rfind("/../");
+  if (dots == std::string::npos) return path;
+  const fs::path head = path.native().substr(0, dots + 3);
+  std::error_code missing;
+  const fs::path real = fs::canonical(head, missing);
+  if (missing || fs::equivalent(real, head.lexically_normal(), missing)) return path;
+  return real / fs::path{path.native().substr(dots + 3)}.relative_path();
+}
+
 /// The source or one of its files, with the changes that make it find the others in the worker.
 struct source_text {
   struct change {
@@ -86,8 +99,15 @@ struct source_text {
 struct computed_name {
   source_text* owner;
   token_list tokens;
-  /// It is asked about, and not included.
+  /// They are the condition of an `#if`, and the names are those that it asks about.
   bool is_test = false;
+};
+
+/// What a name means.
+struct lookup {
+  std::optional<fs::path> file;
+  /// The name that means the same to the worker's compiler.
+  std::string name;
 };
 
 /// Finds more files than the compiler will read, as it cannot know which `#if` holds.
@@ -102,7 +122,7 @@ class collector {
 
   void add_directory(const fs::path& directory) {
     std::error_code unreachable;
-    m_directories.push_back(fs::absolute(directory, unreachable));
+    m_directories.push_back(followed(fs::absolute(directory, unreachable)));
     if (unreachable) m_directories.pop_back();
   }
 
@@ -139,9 +159,12 @@ class collector {
       }
     }
     if (!m_outcome) return m_outcome;
-    for (std::size_t number = 0; number < m_computed.size(); ++number) redirect(m_computed[number], number);
+    for (std::size_t number = 0; number < m_computed.size(); ++number) {
+      if (!m_computed[number].is_test) redirect(m_computed[number], number);
+    }
+    const std::string preamble = redirect_tests();
 
-    request.set_code(source.changed());
+    request.set_code(preamble + source.changed());
     for (const auto& [path, found] : m_files) {
       v1::BuildRequest::File& file = *request.add_files();
       file.set_path(path.string());
@@ -157,29 +180,28 @@ class collector {
  private:
   void scan(source_text& owner) {
     for (const token_list& line : find_directives(owner.text)) {
-      if (is_include_directive(line[0].text)) note_name(owner, {line.begin() + 1, line.end()}, false);
-      if (line[0].text == "define") m_macros.define(std::span{line}.subspan(1));
-      for (auto test = line.begin(); line.end() - test > 2; ++test) {
-        if (!is_include_test(test->text) || test[1].text != "(") continue;
-        int depth = 0;
-        const auto end = std::find_if(test + 2, line.end(), [&](const source_token& token) {
-          return (depth += token.text == "(" ? 1 : token.text == ")" ? -1 : 0) < 0;
-        });
-        note_name(owner, {test + 2, end}, true);
-        test = end - 1;
+      const std::string& directive = line[0].text;
+      const token_list rest{line.begin() + 1, line.end()};
+      if (rest.empty()) continue;
+      if (is_include_directive(directive))
+        rest[0].is_file_name() ? note_name(owner, rest[0]) : m_computed.push_back({&owner, rest});
+      if (directive == "define") m_macros.define(rest);
+      const bool is_condition = directive == "if" || directive == "elif";
+      if (is_condition) m_computed.push_back({&owner, rest, true});
+      for (std::size_t at = is_condition ? 0 : 1; at < rest.size(); ++at) {
+        if (!is_include_test(rest[at].text)) continue;
+        if (at + 2 < rest.size() && rest[at + 2].is_file_name()) {
+          note_name(owner, rest[at + 2]);
+        } else if (rest[at].text == "__has_include") {
+          m_open_tests.emplace_back(&owner, rest[at]);
+        }
       }
     }
   }
 
-  void note_name(source_text& owner, token_list tokens, bool is_test) {
-    if (tokens.empty()) return;
-    if (!tokens[0].is_file_name()) return m_computed.push_back({&owner, std::move(tokens), is_test});
-    const source_token& name = tokens[0];
-    if (const std::optional<fs::path> found = find(name.text, owner); found && climbs_past_root(*found)) {
-      owner.changes[name.begin] = {name.end, name_of_copy(*found)};
-    } else if (is_absolute_name(name.text)) {
-      owner.changes[name.begin] = {name.end, below_root(name.text)};
-    }
+  void note_name(source_text& owner, const source_token& name) {
+    if (const lookup found = find(name.text, owner); found.name != name.text)
+      owner.changes[name.begin] = {name.end, found.name};
   }
 
   /// The places where a compiler looks for it, in order.
@@ -192,16 +214,28 @@ class collector {
   }
 
   /// Adds every file of that name, for `#include_next`, and returns the first.
-  std::optional<fs::path> find(const std::string& name, const source_text& owner) {
-    std::optional<fs::path> first;
+  lookup find(const std::string& name, const source_text& owner) {
+    lookup first{.name = is_absolute_name(name) ? below_root(name) : name};
+    bool copy_misleads = false;
     for (const fs::path& place : places_of(name, owner)) {
-      if (try_path(place) && !first) first = place;
+      const fs::path real = followed(place);
+      const bool exists = try_path(real);
+      if (first.file) continue;
+      copy_misleads |= real != place || (exists && climbs_past_root(place));
+      if (copy_misleads && (exists || real != place)) first.name = name_of_copy(real);
+      if (exists) first.file = real;
     }
     return first;
   }
 
+  bool needs_other_names(const computed_name& computed) {
+    return std::ranges::any_of(names_of(computed),
+                               [&](const std::string& name) { return find(name, *computed.owner).name != name; });
+  }
+
   [[nodiscard]] std::set<std::string> names_of(const computed_name& computed) const {
-    const std::set<std::string> foreseen = m_macros.file_names(computed.tokens);
+    const std::set<std::string> foreseen =
+        computed.is_test ? m_macros.tested_names(computed.tokens) : m_macros.file_names(computed.tokens);
     std::set<std::string> names = foreseen;
     for (const std::string& name : foreseen) {
       // Only the driver knows its own macros, so any file will do whose name is the same up to one of those.
@@ -209,7 +243,10 @@ class collector {
       if (start == name) continue;
       for (const fs::path& place : places_of(start + name.back(), *computed.owner)) {
         std::error_code unreadable;
-        for (fs::directory_iterator at{place.parent_path(), unreadable}, end; at != end; at.increment(unreadable)) {
+        auto at = common::above_standard_numbers([&] {
+          return fs::directory_iterator{place.parent_path(), unreadable};
+        });
+        for (; at != fs::directory_iterator{}; at.increment(unreadable)) {
           const std::string file = at->path().filename();
           if (file.starts_with(place.filename().native()) && at->path().extension() == path_in(name).extension())
             names.insert(start + file.substr(place.filename().native().size()) + name.back());
@@ -222,23 +259,34 @@ class collector {
   /// For a name that may be absolute. No macro can put a dot into a name that is already quoted, but one can quote it
   /// again. That is a relative name, and a file of that name includes the real one. So the compiler still chooses.
   void redirect(const computed_name& computed, std::size_t number) {
-    const std::set<std::string> names = names_of(computed);
-    if (std::ranges::none_of(names, is_absolute_name)) return;
+    if (!needs_other_names(computed)) return;
     const fs::path folder = fmt::format("/clmux/computed/{}", number);
-    std::string replacement = name_of_copy(folder / "choice.h");
-    for (const std::string& name : names) {
-      const std::optional<fs::path> found = find(name, *computed.owner);
-      const std::string target = found ? name_of_copy(*found) : is_absolute_name(name) ? below_root(name) : name;
-      if (!computed.is_test) add_file(folder / with_escapes(name), "#include " + target + "\n");
-      if (computed.is_test && found) replacement = target;
+    for (const std::string& name : names_of(computed)) {
+      const lookup found = find(name, *computed.owner);
+      add_file(folder / with_escapes(name), "#include " + (found.file ? name_of_copy(*found.file) : found.name) + "\n");
     }
-    if (!computed.is_test) {
-      add_file(folder / "choice.h",
-               fmt::format("#define CLMUX_QUOTE(name) #name\n#define CLMUX_QUOTED(name) CLMUX_QUOTE(name)\n"
-                           "#include CLMUX_QUOTED({})\n",
-                           spelling_of(computed.tokens)));
+    add_file(folder / "choice.h",
+             fmt::format("{}#define CLMUX_QUOTED(name) CLMUX_QUOTE(name)\n#include CLMUX_QUOTED({})\n", quoting_macro,
+                         spelling_of(computed.tokens)));
+    computed.owner->changes[computed.tokens.front().begin] = {computed.tokens.back().end,
+                                                              name_of_copy(folder / "choice.h")};
+  }
+
+  /// The same for `__has_include`: it asks for the name quoted again, and an empty file answers for each one that
+  /// exists. Returns the lines that must precede the source.
+  std::string redirect_tests() {
+    const auto misleads = [&](const computed_name& each) { return each.is_test && needs_other_names(each); };
+    if (m_open_tests.empty() || std::ranges::none_of(m_computed, misleads)) return {};
+    for (const computed_name& computed : m_computed) {
+      if (!computed.is_test) continue;
+      for (const std::string& name : names_of(computed)) {
+        if (find(name, *computed.owner).file)
+          add_file("/" / computed.owner->beside / ".clmux-has" / with_escapes(name), {});
+      }
     }
-    computed.owner->changes[computed.tokens.front().begin] = {computed.tokens.back().end, replacement};
+    for (const auto& [owner, test] : m_open_tests) owner->changes[test.begin] = {test.end, "CLMUX_HAS"};
+    return fmt::format("{}#define CLMUX_HAS(name) __has_include(CLMUX_QUOTE(.clmux-has/name))\n#line 1\n",
+                       quoting_macro);
   }
 
   bool try_path(const fs::path& path) {
@@ -256,7 +304,7 @@ class collector {
                                max_files, common::size_text(max_total_size), common::printable(path.string()));
       return false;
     }
-    const std::ifstream stream{path, std::ios::binary};
+    const auto stream = common::above_standard_numbers([&] { return std::ifstream{path, std::ios::binary}; });
     std::ostringstream contents;
     contents << stream.rdbuf();
     if (stream) add_file(path, without_byte_order_mark(contents.view()));
@@ -285,6 +333,8 @@ class collector {
   std::map<fs::path, source_text> m_files;
   std::deque<source_text*> m_unscanned;
   std::vector<computed_name> m_computed;
+  /// Each `__has_include` whose name is left to macros.
+  std::vector<std::pair<source_text*, source_token>> m_open_tests;
   std::uintmax_t m_total_size = 0;
   common::result<> m_outcome;
 };

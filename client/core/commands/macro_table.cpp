@@ -160,6 +160,38 @@ std::set<std::string> macro_table::file_names(const token_list& tokens) const {
   return names;
 }
 
+std::set<std::string> macro_table::tested_names(const token_list& condition) const {
+  std::set<std::string> names;
+  if (!leads_to_test(condition)) return names;
+  expansion way{*this};
+  do {
+    const token_list tokens = way.expand(condition);
+    for (auto test = tokens.begin(); tokens.end() - test > 2; ++test) {
+      if (!is_include_test(test->text)) continue;
+      const auto end = std::ranges::find(test + 2, tokens.end(), ")", &source_token::text);
+      if (const source_token whole{spelling_of({test + 2, end})}; whole.is_file_name()) names.insert(whole.text);
+      test = end - 1;
+    }
+  } while (way.choose_again());
+  return names;
+}
+
+/// Few conditions do, and this costs far less than expanding each in every way.
+bool macro_table::leads_to_test(const token_list& tokens) const {
+  std::set<std::string_view> seen;
+  for (std::vector unread{&tokens}; !unread.empty();) {
+    const token_list& next = *unread.back();
+    unread.pop_back();
+    for (const source_token& token : next) {
+      if (is_include_test(token.text)) return true;
+      const auto found = m_definitions.find(token.text);
+      if (found == m_definitions.end() || !seen.insert(token.text).second) continue;
+      for (const definition& each : found->second) unread.push_back(&each.body);
+    }
+  }
+  return false;
+}
+
 std::string spelling_of(std::span<const source_token> tokens) {
   std::string text;
   for (const source_token& token : tokens) (text += token.is_spaced && !text.empty() ? " " : "") += token.text;

@@ -18,6 +18,8 @@ class macro_table {
 
   /// Each "name" and <name> that the tokens may expand to. The search is bounded, and tries definitions in their order.
   [[nodiscard]] std::set<std::string> file_names(const token_list& tokens) const;
+  /// The same for the names that a condition may give to `__has_include`.
+  [[nodiscard]] std::set<std::string> tested_names(const token_list& condition) const;
 
  private:
   struct definition {
@@ -27,6 +29,8 @@ class macro_table {
     token_list body;
   };
   class expansion;
+
+  [[nodiscard]] bool leads_to_test(const token_list& tokens) const;
 
   std::map<std::string, std::vector<definition>> m_definitions;
   std::set<std::string> m_spellings;

@@ -157,6 +157,44 @@ TEST_F(opencl_includes, a_name_may_depend_on_a_macro_of_the_drivers) {
   }
 }
 
+TEST_F(opencl_includes, macros_may_ask_whether_a_file_exists) {
+  header("lib/here.h", "");
+  const std::string macros =
+      "#define HAS(x) __has_include(x)\n#define ALIAS __has_include\n#define BOTH(x, y) HAS(x) && ALIAS(y)\n";
+  const auto answer = [&](const std::string& condition) {
+    return evaluate(macros + "#if " + condition + "\n#define FOUND __LINE__\n#else\n#define FOUND 0\n#endif", "FOUND",
+                    "-I " + root);
+  };
+  for (const std::string& folder : {std::string{"lib"}, root + "/lib"}) {
+    EXPECT_EQ(answer("BOTH(\"" + folder + "/here.h\", <lib/here.h>)"), "9");
+    EXPECT_EQ(answer("ALIAS(<" + folder + "/here.h>)"), "9");
+    EXPECT_EQ(answer("HAS(\"" + folder + "/absent.h\") || HAS(\"here.h\")"), "0");
+  }
+  header("lib/asker.h", "#if HAS(\"here.h\") && HAS(\"" + root + "/lib/here.h\")\n#define FOUND 1\n#endif\n");
+  EXPECT_EQ(evaluate(macros + "#include <lib/asker.h>\n#if HAS(\"here.h\")\n#error\n#endif", "FOUND", "-I " + root),
+            "1");
+  EXPECT_EQ(evaluate("#ifdef NEVER\n#define NAME \"" + root + "/lib/here.h\"\n#else\n#define NAME \"" + root +
+                         "/absent.h\"\n#endif\n#if __has_include(NAME)\n#error\n#endif",
+                     "1"),
+            "1");
+}
+
+TEST_F(opencl_includes, dots_after_a_link_lead_to_the_parent_of_its_target) {
+  header("real/inner/up.h", "#include \"../value.h\"\n");
+  header("real/value.h", "+ 1\n");
+  header("value.h", "+ 10\n");
+  header("outer.h", "");
+  std::filesystem::create_directory_symlink("real/inner", root + "/link");
+  const auto sum = [&](const std::string& lines, const std::string& options = {}) {
+    return evaluate("constant int sum = 0\n#include \"" + root + "/value.h\"\n" + lines + "\n;", "sum", options);
+  };
+  EXPECT_EQ(sum("#include <link/../value.h>", "-I " + root), "11");
+  EXPECT_EQ(sum("#define NAME <link/../value.h>\n#include NAME", "-I " + root), "11");
+  EXPECT_EQ(sum("#include <up.h>", "-I " + root + "/link"), "11");
+  EXPECT_EQ(sum("#include <value.h>", "-I " + root + "/link/.."), "11");
+  EXPECT_EQ(sum("#include <outer.h>\n#if __has_include(<link/../outer.h>)\n+ 100\n#endif", "-I " + root), "10");
+}
+
 TEST_F(opencl_includes, a_name_may_climb_past_the_root) {
   std::string name = header("high.h", "#define FOUND 9\n");
   for (int level = 0; level < 20; ++level) name.insert(0, "/..");
