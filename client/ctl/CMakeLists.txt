@@ -24,3 +24,11 @@ set_target_properties(clmux-probe PROPERTIES
   INSTALL_RPATH "$ORIGIN/${library_path}")
 add_dependencies(clmuxctl clmux-probe)
 install(TARGETS clmux-probe DESTINATION "${CLMUX_WORKER_DIR}")
+
+add_executable(signal-witness witness_main.cpp)
+target_link_libraries(signal-witness PRIVATE clmux_compact_common)
+file(RELATIVE_PATH witness_path "${CMAKE_INSTALL_FULL_BINDIR}" "${probe_dir}/signal-witness")
+target_compile_definitions(clmuxctl PRIVATE CLMUX_WITNESS_PATH="${witness_path}")
+set_target_properties(signal-witness PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CLMUX_WORKER_DIR}")
+add_dependencies(clmuxctl signal-witness)
+install(TARGETS signal-witness DESTINATION "${CLMUX_WORKER_DIR}")

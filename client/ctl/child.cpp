@@ -8,13 +8,15 @@
 #include <array>
 
 #include "common/base/text.hpp"
+#include "common/os/shortage.hpp"
 
 namespace clmux::ctl {
 namespace {
 
 using common::result;
 
-constexpr int status_not_run = 127;
+constexpr int status_not_run = 126;
+constexpr int status_not_found = 127;
 
 sigset_t all_signals() {
   sigset_t all;
@@ -59,7 +61,7 @@ result<signal_inbox> signal_inbox::open() {
   ::sigaddset(&taken, SIGCHLD);
   ::sigprocmask(SIG_BLOCK, &taken, nullptr);
   inbox.m_signals.reset(::signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
-  if (!inbox.m_signals) return common::fail_system("cannot watch for signals");
+  if (!inbox.m_signals) return common::fail_to_open("cannot watch for signals");
   return inbox;
 }
 
@@ -84,7 +86,7 @@ void signal_inbox::restore() const {
 
 result<pipe_ends> make_pipe() {
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return common::fail_system("cannot create a pipe");
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return common::fail_to_open("cannot create a pipe");
   return pipe_ends{common::descriptor{ends[0]}, common::descriptor{ends[1]}};
 }
 
@@ -92,15 +94,16 @@ void become(std::vector<std::string> arguments) {
   std::vector<char*> pointers(arguments.size() + 1);
   for (std::size_t at = 0; at < arguments.size(); ++at) pointers[at] = arguments[at].data();
   ::execvp(pointers.front(), pointers.data());
-  const std::string cause = std::generic_category().message(errno);
+  const int cause = errno;
   fmt::print(stderr, "clmuxctl: cannot run `{}`: {}: check its name, its mode and PATH\n",
-             common::printable(arguments.front()), cause);
-  ::_exit(status_not_run);
+             common::printable(arguments.front()), std::generic_category().message(cause));
+  ::_exit(cause == ENOENT ? status_not_found : status_not_run);
 }
 
 result<pid_t> fork_child(int orphan_signal, const std::function<void()>& work) {
   const pid_t parent = ::getpid();
   const pid_t child = ::fork();
+  if (child < 0 && errno == EAGAIN) return common::out_of_tasks("cannot start a process");
   if (child < 0) return common::fail_system("cannot start a process");
   if (child > 0) return child;
   ::prctl(PR_SET_PDEATHSIG, orphan_signal);

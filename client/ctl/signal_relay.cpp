@@ -19,13 +19,13 @@ common::result<relayed_command> relayed_command::hold(std::vector<std::string> a
   signals.take_all();
   auto gate = make_pipe();
   if (!gate) return common::pass_on(gate);
-  const auto child = start(std::move(arguments), signals, SIGKILL, [&] {
+  const auto child = start(arguments, signals, SIGKILL, [&] {
     gate->writing.reset();
     if (char byte = 0; ::read(gate->reading.get(), &byte, 1) != 1) ::_exit(EXIT_FAILURE);
     prepare();
   });
   if (!child) return common::pass_on(child);
-  auto witness = signal_witness::start(signals, *child);
+  auto witness = signal_witness::start(*child, std::move(arguments));
   if (!witness) return common::pass_on(witness);
   return relayed_command{signals, *child, std::move(*gate), std::move(*witness)};
 }

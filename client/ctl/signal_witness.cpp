@@ -1,33 +1,28 @@
 #include "client/ctl/signal_witness.hpp"
 
 #include <poll.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/os/process_state.hpp"
+#include "common/os/program_path.hpp"
 
 namespace clmux::ctl {
 
-common::result<std::unique_ptr<signal_witness>> signal_witness::start(const signal_inbox& signals, pid_t command) {
+common::result<std::unique_ptr<signal_witness>> signal_witness::start(pid_t command, std::vector<std::string> words) {
   auto made = std::make_unique<signal_witness>();
-  void* shared = ::mmap(nullptr, sizeof *m_is_following, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (shared == MAP_FAILED) return common::fail_system("cannot map memory");
-  made->m_is_following = new (shared) std::atomic<bool>{false};
+  auto following = common::make_doorbell();
+  if (!following) return common::pass_on(following);
+  made->m_following = std::move(*following);
   auto ends = make_pipe();
   if (!ends) return common::pass_on(ends);
   made->m_reports = std::move(ends->reading);
 
-  const pid_t parent = ::getpid();
+  words.insert(words.begin(), {common::beside_this_program(CLMUX_WITNESS_PATH), std::to_string(command)});
   const auto child = fork_child(SIGKILL, [&] {
-    // Or `pkill clmuxctl` would look like a signal to all.
-    ::prctl(PR_SET_NAME, "signal-witness");
-    constexpr int look_interval_ms = 100;
-    for (;;) {
-      const auto got = signals.next(-1, look_interval_ms);
-      if (got && ::write(ends->writing.get(), &*got, sizeof *got) < 0) return;
-      made->keep_in_step(parent, command);
-    }
+    ::dup2(made->m_following.get(), STDIN_FILENO);
+    ::dup2(ends->writing.get(), STDOUT_FILENO);
+    become(std::move(words));
   });
   if (!child) return common::pass_on(child);
   made->m_pid = *child;
@@ -36,7 +31,6 @@ common::result<std::unique_ptr<signal_witness>> signal_witness::start(const sign
 
 signal_witness::~signal_witness() {
   if (m_pid > 0 && ::kill(m_pid, SIGKILL) == 0) reap(m_pid, 0);
-  if (m_is_following != nullptr) ::munmap(m_is_following, sizeof *m_is_following);
 }
 
 std::vector<signalfd_siginfo> signal_witness::take_signals() const {
@@ -54,21 +48,10 @@ std::vector<signalfd_siginfo> signal_witness::take_signals() const {
 }
 
 void signal_witness::stop_like_command(int signal) const {
-  *m_is_following = true;
+  common::ring_doorbell(m_following);
   suffer(signal);
-  *m_is_following = false;
-}
-
-void signal_witness::keep_in_step(pid_t parent, pid_t command) const {
-  const bool was_following = *m_is_following;
-  if (!common::is_stopped(parent) || common::is_stopped(command) || *m_is_following != was_following) return;
-  if (was_following) {
-    ::kill(parent, SIGCONT);
-  } else if (common::is_stopped(parent)) {
-    ::kill(command, SIGSTOP);
-    // A SIGCONT to all may have come just before that.
-    if (!common::is_stopped(parent)) ::kill(command, SIGCONT);
-  }
+  eventfd_t rings = 0;
+  ::eventfd_read(m_following.get(), &rings);
 }
 
 }  // namespace clmux::ctl

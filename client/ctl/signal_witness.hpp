@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 
 #include "client/ctl/child.hpp"
@@ -14,8 +13,8 @@ namespace clmux::ctl {
 /// and it continues this process if only the command has been continued.
 class signal_witness {
  public:
-  /// `signals` must be taking all.
-  static common::result<std::unique_ptr<signal_witness>> start(const signal_inbox& signals, pid_t command);
+  /// Every signal must be blocked. `words` are the command's.
+  static common::result<std::unique_ptr<signal_witness>> start(pid_t command, std::vector<std::string> words);
   signal_witness() = default;
   signal_witness(const signal_witness&) = delete;
   signal_witness& operator=(const signal_witness&) = delete;
@@ -29,12 +28,10 @@ class signal_witness {
   void stop_like_command(int signal) const;
 
  private:
-  void keep_in_step(pid_t parent, pid_t command) const;
-
   pid_t m_pid = 0;
   common::descriptor m_reports;
-  /// Whether this process is in `stop_like_command`. Both processes map it.
-  std::atomic<bool>* m_is_following = nullptr;
+  /// An eventfd that is readable while this process is in `stop_like_command`.
+  common::descriptor m_following;
 };
 
 }  // namespace clmux::ctl

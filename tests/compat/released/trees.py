@@ -38,6 +38,8 @@ class Tree:
             (root / name).symlink_to(daemon / name)
         for name in ["bin/clmuxctl", "libexec/clmux/clmux-probe"]:
             shutil.copy(clients / name, root / name)
+        for path in clients.glob("libexec/clmux/signal-witness"):
+            shutil.copy(path, root / "libexec/clmux")
         for path in [*programs.glob("bin/clmux-*"), *programs.glob("tests/*")]:
             if path.is_file():
                 shutil.copy(path, root / path.relative_to(programs))

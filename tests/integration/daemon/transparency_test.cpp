@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <fstream>
+
 #include "common/os/process_state.hpp"
 #include "tests/integration/daemon/checks.hpp"
 
@@ -68,6 +70,35 @@ TEST_P(wrapper, each_signal_arrives_once_whether_it_is_sent_to_the_process_or_to
   const std::string found = arrivals(job);
   EXPECT_TRUE(mentions(found, {once(SIGRTMIN, 7), once(SIGRTMIN, 8), once(SIGRTMIN + 1)}));
   EXPECT_EQ(std::ranges::count(found, ';'), 3) << found;
+}
+
+TEST_P(wrapper, a_signal_arrives_once_if_its_sender_picks_processes_by_their_program_or_their_words) {
+  process job = start_job();
+  job.read_line();
+  const auto file_of = [](pid_t pid, const std::string& name) {
+    std::string text;
+    std::getline(std::ifstream{"/proc/" + std::to_string(pid) + "/" + name}, text);
+    return text;
+  };
+  std::vector family{job.pid()};
+  std::istringstream children{file_of(job.pid(), "task/" + std::to_string(job.pid()) + "/children")};
+  family.insert(family.end(), std::istream_iterator<pid_t>{children}, {});
+  for (const std::string word : {"clmuxctl", "signalled"}) {
+    const auto is_passed_over = [&](pid_t pid) {
+      const std::string program = std::filesystem::read_symlink("/proc/" + std::to_string(pid) + "/exe");
+      return !mentions(program + file_of(pid, "cmdline"), {word});
+    };
+    // Until the witness has started its own program.
+    ASSERT_TRUE(eventually([&] {
+      return std::ranges::count_if(family, [&](pid_t pid) { return file_of(pid, "comm") == "clmuxctl"; }) <= 1;
+    }));
+    std::vector picked = family;
+    std::erase_if(picked, is_passed_over);
+    if (picked.empty()) continue;
+    // The wrapper is last, so that it does not matter how slow this is.
+    for (auto pid = picked.rbegin(); pid != picked.rend(); ++pid) ::kill(*pid, SIGTERM);
+    EXPECT_EQ(arrivals(job), once(SIGTERM)) << word;
+  }
 }
 
 TEST_P(wrapper, it_stops_and_continues_with_its_command) {
