@@ -3,6 +3,7 @@ set(sources
   base/pooled.cpp
   base/text.cpp
   os/descriptor.cpp
+  os/driver_faults.cpp
   os/host_room.cpp
   os/icd_files.cpp
   os/packet_socket.cpp

@@ -5,6 +5,7 @@
 #include "client/api/errors.hpp"
 #include "client/session/handshake.hpp"
 #include "common/base/text.hpp"
+#include "common/os/driver_faults.hpp"
 #include "common/protocol/device_filter.hpp"
 #include "common/protocol/device_info.hpp"
 
@@ -78,11 +79,7 @@ device::device() : device{default_selector_v} {}
 
 device device::select(const detail::device_selector& selector) {
   const device_list all = detail::value_or_throw(catalogue::get().list());
-  if (all.empty()) {
-    detail::raise(
-        errc::runtime,
-        "the clmux daemon has no OpenCL device: install a driver (such as pocl-opencl-icd), and restart the daemon");
-  }
+  if (all.empty()) detail::raise(errc::runtime, "{}", common::no_device_text);
   const std::vector<device> candidates = visible(all);
   const device* best = nullptr;
   int best_score = -1;

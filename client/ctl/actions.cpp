@@ -11,6 +11,7 @@
 #include "client/ctl/signal_relay.hpp"
 #include "client/ctl/why.hpp"
 #include "common/base/text.hpp"
+#include "common/os/driver_faults.hpp"
 #include "common/os/program_path.hpp"
 
 namespace clmux::ctl {
@@ -57,8 +58,7 @@ result<> show_devices(style form) {
   const auto list = ask_for_devices();
   if (!list) return pass_on(list);
   if (form == style::json || !list->devices().empty()) return show(*list, form);
-  return common::fail(error_code::runtime,
-                      "the daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
+  return common::fail(error_code::runtime, "{}", common::no_device_text);
 }
 
 result<> show_status(style form) {

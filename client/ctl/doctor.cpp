@@ -15,6 +15,7 @@
 #include "client/ctl/private_daemon.hpp"
 #include "client/session/handshake.hpp"
 #include "common/base/text.hpp"
+#include "common/os/driver_faults.hpp"
 #include "common/os/icd_files.hpp"
 #include "common/os/program_path.hpp"
 #include "common/protocol/constants.hpp"
@@ -160,8 +161,7 @@ class examination {
       const auto cause =
           library.empty() ? "it is empty or unreadable" : probe{m_signals, {"load", library}}.next_fault();
       if (!cause) note("drivers", ok, printable(library) + " loads");
-      if (cause)
-        fault("drivers", printable(file.native() + ": " + *cause) + ": install that driver again, or remove the file");
+      if (cause) fault("drivers", common::explain_load_failure(file, library, *cause));
     }
   }
 
@@ -185,9 +185,7 @@ class examination {
   }
 
   void check_devices(const v1::DeviceList& list) {
-    if (list.devices().empty())
-      note("devices", failed,
-           "the daemon lists none: install a driver, such as pocl-opencl-icd, and restart the daemon");
+    if (list.devices().empty()) note("devices", failed, common::no_device_text);
     const bool lists_gpu = std::any_of(list.devices().begin(), list.devices().end(),
                                        [](const v1::Device& each) { return each.type() == v1::DEVICE_TYPE_GPU; });
     for (const char* node : {"/dev/nvidiactl", "/dev/kfd", "/dev/dri/renderD128"}) {

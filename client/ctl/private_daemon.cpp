@@ -13,6 +13,7 @@
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/program_path.hpp"
+#include "common/os/shortage.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::ctl {
@@ -83,9 +84,9 @@ result<ending> private_daemon::await_readiness(const descriptor& ready) {
   if (char byte = 0; ::read(ready.get(), &byte, 1) == 1) return ending{};
   const ending ended = reap(std::exchange(m_pid, 0), 0).value_or(ending{});
   if (ended.status != 0) return ended;
-  return common::fail(common::error_code::daemon_unavailable,
-                      "the private daemon ended as it started (signal {}): run clmuxd by itself to see why",
-                      ended.signal);
+  const std::string cure = common::cure_for_low_limits();
+  return common::fail(common::error_code::daemon_unavailable, "the private daemon ended as it started (signal {}): {}",
+                      ended.signal, cure.empty() ? "run clmuxd by itself to see why" : cure);
 }
 
 /// The daemon stops at once on a second signal. Two of one kind could merge.

@@ -18,7 +18,10 @@ std::filesystem::path icd_vendors() {
 std::map<std::filesystem::path, std::string> icd_files(const std::filesystem::path& vendors) {
   std::error_code ignored;
   std::set<std::filesystem::path> files{std::filesystem::directory_iterator{vendors, ignored}, {}};
-  if (is_regular_file(vendors, ignored)) files.insert(vendors);
+  if (is_regular_file(vendors, ignored)) {
+    if (vendors.extension() != ".icd") return {{vendors, vendors}};
+    files.insert(vendors);
+  }
   std::map<std::filesystem::path, std::string> libraries;
   for (const std::filesystem::path& file : files) {
     if (file.extension() != ".icd") continue;

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -70,6 +71,8 @@ int main(int argc, char** argv) {
     return complain(common::printable(mistake.what()) + ": see `clmuxd --help`");
   }
 
+  // Each further arena takes 64 MiB of addresses, which under `ulimit -v` the threads' stacks would lack.
+  ::mallopt(M_ARENA_MAX, 1);
   prepare_descriptors();
   supervisor::start_log(log_level);
   const auto outcome = only_checks ? chosen.read_settings().map([](const supervisor::configuration&) {})

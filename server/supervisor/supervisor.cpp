@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 
 #include <spdlog/spdlog.h>
 
 #include "common/base/text.hpp"
+#include "common/os/shortage.hpp"
+#include "common/os/thread.hpp"
 #include "common/protocol/device_filter.hpp"
 #include "server/supervisor/accept/acceptor.hpp"
 #include "server/supervisor/accept/hello_handler.hpp"
@@ -102,6 +105,10 @@ class lifecycle {
     internal::Order order;
     order.mutable_list_devices();
     const auto on_report = [this](const internal::Report& report, common::descriptor /*attachment*/) {
+      if (report.has_failed()) {
+        m_load_failures = "a driver does not load: " + report.failed().message();
+        return;
+      }
       if (report.has_devices()) m_listed = report.devices();
       m_lister->stop();
     };
@@ -121,8 +128,9 @@ class lifecycle {
       // Serving waits for this, since the lister may have a board open.
       m_lister.reset();
       if (m_phase == phase::listing) {
-        serve(m_listed ? "no OpenCL driver offers one: install a driver, such as pocl-opencl-icd"
-                       : "the process that lists them " + ending->text + ": check the OpenCL drivers with clinfo");
+        serve(m_listed
+                  ? m_load_failures.value_or("no OpenCL driver offers one: install a driver, such as pocl-opencl-icd")
+                  : "the process that lists them " + ending->text + ": check the OpenCL drivers with clinfo");
       }
     }
     leave_when_alone();
@@ -134,6 +142,7 @@ class lifecycle {
     m_deadline = {};
     auto plans = plan_devices(m_config, m_listed.value_or(v1::DeviceList{}));
     if (plans.empty()) spdlog::warn("there are no devices: {}, then restart clmuxd", if_none);
+    if (!plans.empty() && m_load_failures) spdlog::warn(*m_load_failures);
     v1::DeviceList devices;
     for (const device_plan& plan : plans) {
       const v1::Device& device = *devices.add_devices() = plan.start.device();
@@ -141,7 +150,10 @@ class lifecycle {
     }
     m_pool.emplace(m_loop, std::move(plans), m_limits, m_config.idle_timeout, [this] { review(); });
     m_administration.emplace(m_loop, *m_pool, m_limits, m_options.state_directory, [this] { return reload(); });
-    if (m_options.state_directory) m_outcome = m_pool->watchers().books.keep_in(*m_options.state_directory);
+    // A daemon that has lost its directory may have a successor, whose accounts these would replace.
+    if (m_options.state_directory)
+      m_outcome =
+          m_pool->watchers().books.keep_in(*m_options.state_directory, [this] { return !m_sockets.lost_file(); });
     if (m_outcome) m_outcome = m_administration->keep_drains_in(m_options.state_directory.value_or(m_sockets.path()));
     if (!m_outcome) return stop();
     m_outcome = rpc_server::start(m_loop, *m_administration, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
@@ -173,7 +185,9 @@ class lifecycle {
       m_outcome = common::fail(common::error_code::runtime,
                                "{} was removed while the daemon ran: leave its directory alone, and start clmuxd again",
                                printable(*lost));
-      spdlog::error("{} has been removed, so this daemon will stop when its last session has ended", printable(*lost));
+      spdlog::error(
+          "{} has been removed, so this daemon saves no more accounts, and will stop when its last session has ended",
+          printable(*lost));
     }
     if (!m_outcome && m_administration->totals().sessions() == 0) return stop();
     m_directory_check = m_loop.after(directory_check_interval, [this] { check_directory(); });
@@ -230,6 +244,7 @@ class lifecycle {
   watch m_directory_check;
   std::unique_ptr<worker_process> m_lister;
   std::optional<v1::DeviceList> m_listed;
+  std::optional<std::string> m_load_failures;
   std::optional<worker_pool> m_pool;
   std::unique_ptr<rpc_server> m_rpc;
   /// It goes before the server, whose threads may be waiting for its replies.
@@ -254,6 +269,20 @@ std::vector<int> take_over_signals() {
   return signals;
 }
 
+/// With less than this the daemon cannot even refuse a client, and gRPC aborts if it cannot start a thread.
+result<> check_room_to_serve() {
+  constexpr long least_descriptors = 32;
+  constexpr int least_threads = 16;
+  if (::sysconf(_SC_OPEN_MAX) < least_descriptors) return common::out_of_descriptors("cannot serve");
+  std::promise<void> counting;
+  result<> room;
+  const std::shared_future counted = counting.get_future().share();
+  for (int count = 0; room && count < least_threads; ++count)
+    room = common::start_thread("clmuxd", [counted] { counted.wait(); });
+  counting.set_value();
+  return room;
+}
+
 }  // namespace
 
 result<configuration> options::read_settings() const {
@@ -268,6 +297,7 @@ result<> run(const options& chosen, common::descriptor ready) {
   auto config = chosen.read_settings();
   if (!config) return common::pass_on(config);
   const auto signals = take_over_signals();
+  if (const result<> room = check_room_to_serve(); !room) return room;
   const auto sockets = socket_directory::claim(chosen.directory);
   if (!sockets) return common::pass_on(sockets);
   const auto loop = event_loop::create();

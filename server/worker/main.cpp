@@ -1,5 +1,6 @@
 // clmux-worker: takes the supervisor's orders on the main thread.
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -13,7 +14,10 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/text.hpp"
+#include "common/os/driver_faults.hpp"
+#include "common/os/icd_files.hpp"
 #include "common/os/packet_socket.hpp"
+#include "common/os/shortage.hpp"
 #include "common/protocol/wire_error.hpp"
 #include "server/device/backends.hpp"
 #include "server/device/opencl/trial.hpp"
@@ -52,16 +56,31 @@ void start_log() {
   spdlog::cfg::load_env_levels();
 }
 
-/// A driver never says that it was denied a file, or that a disk is full.
+/// A driver never says that it was denied a file, that a disk is full, or that it has met a limit.
 common::error with_cure(common::error failure, const internal::Start& settings, const confinement& plan) {
   if (const result<> room = plan.cache().check_room(); !room) {
     failure.message = fmt::format("{} ({})", room.error().message, failure.message);
-  } else if (!settings.confine().off()) {
+    return failure;
+  }
+  if (const std::string cure = common::cure_for_low_limits(); !cure.empty())
+    failure.message += fmt::format(". It may have run short: {} for the daemon", cure);
+  if (!settings.confine().off()) {
     failure.message +=
         ". If the driver needs files that workers are denied, add them to `read_paths` or `write_paths` under "
         "`[confinement]` in the daemon's configuration";
   }
   return failure;
+}
+
+/// The ICD loader passes over a driver that does not load, and says nothing.
+result<> check_drivers_load() {
+  std::string faults;
+  for (const auto& [file, library] : common::icd_files(common::icd_vendors())) {
+    if (library.empty() || ::dlopen(library.c_str(), RTLD_LAZY) != nullptr) continue;
+    faults += (faults.empty() ? "" : "; ") + common::explain_load_failure(file, library, ::dlerror());
+  }
+  if (faults.empty()) return {};
+  return common::fail(common::error_code::runtime, "{}", faults);
 }
 
 result<> enter(const confinement& plan) {
@@ -129,7 +148,12 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
       spdlog::error("{}", hidden.error().message);
       std::_Exit(EXIT_FAILURE);
     }
-    *answer.mutable_devices() = discover_devices();
+    v1::DeviceList devices = discover_devices();
+    if (const result<> loaded = check_drivers_load(); !loaded) {
+      common::to_wire(loaded.error(), *answer.mutable_failed());
+      report(supervisor, answer);
+    }
+    *answer.mutable_devices() = std::move(devices);
     report(supervisor, answer);
     std::_Exit(EXIT_SUCCESS);
   }

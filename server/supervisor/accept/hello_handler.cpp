@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/os/driver_faults.hpp"
 #include "server/supervisor/accept/descriptor_budget.hpp"
 
 namespace clmux::supervisor {
@@ -52,10 +53,7 @@ result<> hello_handler::direct(caller& guest, const v1::Hello& hello) {
 }
 
 result<> hello_handler::attach(caller& guest, v1::Hello::Attach request) {
-  if (m_devices.devices().empty()) {
-    return fail(error_code::runtime,
-                "the clmux daemon found no OpenCL device: install a driver, such as pocl-opencl-icd, and restart it");
-  }
+  if (m_devices.devices().empty()) return fail(error_code::runtime, "{}", common::no_device_text);
   if (!request.device_id().empty()) {
     const auto found = std::ranges::find(m_devices.devices(), request.device_id(), &v1::Device::id);
     if (found == m_devices.devices().end()) {

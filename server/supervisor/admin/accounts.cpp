@@ -39,7 +39,7 @@ bool parse_accounts(const std::string& bytes, v1::AccountList& kept) {
 
 }  // namespace
 
-common::result<> accounts::keep_in(const std::string& directory) {
+common::result<> accounts::keep_in(const std::string& directory, std::function<bool()> may_save) {
   const auto unusable = [&](const std::string& cause) {
     return common::fail(common::error_code::runtime,
                         "cannot keep the accounts in {}: {}: give --state-dir a directory that the daemon owns",
@@ -64,6 +64,7 @@ common::result<> accounts::keep_in(const std::string& directory) {
         kept.accounts_size(), printable(*aside));
   }
   m_path = path;
+  m_may_save = std::move(may_save);
   // At once, since by the next start an index may mean another device.
   const auto lacks_id = [](const v1::Account& each) { return each.device_id().empty(); };
   if (!m_accounts.empty() && (!is_whole || std::ranges::any_of(kept.accounts(), lacks_id)))
@@ -97,7 +98,7 @@ void accounts::save_soon() {
     m_saving = {};
     if (m_writing.valid() && m_writing.wait_for(std::chrono::seconds{}) == std::future_status::timeout)
       return save_soon();
-    m_writing = std::async(write_accounts, m_path, seen_by({.administrator = true}));
+    if (m_may_save()) m_writing = std::async(write_accounts, m_path, seen_by({.administrator = true}));
   });
 }
 
@@ -105,7 +106,7 @@ void accounts::save() {
   if (!m_saving && !m_writing.valid()) return;
   m_saving = {};
   m_writing = {};
-  write_accounts(m_path, seen_by({.administrator = true}));
+  if (m_may_save()) write_accounts(m_path, seen_by({.administrator = true}));
 }
 
 void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {

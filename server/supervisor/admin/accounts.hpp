@@ -21,8 +21,8 @@ class accounts {
   accounts(event_loop& loop, std::vector<std::string> device_ids) : m_loop{loop}, m_device_ids{std::move(device_ids)} {}
 
   /// Reads the directory's file, if there is one, and keeps it up to date from now on. One that is damaged is set
-  /// aside, and the accounts before the damage are kept.
-  common::result<> keep_in(const std::string& directory);
+  /// aside, and the accounts before the damage are kept. Nothing is saved unless `may_save` says so.
+  common::result<> keep_in(const std::string& directory, std::function<bool()> may_save);
   /// For the end, since it waits for the disk. Changes are otherwise saved within half a minute.
   void save();
 
@@ -46,6 +46,7 @@ class accounts {
   std::map<std::uint32_t, v1::Tally> m_by_device;
   /// Empty if they are not kept.
   std::string m_path;
+  std::function<bool()> m_may_save;
   /// Runs while the file is out of date.
   watch m_saving;
   /// On a thread of its own, since a slow disk must not starve the watchdog.

@@ -16,6 +16,7 @@
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/program_path.hpp"
+#include "common/os/shortage.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -59,6 +60,7 @@ result<pid_t> launch(const common::descriptor& socket) {
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&files);
   if (failure == 0) return pid;
+  if (failure == EAGAIN) return common::out_of_tasks("the clmux daemon cannot start a worker");
   return common::fail(error_code::runtime, "cannot run {}: {}", common::printable(program),
                       std::generic_category().message(failure));
 }
@@ -68,7 +70,10 @@ worker_process::ending describe(const siginfo_t& exit) {
     return {exit.si_status == 0, false, fmt::format("exited with status {}", exit.si_status)};
   const char* name = ::sigabbrev_np(exit.si_status);
   if (name == nullptr) return {false, true, fmt::format("was killed by signal {}", exit.si_status)};
-  return {false, true, fmt::format("was killed by SIG{}", name)};
+  // That is how drivers and gRPC answer a shortage.
+  const std::string cure = exit.si_status == SIGABRT ? common::cure_for_low_limits() : "";
+  const std::string hint = cure.empty() ? "" : fmt::format(" (it may have run short: {} for the daemon)", cure);
+  return {false, true, fmt::format("was killed by SIG{}{}", name, hint)};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
+#include "common/os/shortage.hpp"
 #include "common/protocol/wire_error.hpp"
 
 namespace clmux::server {
@@ -141,9 +142,17 @@ std::optional<common::result<internal::Compilation>> compiler_pool::compile_with
   const std::unique_ptr<compiler> lost = std::move(used);
   if (stop.stop_requested()) return build_was_stopped();
   if (started) {
+    const std::string limits = common::cure_for_low_limits();
+    const std::string other_cure = limits.empty() ? "" : fmt::format(", or {} for the daemon", limits);
+    if (request.format() == v1::BuildRequest::FORMAT_BINARY) {
+      return common::fail(
+          common::error_code::build,
+          "the driver crashed on this binary{}. It is probably damaged or cut short: build it again from its source{}",
+          lost->last_words(), other_cure);
+    }
     return common::fail(common::error_code::build,
-                        "the driver's compiler crashed on this program{}. Change the program or its options",
-                        lost->last_words());
+                        "the driver's compiler crashed on this program{}. Change the program or its options{}",
+                        lost->last_words(), other_cure);
   }
   spdlog::debug("the worker compiles a program itself, as no compiler starts: {}", started.error().message);
   return std::nullopt;

@@ -223,6 +223,7 @@ TEST_P(builds, a_compiler_that_crashes_costs_one_build) {
   EXPECT_EQ(client("build " + named), build_failure);
   EXPECT_TRUE(mentions(client.errors(), {"compiler crashed", "the name is too long"}));
   EXPECT_EQ(client("load " + path("named")), "error -42");
+  EXPECT_TRUE(mentions(client.errors(), {"damaged or cut short"}));
   // NVIDIA's driver aborts on this one by itself.
   client("build " + source("kernel void " + std::string(512, 'k') + "(global int* out) { *out = 1; }"));
   client("save " + path("long"));

@@ -50,7 +50,23 @@ TEST_F(clmuxctl_run, exits_as_its_command_does_and_leaves_nothing) {
   EXPECT_EQ(start_shell("exit 42").wait(), 42);
   EXPECT_EQ(start_shell("kill -KILL $$").wait(), 128 + SIGKILL);
   EXPECT_TRUE(complained(clmuxctl({"run", "--", "no-such-program"}, changes()), 127, {"no-such-program", "PATH"}));
+  EXPECT_TRUE(complained(clmuxctl({"run", "--", "/dev/null"}, changes()), 126, {"/dev/null", "mode"}));
   EXPECT_TRUE(left_nothing());
+}
+
+TEST_F(clmuxctl_run, names_the_limit_that_is_too_low_for_its_daemon) {
+  std::vector<std::string> limits{"-n 6", "-n 12", "-n 40"};
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  limits.insert(limits.end(), {"-v 150000", "-v 400000"});
+  if (::geteuid() != 0) limits.insert(limits.end(), {"-u 2", "-u 10", "-u 24"});
+#endif
+  for (const std::string& limit : limits) {
+    const outcome ended = run({"bash", "-c", "ulimit " + limit + R"( && exec "$0" run -- "$1")",
+                               product_path("clmuxctl"), product_path("clmux-hello")},
+                              changes());
+    EXPECT_EQ(ended.status, 1) << limit;
+    EXPECT_TRUE(mentions(ended.errors, {"`ulimit " + limit.substr(0, 2)}));
+  }
 }
 
 TEST_F(clmuxctl_run, passes_the_commands_words_on_untouched_and_adds_no_output) {

@@ -173,6 +173,17 @@ TEST(listing, with_no_platform_the_daemon_warns_once_and_serves) {
   EXPECT_EQ(server.status().at("workers"), json::array());
 }
 
+TEST(listing, a_driver_that_lacks_a_library_is_named_with_the_linkers_words_and_the_cure) {
+  const temporary_directory vendors;
+  environment changes = without_drivers(vendors);
+  changes["OCL_ICD_VENDORS"] = test_path("libneedy_driver.so");
+  const daemon server{{}, changes};
+  EXPECT_TRUE(mentions(server.log(), {"there are no devices", "libneeded_library.so: cannot open", "LD_PRELOAD"}));
+  EXPECT_FALSE(mentions(server.log(), {"install"}));
+  EXPECT_TRUE(mentions(run({product_path("clmuxctl"), "doctor"}, server.client_environment(changes)).output,
+                       {"libneeded_library.so: cannot open", "LD_PRELOAD"}));
+}
+
 TEST(listing, a_driver_that_crashes_does_not_stop_the_daemon) {
   const installation copy;
   copy.replace_worker("kill -KILL $$");

@@ -98,6 +98,17 @@ TEST(accounts, that_cannot_be_saved_do_not_spoil_the_stop) {
   EXPECT_TRUE(mentions(server.log(), {"cannot save the accounts"}));
 }
 
+TEST(accounts, of_a_daemon_that_has_lost_its_directory_do_not_replace_its_successors) {
+  const temporary_directory state;
+  daemon server{{}, {}, product_path("clmuxd"), {"--state-dir", state.path()}};
+  EXPECT_EQ(run_client(server, {"known"}), "right\n");
+  const process keeper = ready_client(server, {"keep"});
+  std::filesystem::remove(server.dir() + "/clmuxd.lock");
+  const std::string file = state.write("accounts.pb", "the successor's");
+  server.stop();
+  EXPECT_EQ(run({"cat", file}).output, "the successor's");
+}
+
 TEST(top, shows_a_busy_process_first) {
   daemon server;
   const process idle = ready_client(server, {"keep"});
