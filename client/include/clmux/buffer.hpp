@@ -71,17 +71,20 @@ class buffer : public detail::shaped_buffer<std::remove_const_t<T>, Dimensions> 
   buffer(Iterator first, Iterator last, const property_list& properties = {})
       : buffer{std::make_shared<copied_elements>(first, last), properties, detail::from_impl{}} {}
 
-  buffer(const shape& extent, Allocator, const property_list& properties = {}) : buffer{extent, properties} {}
+  buffer(const shape& extent, const Allocator& /*ignored*/, const property_list& properties = {})
+      : buffer{extent, properties} {}
   template <typename U, if_element<U> = 0>
-  buffer(U* data, const shape& extent, Allocator, const property_list& properties = {})
+  buffer(U* data, const shape& extent, const Allocator& /*ignored*/, const property_list& properties = {})
       : buffer{data, extent, properties} {}
   template <typename Container, if_container<Container> = 0>
-  buffer(Container& container, Allocator, const property_list& properties = {}) : buffer{container, properties} {}
+  buffer(Container& container, const Allocator& /*ignored*/, const property_list& properties = {})
+      : buffer{container, properties} {}
   template <typename U, if_element<U> = 0>
-  buffer(const std::shared_ptr<U>& data, const shape& extent, Allocator, const property_list& properties = {})
+  buffer(const std::shared_ptr<U>& data, const shape& extent, const Allocator& /*ignored*/,
+         const property_list& properties = {})
       : buffer{data, extent, properties} {}
   template <typename Iterator, if_iterator<Iterator> = nullptr>
-  buffer(Iterator first, Iterator last, Allocator, const property_list& properties = {})
+  buffer(Iterator first, Iterator last, const Allocator& /*ignored*/, const property_list& properties = {})
       : buffer{first, last, properties} {}
 
   /// A sub-buffer: a contiguous part of a buffer that is not one itself.

@@ -93,9 +93,8 @@ result<compiled> load_binary(const open_device& device, std::string_view code, c
   if (is_partial(type) && wanted != goal::executable) return compiled{*program, type};
   // PoCL crashes if it is asked to link any other kind.
   if (wanted == goal::object) return fail(error_code::build, "the binary is neither a compiled object nor a library");
-  // It would build an object into an executable with no kernels.
-  const bool must_link = is_partial(type) && is_pocl(device.info);
-  return (must_link ? link(device, {*program}, {}) : finish(device, *program, options, goal::executable))
+  // PoCL would build an object into an executable with no kernels, and NVIDIA's driver refuses to build one.
+  return (is_partial(type) ? link(device, {*program}, {}) : finish(device, *program, options, goal::executable))
       .map([](const cl::Program& executable) { return compiled{executable}; });
 }
 

@@ -315,9 +315,13 @@ TEST_P(builds, variables_are_each_programs_own_and_their_loss_is_an_error) {
   EXPECT_EQ(table("run run"), "2");
   EXPECT_EQ(client.result_of(counting), "1");
 
-  const pid_t second = worker();
-  ::kill(second, SIGKILL);
-  ASSERT_TRUE(eventually([&] { return !is_running(second); }));
+  // Under the CUDA back end the client has moved to a second worker.
+  const nlohmann::json workers = server->status().at("workers");
+  for (const nlohmann::json& listed : workers) {
+    const pid_t each = listed.at("pid");
+    ::kill(each, SIGKILL);
+    ASSERT_TRUE(eventually([&] { return !is_running(each); }));
+  }
   for (int attempt = 0; attempt < 3; ++attempt) EXPECT_TRUE(client("run run").starts_with("error"));
   EXPECT_EQ(client.result_of(counting), "1");
 }

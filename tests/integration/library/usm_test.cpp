@@ -97,7 +97,7 @@ TEST_F(usm_memory, a_vector_with_a_usm_allocator_grows_and_serves_kernels) {
   EXPECT_EQ(words(values.begin(), values.end()), advanced(counting(1000), 1));
 }
 
-TEST_F(usm_memory, a_pointer_offset_is_free_in_place_and_must_be_aligned_elsewhere) {
+TEST_F(usm_memory, a_pointer_offset_is_free_in_place_or_on_nvidia_and_must_be_aligned_elsewhere) {
   const std::size_t unit = aligned_words();
   words expected = counting(unit * 2);
   const owner array = allocate(expected);
@@ -106,7 +106,7 @@ TEST_F(usm_memory, a_pointer_offset_is_free_in_place_and_must_be_aligned_elsewhe
     expected[at] = expected[at] * 3 + 1;
   };
   advance_at(unit);
-  if (in_place()) {
+  if (in_place() || target.get_info<info::device::vendor>().find("NVIDIA") == 0) {
     advance_at(1);
   } else {
     EXPECT_TRUE(throws(errc::kernel_argument, [&] { advance_at(1); }, {"advance", std::to_string(unit * 4)}));
