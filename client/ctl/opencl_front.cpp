@@ -30,6 +30,8 @@ common::result<> offer_only_clmux() {
   // ocl-icd takes a library in the first. Khronos's loader finds no directory there, and takes the second.
   ::setenv("OCL_ICD_VENDORS", driver.c_str(), 1);
   ::setenv("OCL_ICD_FILENAMES", driver.c_str(), 1);
+  // DPC++ otherwise hides every OpenCL device but those of a few vendors.
+  ::setenv("SYCL_DEVICE_ALLOWLIST", "BackendName:opencl", 0);
   return {};
 }
 
