@@ -100,7 +100,8 @@ result<> connection::greet(const destination& target, bool ring) {
     return fail(error_code::feature_not_supported,
                 "the running daemon is older than this program's clmux library: upgrade clmuxd, and restart it");
   }
-  if (m_terms.device().name() != target.device.name() || m_terms.device().in_place() != target.device.in_place()) {
+  if (m_terms.device().name() != target.device.name() || m_terms.device().in_place() != target.device.in_place() ||
+      (target.device.shared_addresses() && !m_terms.device().shared_addresses())) {
     return fail(error_code::device_lost,
                 "the daemon has been restarted with other devices, or other settings for '{}': make a new queue",
                 common::printable(target.device.name()));
@@ -116,8 +117,10 @@ result<> connection::greet(const destination& target, bool ring) {
   });
 }
 
-result<v1::Reply> connection::add_segment(common::segment_id id, const common::descriptor& segment) {
+result<v1::Reply> connection::add_segment(common::segment_id id, const common::descriptor& segment,
+                                          std::uint64_t address) {
   v1::AddSegmentRequest request;
+  request.set_address(address);
   request.set_segment(common::raw(id));
   const std::lock_guard lock{m_offer_mutex};
   return offer(request.segment(), segment).and_then([&] { return m_worker->call(request); });

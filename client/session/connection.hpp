@@ -55,7 +55,9 @@ class connection {
   [[nodiscard]] worker_client& worker() const { return *m_worker; }
   [[nodiscard]] carrier& entries() const { return *m_carrier; }
   [[nodiscard]] bool is_traced() const { return m_traced; }
-  common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment);
+  /// `address` is as in `v1::AddSegmentRequest`.
+  common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment,
+                                        std::uint64_t address = 0);
   common::result<v1::CreateBufferReply> publish(const v1::PublishRequest& request, const common::descriptor& file);
   /// Null if nothing has that name. The socket must be watched meanwhile.
   common::result<std::shared_ptr<const parent_only_file>> find_published(const std::string& name);

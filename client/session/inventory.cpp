@@ -18,7 +18,7 @@ void inventory::apply(const v1::Entry& entry) {
 
 result<> inventory::recreate(connection& next, const handover* saved_state, common::segment_id unused) const {
   for (const auto& [id, segment] : segments) {
-    if (const auto added = next.add_segment(id, segment->file); !added) return pass_on(added);
+    if (const auto added = next.add_segment(id, segment.file->file, segment.address); !added) return pass_on(added);
   }
   const bool is_untouched = saved_state != nullptr && saved_state->message().variables_untouched();
   for (const auto& [id, program] : programs) {

@@ -16,6 +16,12 @@ enum class variables_state : std::uint8_t { untouched, in_use, lost };
 /// The objects that a session has made in its worker and not released: enough to make them again in the next one,
 /// under the same numbers.
 struct inventory {
+  struct added_segment {
+    std::shared_ptr<const parent_only_file> file;
+    /// As in `v1::AddSegmentRequest`.
+    std::uint64_t address = 0;
+  };
+
   struct built_program {
     /// Without its number.
     std::shared_ptr<const v1::BuildRequest> request;
@@ -34,7 +40,7 @@ struct inventory {
   /// One that has been taken out.
   using buffer_record = buffer_table::node_type;
 
-  std::map<common::segment_id, std::shared_ptr<const parent_only_file>> segments;
+  std::map<common::segment_id, added_segment> segments;
   std::map<common::program_id, built_program> programs;
   /// Each with the location that it was given, and no first use. Spares are not among them.
   buffer_table buffers;

@@ -71,10 +71,13 @@ std::invoke_result_t<Call, connection&> session::through_worker(Call call, Recor
   }
 }
 
-result<common::segment_id> session::add_segment(const std::shared_ptr<const parent_only_file>& segment) {
+result<common::segment_id> session::add_segment(const std::shared_ptr<const parent_only_file>& segment,
+                                                std::uint64_t address) {
   const common::segment_id id{++m_last_id};
-  return through_worker([&](connection& worker) { return worker.add_segment(id, segment->file); },
-                        [&](const v1::Reply& /*reply*/) { m_inventory.segments.emplace(id, segment); })
+  return through_worker([&](connection& worker) { return worker.add_segment(id, segment->file, address); },
+                        [&](const v1::Reply& /*reply*/) {
+                          m_inventory.segments[id] = {segment, address};
+                        })
       .map([&](const v1::Reply& /*reply*/) { return id; });
 }
 
@@ -141,6 +144,16 @@ result<std::string> session::read_binary(common::program_id id) {
     }
   };
   return through_worker(read_all, [](const std::string& /*binary*/) {});
+}
+
+result<v1::QueryReply> session::query(const v1::QueryRequest& request) {
+  return through_worker([&](connection& worker) { return worker.worker().call(request); },
+                        [](const auto& /*reply*/) {});
+}
+
+result<v1::AccessVariableReply> session::access_variable(const v1::AccessVariableRequest& request) {
+  return through_worker([&](connection& worker) { return worker.worker().call(request); },
+                        [](const auto& /*reply*/) {});
 }
 
 result<> session::lease() {

@@ -23,7 +23,9 @@ class session {
   [[nodiscard]] const v1::Device& device() const { return m_device; }
   [[nodiscard]] std::uint32_t window() const { return m_window; }
 
-  common::result<common::segment_id> add_segment(const std::shared_ptr<const parent_only_file>& segment);
+  /// `address` is as in `v1::AddSegmentRequest`.
+  common::result<common::segment_id> add_segment(const std::shared_ptr<const parent_only_file>& segment,
+                                                 std::uint64_t address = 0);
 
   struct made_buffer {
     common::buffer_id id{};
@@ -44,6 +46,8 @@ class session {
   common::result<made_program> build(const std::shared_ptr<const v1::BuildRequest>& request);
   /// Of a program that was built `for_binary`.
   common::result<std::string> read_binary(common::program_id id);
+  common::result<v1::QueryReply> query(const v1::QueryRequest& request);
+  common::result<v1::AccessVariableReply> access_variable(const v1::AccessVariableRequest& request);
 
   common::result<> lease();
   /// Empty if the worker has gone.

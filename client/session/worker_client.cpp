@@ -102,6 +102,12 @@ class grpc_client final : public worker_client {
   common::result<v1::ReadBinaryReply> call(const v1::ReadBinaryRequest& request) override {
     return invoke<v1::ReadBinaryReply>("ReadBinary", request);
   }
+  common::result<v1::QueryReply> call(const v1::QueryRequest& request) override {
+    return invoke<v1::QueryReply>("Query", request);
+  }
+  common::result<v1::AccessVariableReply> call(const v1::AccessVariableRequest& request) override {
+    return invoke<v1::AccessVariableReply>("AccessVariable", request);
+  }
   common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) override {
     return invoke<v1::TakeOutputReply>("TakeOutput", request);
   }

@@ -30,6 +30,8 @@ class worker_client {
   virtual common::result<v1::Reply> call(const v1::RecordGraphRequest& request) = 0;
   virtual common::result<v1::BuildReply> call(const v1::BuildRequest& request) = 0;
   virtual common::result<v1::ReadBinaryReply> call(const v1::ReadBinaryRequest& request) = 0;
+  virtual common::result<v1::QueryReply> call(const v1::QueryRequest& request) = 0;
+  virtual common::result<v1::AccessVariableReply> call(const v1::AccessVariableRequest& request) = 0;
   virtual common::result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& request) = 0;
   virtual common::result<v1::Reply> call(const v1::LeaseRequest& request) = 0;
 

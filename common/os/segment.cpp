@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <mutex>
 
 #include "common/base/text.hpp"
 #include "common/os/host_room.hpp"
@@ -76,6 +79,10 @@ bool has_seals(const descriptor& segment, int wanted) {
   return seals >= 0 && (seals & wanted) == wanted;
 }
 
+tl::unexpected<error> not_sealed() {
+  return fail(error_code::invalid, "a segment must be a memfd sealed with SHRINK, GROW and SEAL");
+}
+
 }  // namespace
 
 result<descriptor> create_segment(std::size_t size) {
@@ -112,7 +119,23 @@ result<descriptor> frozen_segment_holding(std::string_view bytes) {
 
 result<mapping> mapping::open(const descriptor& segment) {
   if (has_seals(segment, size_seals)) return map(segment, boost::interprocess::read_write);
-  return fail(error_code::invalid, "a segment must be a memfd sealed with SHRINK, GROW and SEAL");
+  return not_sealed();
+}
+
+result<mapping> mapping::open_at(const descriptor& segment, std::uintptr_t address, std::size_t gap) {
+  struct stat file {};
+  if (!has_seals(segment, size_seals) || ::fstat(segment.get(), &file) != 0) return not_sealed();
+  const auto size = static_cast<std::size_t>(file.st_size);
+  auto* const start = reinterpret_cast<std::byte*>(address);
+  // Another thread must not take the gap between the trial and the mapping.
+  static auto& mutex = *new std::mutex;
+  const std::lock_guard lock{mutex};
+  // Only a hint, since sanitizers do not know MAP_FIXED_NOREPLACE.
+  void* trial = ::mmap(start - gap, size + 2 * gap, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (trial == MAP_FAILED) return out_of_address_space("cannot map shared memory");
+  ::munmap(trial, size + 2 * gap);
+  if (trial == start - gap) return map(segment, boost::interprocess::read_write, start);
+  return fail(error_code::memory_allocation, "the {} of addresses from {:#x} are taken", size_text(size), address);
 }
 
 result<mapping> mapping::open_frozen(const descriptor& segment) {
@@ -121,12 +144,12 @@ result<mapping> mapping::open_frozen(const descriptor& segment) {
   return fail(error_code::invalid, "what is published must be a memfd sealed with SHRINK, GROW, WRITE and SEAL");
 }
 
-result<mapping> mapping::map(const descriptor& segment, boost::interprocess::mode_t mode) {
+result<mapping> mapping::map(const descriptor& segment, boost::interprocess::mode_t mode, void* address) {
   try {
-    boost::interprocess::mapped_region region{mappable{segment.get()}, mode};
+    boost::interprocess::mapped_region region{mappable{segment.get()}, mode, 0, 0, address};
     if (!has_address_space(0)) return out_of_address_space("cannot map shared memory");
     if (mode == boost::interprocess::read_write) ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
-    return mapping{std::move(region)};
+    return mapping{std::move(region), address != nullptr};
   } catch (const boost::interprocess::interprocess_exception& failure) {
     if (failure.get_native_error() == ENOMEM) return out_of_address_space("cannot map shared memory");
     return fail(error_code::memory_allocation, "cannot map a segment: {}", failure.what());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -31,18 +32,24 @@ class mapping {
  public:
   /// Refuses a descriptor whose size is not sealed, since its owner could shrink it under the mapping.
   static result<mapping> open(const descriptor& segment);
+  /// The same at that address, if `gap` bytes on each side are free too. Fails with `memory_allocation` if not.
+  static result<mapping> open_at(const descriptor& segment, std::uintptr_t address, std::size_t gap);
   /// For reading alone. Refuses a descriptor through which the bytes could change.
   static result<mapping> open_frozen(const descriptor& segment);
 
   [[nodiscard]] std::span<std::byte> bytes() const {
     return {static_cast<std::byte*>(m_region.get_address()), m_region.get_size()};
   }
+  /// Whether `open_at` made it.
+  [[nodiscard]] bool has_chosen_address() const { return m_has_chosen_address; }
 
  private:
-  static result<mapping> map(const descriptor& segment, boost::interprocess::mode_t mode);
-  explicit mapping(boost::interprocess::mapped_region region) : m_region{std::move(region)} {}
+  static result<mapping> map(const descriptor& segment, boost::interprocess::mode_t mode, void* address = nullptr);
+  mapping(boost::interprocess::mapped_region region, bool has_chosen_address)
+      : m_region{std::move(region)}, m_has_chosen_address{has_chosen_address} {}
 
   boost::interprocess::mapped_region m_region;
+  bool m_has_chosen_address;
 };
 
 }  // namespace clmux::common

@@ -26,6 +26,7 @@ inline constexpr std::size_t max_label_size = 256;
 inline constexpr std::size_t max_name_size = 256;
 inline constexpr std::size_t max_entry_size = std::size_t{96} << 10;
 inline constexpr std::size_t max_graph_commands = 65536;
+inline constexpr std::size_t max_variable_part = std::size_t{256} << 10;
 inline constexpr int max_buffers_in_call = 4096;
 inline constexpr int max_rpc_size = 64 << 20;
 

@@ -8,7 +8,7 @@
 
 namespace clmux::common {
 
-/// An extension that adds nothing to the API but a run of clGetDeviceInfo queries.
+/// An extension that adds no function to the API, and a run of clGetDeviceInfo queries.
 struct query_extension {
   std::string_view name;
   std::uint32_t first;
@@ -19,6 +19,8 @@ struct query_extension {
 inline constexpr std::array query_extensions{
     query_extension{"cl_amd_device_attribute_query", 0x4030, 0x404C},
     query_extension{"cl_ext_float_atomics", 0x4231, 0x4233},
+    query_extension{"cl_intel_device_attribute_query", 0x4250, 0x4256},
+    query_extension{"cl_intel_required_subgroup_size", 0x4108, 0x4108},
     query_extension{"cl_khr_device_uuid", 0x106A, 0x106E},
     query_extension{"cl_khr_integer_dot_product", 0x1073, 0x1075},
     query_extension{"cl_khr_pci_bus_info", 0x410F, 0x410F},

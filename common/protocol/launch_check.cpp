@@ -127,7 +127,8 @@ result<> check_arguments(const wire::launch& launch, const v1::KernelSignature& 
 }
 
 /// Why the work-group cannot be, or nothing.
-std::string work_group_fault(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device) {
+std::string work_group_fault(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device,
+                             work_groups allowed) {
   const sizes& local = launch.local;
   const auto& required = kernel.required_work_group_size();
   for (std::size_t axis = 0; std::cmp_less(axis, required.size()); ++axis) {
@@ -144,7 +145,8 @@ std::string work_group_fault(const wire::launch& launch, const v1::KernelSignatu
     if (local[axis] == 0 || local[axis] > most) {
       return fmt::format("dimension {} of a work-group must be from 1 to {}", local.size() - 1 - axis, most);
     }
-    if (launch.global[axis] % local[axis] != 0) return "the global range must be a multiple of the local range";
+    if (allowed == work_groups::even && launch.global[axis] % local[axis] != 0)
+      return "the global range must be a multiple of the local range";
     if (__builtin_mul_overflow(items, local[axis], &items) || items > kernel.max_work_group_size()) {
       return fmt::format("a work-group of this kernel has at most {} items", kernel.max_work_group_size());
     }
@@ -152,19 +154,20 @@ std::string work_group_fault(const wire::launch& launch, const v1::KernelSignatu
   return {};
 }
 
-std::string range_fault(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device) {
+std::string range_fault(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device,
+                        work_groups allowed) {
   const std::size_t axes = launch.global.size();
   const auto fits = [&](const sizes& other) { return other.empty() || other.size() == axes; };
   if (axes == 0 || !fits(launch.local) || !fits(launch.offset)) {
     return "its ranges must all have the same 1 to 3 dimensions";
   }
   if (launch.is_empty()) return {};
-  if (std::string fault = work_group_fault(launch, kernel, device); !fault.empty()) return fault;
+  if (std::string fault = work_group_fault(launch, kernel, device, allowed); !fault.empty()) return fault;
   // With no local range, the driver may choose work-groups of one item.
   std::uint64_t groups = 1;
   for (std::size_t axis = 0; axis < axes; ++axis) {
     const std::uint64_t global = launch.global[axis];
-    const std::uint64_t across = launch.local.empty() ? global : global / launch.local[axis];
+    const std::uint64_t across = launch.local.empty() ? global : (global - 1) / launch.local[axis] + 1;
     if (__builtin_mul_overflow(groups, across, &groups) || groups > max_work_groups) {
       return fmt::format("a launch has at most {} work-groups: use larger ones, and a range that they divide",
                          max_work_groups);
@@ -176,9 +179,11 @@ std::string range_fault(const wire::launch& launch, const v1::KernelSignature& k
 
 }  // namespace
 
-result<> check_launch(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device) {
+result<> check_launch(const wire::launch& launch, const v1::KernelSignature& kernel, const v1::Device& device,
+                      work_groups allowed) {
   if (auto checked = check_arguments(launch, kernel, device); !checked) return checked;
-  const std::string fault = range_fault(launch, kernel, device);
+  const std::string fault =
+      range_fault(launch, kernel, device, device.uneven_work_groups() ? allowed : work_groups::even);
   if (fault.empty()) return {};
   const std::string groups = launch.local.empty() ? "" : " in work-groups of " + range_text(launch.local);
   return fail(error_code::nd_range, "cannot launch kernel '{}' over {}{}: {}", printable(kernel.name()),

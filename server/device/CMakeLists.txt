@@ -32,6 +32,7 @@ add_library(clmux_device STATIC
   opencl/machine_code.cpp
   opencl/memory_pool.cpp
   opencl/opencl_driver.cpp
+  opencl/program_access.cpp
   opencl/program_builder.cpp
   opencl/queue_lane.cpp
   opencl/signatures.cpp

@@ -117,6 +117,8 @@ struct launch_command {
   wire::sizes global;
   wire::sizes local;
   wire::sizes offset;
+  /// Keeps the memory mapped that the kernel may reach through stored pointers.
+  std::shared_ptr<const void> reachable;
 
   [[nodiscard]] const v1::KernelSignature& signature() const { return program->kernels[kernel]; }
 };

@@ -110,6 +110,18 @@ class driver {
                                                  const internal::Compilation* earlier,
                                                  const build_turn& await_turn) = 0;
 
+  // Only a device that says that it has the features needs these two.
+
+  virtual common::result<> query(const built_program& /*program*/, const v1::QueryRequest& /*request*/,
+                                 v1::QueryReply& /*reply*/) {
+    return common::fail(common::error_code::feature_not_supported, "this back end answers no queries");
+  }
+  virtual common::result<> access_variable(const built_program& /*program*/,
+                                           const v1::AccessVariableRequest& /*request*/,
+                                           v1::AccessVariableReply& /*reply*/) {
+    return common::fail(common::error_code::feature_not_supported, "this back end cannot reach variables");
+  }
+
   /// Gives a `recorded_graph::native`, or null. No step prints.
   virtual std::shared_ptr<native_graph> prepare_graph(const recorded_graph& /*recorded*/) { return nullptr; }
 };

@@ -44,9 +44,8 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   }
 
   grpc::Status AddSegment(grpc::ServerContext* call, const v1::AddSegmentRequest* request, v1::Reply* reply) override {
-    return answer(*call, *request, *reply, [&](client_session& session) {
-      return m_worker->factory().add_segment(session, request->segment());
-    });
+    return answer(*call, *request, *reply,
+                  [&](client_session& session) { return m_worker->factory().add_segment(session, *request); });
   }
 
   grpc::Status CreateBuffer(grpc::ServerContext* call, const v1::CreateBufferRequest* request,
@@ -106,6 +105,23 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
         constexpr std::size_t part_size = std::size_t{4} << 20;
         if (request->offset() < program->binary.size())
           reply->set_part(program->binary.substr(request->offset(), part_size));
+      });
+    });
+  }
+
+  grpc::Status Query(grpc::ServerContext* call, const v1::QueryRequest* request, v1::QueryReply* reply) override {
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return session.objects().programs.find(common::program_id{request->program()}).and_then([&](const auto& program) {
+        return m_worker->factory().device().query(*program, *request, *reply);
+      });
+    });
+  }
+
+  grpc::Status AccessVariable(grpc::ServerContext* call, const v1::AccessVariableRequest* request,
+                              v1::AccessVariableReply* reply) override {
+    return answer(*call, *request, *reply, [&](client_session& session) {
+      return session.objects().programs.find(common::program_id{request->program()}).and_then([&](const auto& program) {
+        return m_worker->factory().device().access_variable(*program, *request, *reply);
       });
     });
   }

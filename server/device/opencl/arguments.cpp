@@ -83,8 +83,9 @@ cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
     return set_unless_same(index, true, {reinterpret_cast<const char*>(&serial), sizeof serial}, &whole);
   }
   (*m_known)[index] = {};
-  if (pointer.offset % m_device->info.base_alignment() != 0 && !m_device->info.any_offset())
-    return clSetKernelArgSVMPointer(kernel(), index, &pointer.buffer->host[pointer.offset]);
+  const bool is_at_end = pointer.buffer && pointer.size == 0;
+  if (is_at_end || (pointer.offset % m_device->info.base_alignment() != 0 && !m_device->info.any_offset()))
+    return clSetKernelArgSVMPointer(kernel(), index, pointer.buffer->host.data() + pointer.offset);
   cl_mem memory = nullptr;
   if (pointer.buffer) {
     memory = pointer.image ? image_of(index, pointer) : part_of(pointer);

@@ -9,6 +9,7 @@
 #include "common/base/text.hpp"
 #include "server/device/driver.hpp"
 #include "server/device/opencl/placement.hpp"
+#include "server/device/opencl/program_access.hpp"
 
 namespace clmux::server {
 namespace {
@@ -60,9 +61,9 @@ void add_numbers(const cl::Device& device, v1::Device& info) {
            {CL_DEVICE_IMAGE_MAX_BUFFER_SIZE, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE},
            {CL_DEVICE_PREFERRED_INTEROP_USER_SYNC, CL_DEVICE_PRINTF_BUFFER_SIZE},
            {CL_DEVICE_MAX_READ_WRITE_IMAGE_ARGS, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE},
-           {CL_DEVICE_SVM_CAPABILITIES, CL_DEVICE_SVM_CAPABILITIES},
+           {CL_DEVICE_SVM_CAPABILITIES, CL_DEVICE_GLOBAL_VARIABLE_PREFERRED_TOTAL_SIZE},
            {CL_DEVICE_PREFERRED_PLATFORM_ATOMIC_ALIGNMENT, CL_DEVICE_PREFERRED_LOCAL_ATOMIC_ALIGNMENT},
-           {CL_DEVICE_MAX_NUM_SUB_GROUPS, CL_DEVICE_MAX_NUM_SUB_GROUPS},
+           {CL_DEVICE_MAX_NUM_SUB_GROUPS, CL_DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS},
            {CL_DEVICE_ATOMIC_MEMORY_CAPABILITIES, CL_DEVICE_ATOMIC_FENCE_CAPABILITIES},
            {CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, CL_DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT},
        }) {
@@ -160,6 +161,18 @@ bool are_twins(const v1::Device& one, const v1::Device& other) {
          one.pci_address() == other.pci_address();
 }
 
+/// The features that are optional in OpenCL 3.0. An older device cannot say which it has, and NVIDIA's kernels may run
+/// through CUDA, where the driver's answers would not hold.
+void add_optional_features(const found_device& found, v1::Device& info) {
+  if (info.version() < "OpenCL 3" || is_nvidia(info)) return;
+  info.set_sub_groups(common::number_of(info, CL_DEVICE_MAX_NUM_SUB_GROUPS) != 0);
+  info.set_uneven_work_groups(ask_number(found.device, CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT) == CL_TRUE);
+  info.set_variables(common::number_of(info, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) != 0);
+  info.set_named_variables(info.variables() && info.type() == v1::DEVICE_TYPE_CPU && names_variables(found.platform));
+  info.set_shared_addresses(info.in_place() && info.any_offset_in_place() &&
+                            common::number_of(info, CL_DEVICE_ADDRESS_BITS) == 64);
+}
+
 v1::Device describe(const found_device& found) {
   v1::Device info;
   v1::Platform& platform = *info.mutable_platform();
@@ -198,6 +211,7 @@ v1::Device describe(const found_device& found) {
   // PoCL takes any host address as SVM, though it does not say so.
   const std::uint64_t svm = ask_number(device, CL_DEVICE_SVM_CAPABILITIES).value_or(0);
   info.set_any_offset_in_place((svm & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM) != 0 || (is_pocl(info) && svm != 0));
+  add_optional_features(found, info);
   return info;
 }
 

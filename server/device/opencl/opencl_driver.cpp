@@ -5,6 +5,7 @@
 #include "server/device/opencl/discovery.hpp"
 #include "server/device/opencl/lanes.hpp"
 #include "server/device/opencl/memory_pool.hpp"
+#include "server/device/opencl/program_access.hpp"
 #include "server/device/opencl/program_builder.hpp"
 
 namespace clmux::server {
@@ -73,6 +74,16 @@ class opencl_driver final : public driver {
   common::result<compiled_program> build(const v1::BuildRequest& request, std::string_view code,
                                          const internal::Compilation* earlier, const build_turn& await_turn) override {
     return await_turn().and_then([&] { return build_program(m_device, request, code, earlier); });
+  }
+
+  common::result<> query(const built_program& program, const v1::QueryRequest& request,
+                         v1::QueryReply& reply) override {
+    return query_program(m_device, program, request, reply);
+  }
+
+  common::result<> access_variable(const built_program& program, const v1::AccessVariableRequest& request,
+                                   v1::AccessVariableReply& reply) override {
+    return access_named_variable(m_device, program, request, reply);
   }
 
  private:

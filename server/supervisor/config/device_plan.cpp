@@ -36,6 +36,7 @@ void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan)
   if (rule.discrete) {
     device.set_in_place(listed.in_place() && !*rule.discrete);
     device.set_any_offset_in_place(listed.any_offset_in_place() && !*rule.discrete);
+    device.set_shared_addresses(listed.shared_addresses() && !*rule.discrete);
   }
   if (!rule.locations) return;
   if (device.has_locations()) {

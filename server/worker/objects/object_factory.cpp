@@ -1,6 +1,7 @@
 #include "server/worker/objects/object_factory.hpp"
 
 #include "common/base/text.hpp"
+#include "common/protocol/addresses.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::server {
@@ -25,6 +26,22 @@ result<> check_room(client_session& session, std::uint64_t wanted = 1) {
       "this process holds {} buffers, programs, and commands and edges of recorded graphs; with {} more it would "
       "pass the daemon's `session_objects` of {}. Release some, or have the limit raised",
       held, wanted, limit);
+}
+
+result<common::mapping> map_as_client_has(const common::descriptor& segment, std::uint64_t address,
+                                          const v1::Device& device) {
+  const auto is_in_zone = [&](std::uint64_t size) {
+    return std::ranges::any_of(common::address_zones, [&](const auto& zone) { return zone.holds(address, size); });
+  };
+  const auto refuse = [&] { return fail(error_code::invalid, "this segment cannot be shared at {:#x}", address); };
+  if (!device.shared_addresses() || address % common::address_step != 0 || !is_in_zone(0)) return refuse();
+  auto mapped = common::mapping::open_at(segment, address, common::address_step);
+  if (mapped && !is_in_zone(mapped->bytes().size())) return refuse();
+  if (mapped || mapped.error().code != error_code::memory_allocation) return mapped;
+  return fail(error_code::memory_allocation,
+              "the worker cannot give this process's SVM or USM the addresses that it has ({}): free it and allocate "
+              "it again",
+              mapped.error().message);
 }
 
 result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferRequest& request) {
@@ -94,7 +111,8 @@ result<> check_size(std::string_view what, std::uint64_t size, std::string_view 
               key, size_text(limit));
 }
 
-result<> object_factory::add_segment(client_session& session, std::uint64_t number) {
+result<> object_factory::add_segment(client_session& session, const v1::AddSegmentRequest& request) {
+  const std::uint64_t number = request.segment();
   // Claimed even if it is then refused, since the next offer is behind it.
   const auto offered = session.transport().claim_segment(number);
   if (!offered) return pass_on(offered);
@@ -104,7 +122,8 @@ result<> object_factory::add_segment(client_session& session, std::uint64_t numb
                 "a worker maps at most {} segments of shared memory, and {} for one process: release large buffers",
                 max_segments, max_session_segments);
   }
-  auto mapped = common::mapping::open(*offered);
+  auto mapped = request.address() == 0 ? common::mapping::open(*offered)
+                                       : map_as_client_has(*offered, request.address(), m_driver->info());
   if (!mapped) return pass_on(mapped);
   return session.objects().segments.add(common::segment_id{number},
                                         holding(keep(std::move(*mapped), m_dispatcher->pins()), std::move(part)));

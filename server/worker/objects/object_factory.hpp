@@ -32,7 +32,7 @@ class object_factory {
         m_take_back_spares{std::move(take_back_spares)},
         m_programs{device, watcher, record, std::move(builds)} {}
 
-  common::result<> add_segment(client_session& session, std::uint64_t number);
+  common::result<> add_segment(client_session& session, const v1::AddSegmentRequest& request);
   /// `reply` is for the last.
   common::result<> create_buffers(client_session& session, std::span<const v1::CreateBufferRequest* const> requests,
                                   v1::CreateBufferReply& reply);
@@ -44,6 +44,7 @@ class object_factory {
   common::result<std::shared_ptr<const built_program>> build(client_session& session, v1::BuildRequest request,
                                                              const std::function<bool()>& has_gone);
   void describe(v1::WorkerUsage& usage) const;
+  [[nodiscard]] driver& device() const { return *m_driver; }
 
  private:
   struct first_contents {

@@ -22,6 +22,7 @@ class client_segment : public std::enable_shared_from_this<client_segment> {
   client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins);
 
   [[nodiscard]] std::span<std::byte> bytes() const { return m_memory->bytes(); }
+  [[nodiscard]] bool has_shared_address() const { return m_memory->has_chosen_address(); }
 
   // The dispatch thread.
 

@@ -15,7 +15,11 @@ struct segment_range {
 };
 
 struct session_objects {
-  object_table<common::segment_id, client_segment> segments{"segment"};
+  using segment_table = object_table<common::segment_id, client_segment>;
+
+  segment_table segments{"segment"};
+  /// Launches hold this. At the close it gets the segments that their kernels may still reach through pointers.
+  const std::shared_ptr<segment_table::contents> reachable = std::make_shared<segment_table::contents>();
   buffer_table buffers{"buffer"};
   spare_buffers spares{buffers};
   object_table<common::program_id, const built_program> programs{"program"};
@@ -46,7 +50,9 @@ struct session_objects {
   void close() {
     graphs.close();
     buffers.close();
-    segments.close();
+    for (const auto& [id, segment] : segments.close()) {
+      if (segment->has_shared_address()) reachable->emplace(id, segment);
+    }
     programs.close();
   }
 };

@@ -59,7 +59,8 @@ result<command> translator::translate(wire::launch& launch) const {
   if (launch.kernel >= (*program)->kernels.size())
     return fail(invalid, "program {} has no kernel {}", common::raw(launch.program), launch.kernel);
   const v1::KernelSignature& signature = (*program)->kernels[launch.kernel];
-  if (auto checked = common::check_launch(launch, signature, *m_device); !checked) return pass_on(checked);
+  if (auto checked = common::check_launch(launch, signature, *m_device, common::work_groups::uneven); !checked)
+    return pass_on(checked);
   if (launch.is_empty()) return command{};
 
   launch_command work{.program = std::move(*program),
@@ -67,6 +68,7 @@ result<command> translator::translate(wire::launch& launch) const {
                       .global = launch.global,
                       .local = launch.local,
                       .offset = launch.offset};
+  if (m_device->shared_addresses()) work.reachable = m_objects->reachable;
   work.arguments.reserve(launch.arguments.size());
   const buffer_table::reader buffers{m_objects->buffers};
   for (const wire::argument& given : launch.arguments) {
@@ -76,8 +78,10 @@ result<command> translator::translate(wire::launch& launch) const {
     }
     const bool is_image = given.kind == wire::argument_kind::image;
     const bool writable = is_image || signature.parameters(static_cast<int>(work.arguments.size())).writable();
-    const auto buffer =
-        find_range(buffers, given.buffer, given.offset, given.size, writable ? access::changes : access::reads);
+    // A pointer past an allocation's end is valid if the byte before it is.
+    const std::uint64_t back = !is_image && given.size == 0 && m_device->shared_addresses() ? 1 : 0;
+    const auto buffer = find_range(buffers, given.buffer, given.offset - back, given.size + back,
+                                   writable ? access::changes : access::reads);
     if (!buffer) return pass_on(buffer);
     work.arguments.emplace_back(
         buffer_argument{**buffer, given.offset, given.size,

@@ -27,6 +27,8 @@ class fake_worker_client final : public worker_client {
   result<v1::Reply> call(const v1::RecordGraphRequest& /*request*/) override { return {}; }
   result<v1::BuildReply> call(const v1::BuildRequest& /*request*/) override { return {}; }
   result<v1::ReadBinaryReply> call(const v1::ReadBinaryRequest& /*request*/) override { return {}; }
+  result<v1::QueryReply> call(const v1::QueryRequest& /*request*/) override { return {}; }
+  result<v1::AccessVariableReply> call(const v1::AccessVariableRequest& /*request*/) override { return {}; }
   result<v1::TakeOutputReply> call(const v1::TakeOutputRequest& /*request*/) override { return {}; }
   result<v1::Reply> call(const v1::LeaseRequest& /*request*/) override { return {}; }
   common::result<std::unique_ptr<carrier>> open_stream(std::function<void()> /*announce*/) override { return nullptr; }

@@ -1,0 +1,27 @@
+#pragma once
+
+// Where segments lie whose addresses are the same in a client and in its worker.
+
+#include <array>
+#include <cstdint>
+
+namespace clmux::common {
+
+struct address_zone {
+  std::uint64_t start;
+  std::uint64_t end;
+
+  [[nodiscard]] constexpr bool holds(std::uint64_t address, std::uint64_t size) const {
+    return address >= start && address <= end && size <= end - address;
+  }
+};
+
+/// Linux puts nothing in these unasked. The second is for processes that lack the first, as under ThreadSanitizer or
+/// with 39-bit addresses.
+inline constexpr std::array address_zones{address_zone{0x3000'0000'0000, 0x5000'0000'0000},
+                                          address_zone{0x10'0000'0000, 0x40'0000'0000}};
+
+/// Such a segment starts at a multiple of this. As much stays unmapped on each side, so that an overrun faults.
+inline constexpr std::uint64_t address_step = std::uint64_t{2} << 20;
+
+}  // namespace clmux::common
