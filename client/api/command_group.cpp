@@ -170,8 +170,8 @@ bool command_group::finish_launch(const kernel& code) {
         memory.push_back({position, (*accessor)->data->bytes.get(), placement_in((*accessor)->properties)});
       }
     } else if (const auto* pointer = std::get_if<const void*>(&source.memory)) {
-      const std::optional<usm_pointer> found = find_usm(*pointer);
-      if (!found || found->owner != m_target) {
+      const std::optional<usm_pointer> found = find_usm_argument(*pointer, device());
+      if (!found || found->traits.owner != m_target) {
         raise(errc::kernel_argument, "{} does not point into USM of this device: use malloc_device, or a buffer",
               subject());
       }
@@ -182,7 +182,7 @@ bool command_group::finish_launch(const kernel& code) {
                                 use_kind::modify,
                                 index < signature.parameters_size() && is_only_read(signature.parameters(index))});
     }
-    if (range.size != 0)
+    if (range.end() != 0)
       m_launch.set(position, {.kind = wire::argument_kind::buffer, .offset = range.offset, .size = range.size});
   }
   m_launch.kernel = chosen.index;
@@ -198,6 +198,7 @@ bool command_group::finish_launch(const kernel& code) {
     if (wanted.location && accessor->cover.size != 0)
       value_or_throw(bind_buffer(m_link, *accessor->data->bytes, wanted));
   }
+  value_or_throw(m_target->reachable.bind_all(m_link));
   auto& work = m_request.work.emplace<device_work>(device_work{m_link, std::move(m_launch)});
   value_or_throw(bind_launch(work, chosen.bundle->code, memory));
   // Those that were only required.

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "client/core/commands/reachable_memory.hpp"
 #include "client/core/recovery/attachment.hpp"
 #include "clmux/context.hpp"
 
@@ -22,6 +23,9 @@ struct device_impl {
   /// The process's session with the device. Attaches, and may throw, if there is none or it has ended.
   [[nodiscard]] std::shared_ptr<link> attached() const;
   [[nodiscard]] bool is_attached() const { return way->is_attached(); }
+
+  /// Its USM, if it has `shared_addresses`.
+  mutable reachable_memory reachable;
 
   /// Guards `default_context`.
   mutable std::mutex mutex;

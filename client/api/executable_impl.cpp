@@ -143,6 +143,7 @@ node_request executable_impl::device_node(const stage& part, const std::shared_p
 void executable_impl::replay(const device_impl& target, const std::shared_ptr<link>& through, bool profiled,
                              command_group::nodes& made) {
   if (&target != m_target) raise(errc::invalid, "the graph was made for another device than this queue's");
+  value_or_throw(target.reachable.bind_all(through));
   made.last_replay = &m_last_replay;
   made.first.kind = replay_kind;
   const std::lock_guard lock{m_mutex};

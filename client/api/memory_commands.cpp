@@ -85,7 +85,7 @@ region command_group::region_of(const void* pointer, std::size_t size) const {
     raise(errc::invalid, "{} bytes from offset {} pass the end of a USM allocation of {}: shorten the copy or fill",
           size, found->offset, found->allocation->size());
   }
-  return {found->allocation, host - found->offset, {{found->offset, size}}, {}, found->owner == m_target};
+  return {found->allocation, host - found->offset, {{found->offset, size}}, {}, found->traits.owner == m_target};
 }
 
 void command_group::set_copy(region from, region to, std::shared_ptr<const void> owner) {

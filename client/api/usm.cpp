@@ -1,51 +1,42 @@
 #include <bit>
-#include <map>
-#include <mutex>
 
 #include "client/api/buffer_impl.hpp"
 #include "client/api/usm_registry.hpp"
 #include "client/core/commands/binding.hpp"
-#include "client/core/memory/fork_copy.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux {
 namespace detail {
 namespace {
 
-struct usm_allocation : usm_pointer {
-  usm_allocation(usm_pointer start, std::byte* data)
-      : usm_pointer{std::move(start)}, for_children{{data, kind == usm::alloc::device ? 0 : allocation->size()}} {}
-
-  copied_to_children for_children;
-};
-
-struct registry {
-  std::mutex mutex;
-  std::map<std::uintptr_t, usm_allocation> by_address;
-};
-
 /// Never destroyed: containers in statics outlive any destructor of ours.
-registry& allocations() {
-  static auto& instance = *new registry;
+allocation_map<usm_traits>& allocations() {
+  static auto& instance = *new allocation_map<usm_traits>;
   return instance;
 }
 
 std::optional<usm_pointer> find_own(const void* pointer, const context& owner) {
   enter();
   const std::optional<usm_pointer> found = find_usm(pointer);
-  return found && found->owner == &impl_of(owner)->target() ? found : std::nullopt;
+  return found && found->traits.owner == &impl_of(owner)->target() ? found : std::nullopt;
+}
+
+/// On a device whose kernels cannot follow stored pointers.
+common::result<std::shared_ptr<storage>> allocate_anywhere(const std::shared_ptr<link>& through,
+                                                           const storage::description& wanted) {
+  auto made = make_parent_owned<storage>(wanted);
+  return made->check_size(through->device())
+      .and_then([&] { return made->awaits_place(*through) ? common::buffer_id{} : bind_buffer(through, *made); })
+      .and_then([&](common::buffer_id /*id*/) { return made->host_data(); })
+      .map([&](std::byte* /*data*/) { return made; });
 }
 
 }  // namespace
 
-std::optional<usm_pointer> find_usm(const void* pointer) {
-  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  const std::lock_guard lock{allocations().mutex};
-  const auto after = allocations().by_address.upper_bound(address);
-  if (after == allocations().by_address.begin()) return std::nullopt;
-  const auto& [start, found] = *std::prev(after);
-  if (address - start >= found.allocation->size()) return std::nullopt;
-  return usm_pointer{found.allocation, address - start, found.kind, found.owner};
+std::optional<usm_pointer> find_usm(const void* pointer) { return allocations().find(pointer); }
+
+std::optional<usm_pointer> find_usm_argument(const void* pointer, const v1::Device& device) {
+  return device.shared_addresses() ? allocations().find_up_to_end(pointer) : find_usm(pointer);
 }
 
 void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t count, const context& owner,
@@ -66,21 +57,17 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
     return nullptr;
 
   const placement wanted = kind == usm::alloc::device ? placement_in(properties) : placement{};
-  auto made = make_parent_owned<storage>(storage::description{size, alignment, storage::ordering::by_user, wanted});
-  const common::result<std::byte*> data =
-      made->check_size(through->device())
-          .and_then([&] { return made->awaits_place(*through) ? common::buffer_id{} : bind_buffer(through, *made); })
-          .and_then([&](common::buffer_id /*id*/) { return made->host_data(); });
-  if (!data) {
+  const auto made = through->device().shared_addresses()
+                        ? target.reachable.allocate(through, size, alignment)
+                        : allocate_anywhere(through, {size, alignment, storage::ordering::by_user, wanted});
+  if (!made) {
     // A null pointer could not say that another location has room.
     const bool located = wanted.location && through->device().has_locations();
-    if (data.error().code == common::error_code::memory_allocation && !located) return nullptr;
-    throw to_exception(data.error());
+    if (made.error().code == common::error_code::memory_allocation && !located) return nullptr;
+    throw to_exception(made.error());
   }
-  const std::lock_guard lock{allocations().mutex};
-  allocations().by_address.try_emplace(reinterpret_cast<std::uintptr_t>(*data),
-                                       usm_pointer{std::move(made), 0, kind, &target}, *data);
-  return *data;
+  allocations().add(*made, {kind, &target}, kind != usm::alloc::device);
+  return (*made)->known_host_data();
 }
 
 }  // namespace detail
@@ -88,12 +75,12 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
 void free(void* pointer, const context& /*owner*/) {
   // Containers that a forked child has inherited call this from their destructors.
   if (pointer == nullptr || detail::is_cut_off()) return;
-  std::unique_lock lock{detail::allocations().mutex};
-  const auto entry = detail::allocations().by_address.extract(reinterpret_cast<std::uintptr_t>(pointer));
-  lock.unlock();
-  if (!entry) detail::raise(errc::invalid, "free was given a pointer that is not the start of a live USM allocation");
-  entry.mapped().allocation->abandon();
-  if (entry.mapped().allocation.use_count() > 1) detail::runtime::get().note_garbage();
+  const std::optional<detail::usm_pointer> found = detail::find_usm(pointer);
+  if (!found || !detail::allocations().take(pointer))
+    detail::raise(errc::invalid, "free was given a pointer that is not the start of a live USM allocation");
+  found->traits.owner->reachable.forget(*found->allocation);
+  found->allocation->abandon();
+  if (found->allocation.use_count() > 1) detail::runtime::get().note_garbage();
 }
 
 void free(void* pointer, const queue& owner) {
@@ -102,7 +89,7 @@ void free(void* pointer, const queue& owner) {
 
 usm::alloc get_pointer_type(const void* pointer, const context& owner) {
   const auto found = detail::find_own(pointer, owner);
-  return found ? found->kind : usm::alloc::unknown;
+  return found ? found->traits.kind : usm::alloc::unknown;
 }
 
 device get_pointer_device(const void* pointer, const context& owner) {

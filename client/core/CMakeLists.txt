@@ -3,8 +3,10 @@ add_library(clmux_core STATIC
   commands/directives.cpp
   commands/includes.cpp
   commands/launches.cpp
+  commands/lease.cpp
   commands/macro_table.cpp
   commands/program.cpp
+  commands/reachable_memory.cpp
   commands/recorded_graph.cpp
   commands/transfers.cpp
   recovery/attachment.cpp

@@ -59,21 +59,31 @@ void program::release() {
 result<common::program_id> program::id_on(const std::shared_ptr<link>& through) {
   if (const common::program_id id = m_first_id.on(through->serial); id != common::program_id{}) return id;
   const std::lock_guard lock{m_mutex};
-  if (m_built_on != through || m_id == common::program_id{}) {
-    // Another thread may have moved on to a newer link already.
-    if (through->has_ended) return tl::unexpected{*through->ended_by};
-    if (m_variables && lose_variables(*m_variables)) return variables_are_lost();
-    const result<> built =
-        build_on(through).and_then([&](const v1::BuildReply& reply) { return check_same_kernels(reply, m_names); });
-    if (!built) {
-      release();
-      return pass_on(built);
-    }
-  }
+  if (auto moved = move_to(through); !moved) return pass_on(moved);
   variables_state before = variables_state::untouched;
   if (m_variables) m_variables->compare_exchange_strong(before, variables_state::in_use);
   if (before == variables_state::lost) return variables_are_lost();
   return m_id;
+}
+
+result<v1::QueryReply> program::query(const std::shared_ptr<link>& through, v1::QueryRequest request) {
+  {
+    const std::lock_guard lock{m_mutex};
+    if (auto moved = move_to(through); !moved) return pass_on(moved);
+    request.set_program(common::raw(m_id));
+  }
+  return through->remote->query(request);
+}
+
+result<> program::move_to(const std::shared_ptr<link>& through) {
+  if (m_built_on == through && m_id != common::program_id{}) return {};
+  // Another thread may have moved on to a newer link already.
+  if (through->has_ended) return tl::unexpected{*through->ended_by};
+  if (m_variables && lose_variables(*m_variables)) return variables_are_lost();
+  result<> built =
+      build_on(through).and_then([&](const v1::BuildReply& reply) { return check_same_kernels(reply, m_names); });
+  if (!built) release();
+  return built;
 }
 
 result<v1::BuildReply> program::build_on(const std::shared_ptr<link>& through) {

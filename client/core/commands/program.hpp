@@ -27,8 +27,12 @@ class program {
   [[nodiscard]] std::uint32_t binary_type() const { return m_binary_type; }
   /// For a launch. It fails if variables that earlier launches may have set have gone with their worker.
   common::result<common::program_id> id_on(const std::shared_ptr<link>& through);
+  /// It fills in the request's program.
+  common::result<v1::QueryReply> query(const std::shared_ptr<link>& through, v1::QueryRequest request);
 
  private:
+  /// Builds it there, if need be. Under the mutex.
+  common::result<> move_to(const std::shared_ptr<link>& through);
   common::result<v1::BuildReply> build_on(const std::shared_ptr<link>& through);
 
   void release();

@@ -1,6 +1,7 @@
 #include "client/core/memory/host_memory.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <set>
@@ -31,7 +32,8 @@ constexpr std::size_t phase_step = 5 * common::buffer_alignment;
 std::atomic<bool> staggers = false;
 std::atomic<std::size_t> next_phase = 0;
 
-/// Best fit over all segments. Its mutex may be taken under the graph's, so it destroys no segment under its own.
+/// Best fit over all segments of one kind. Its mutex may be taken under the graph's, so it destroys no segment under
+/// its own.
 class allocator {
  public:
   struct taken {
@@ -39,13 +41,19 @@ class allocator {
     byte_range range;
   };
 
-  /// Never destroyed: buffers in statics outlive any destructor of ours.
-  static allocator& get() {
-    static auto& instance = *new allocator;
-    return instance;
+  /// Never destroyed: buffers in statics outlive any destructor of ours. Segments with shared addresses are apart, so
+  /// that an address that is taken costs no buffer.
+  static std::array<allocator, 2>& both() {
+    static auto& instances = *new std::array<allocator, 2>;
+    return instances;
   }
+  static allocator& get(bool for_shared_addresses) { return both()[for_shared_addresses ? 1 : 0]; }
 
-  result<taken> take(std::size_t size) {
+  result<taken> take(std::size_t size, const std::shared_ptr<link>& addressed_on) {
+    const auto create = [&](std::size_t least) {
+      const std::size_t whole = round_up(least, page_size);
+      return addressed_on ? host_segment::create_with(addressed_on, whole) : host_segment::create(whole);
+    };
     std::unique_lock lock{m_mutex};
     auto best = m_gaps.lower_bound({size, nullptr, 0});
     if (best == m_gaps.end()) {
@@ -53,10 +61,10 @@ class allocator {
       const bool keeps_too_much = m_kept_empty > most_kept_empty;
       lock.unlock();
       if (keeps_too_much) close_empty(time_point::max());
-      auto segment = host_segment::create(round_up(std::max(size, roomy), page_size));
+      auto segment = create(std::max(size, roomy));
       if (!segment) {
-        close_empty(time_point::max());
-        segment = host_segment::create(round_up(size, page_size));
+        for (allocator& each : both()) each.close_empty(time_point::max());
+        segment = create(size);
       }
       if (!segment) return common::pass_on(segment);
       lock.lock();
@@ -205,33 +213,42 @@ void repeat(std::string_view pattern, std::span<std::byte> bytes) {
 }
 
 std::shared_ptr<host_segment> find_segment(std::span<const std::byte> bytes) {
-  std::shared_ptr<host_segment> found = allocator::get().at_or_below(bytes.data());
-  if (!found) return nullptr;
-  const std::span<std::byte> all = found->bytes();
-  const std::size_t offset =
-      reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
-  return offset <= all.size() && bytes.size() <= all.size() - offset ? found : nullptr;
+  for (allocator& each : allocator::both()) {
+    std::shared_ptr<host_segment> found = each.at_or_below(bytes.data());
+    if (!found) continue;
+    const std::span<std::byte> all = found->bytes();
+    const std::size_t offset =
+        reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
+    if (offset <= all.size() && bytes.size() <= all.size() - offset) return found;
+  }
+  return nullptr;
 }
 
 void stagger_blocks() { staggers = true; }
 
 void forfeit_segment(const std::byte* inside) {
-  if (const std::shared_ptr<host_segment> segment = find_segment({inside, 1})) allocator::get().forfeit(*segment);
+  if (const std::shared_ptr<host_segment> segment = find_segment({inside, 1}))
+    allocator::get(segment->has_shared_address()).forfeit(*segment);
 }
 
 bool trim_host_memory(time_point stale_before) {
-  allocator::get().close_empty(stale_before);
-  return allocator::get().discard_gaps(stale_before);
+  bool could_do_more = false;
+  for (allocator& each : allocator::both()) {
+    each.close_empty(stale_before);
+    could_do_more |= each.discard_gaps(stale_before);
+  }
+  return could_do_more;
 }
 
-result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment) {
+result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment,
+                                                         const std::shared_ptr<link>& addressed_on) {
   alignment = std::max(alignment, common::buffer_alignment);
   // The block starts so many bytes after a multiple of `period`.
   const bool is_staggered = size >= least_staggered && staggers.load(std::memory_order_relaxed);
   const std::size_t period = is_staggered ? page_size : alignment;
   const std::size_t phase = is_staggered ? next_phase.fetch_add(phase_step) % page_size / alignment * alignment : 0;
   const std::size_t padded = round_up(size, common::buffer_alignment) + (period - common::buffer_alignment);
-  return allocator::get().take(padded).map([&](allocator::taken space) {
+  return allocator::get(addressed_on != nullptr).take(padded, addressed_on).map([&](allocator::taken space) {
     const std::size_t start = space.range.offset + (phase - space.range.offset) % period;
     return std::unique_ptr<host_block>{new host_block{std::move(space.segment), space.range, {start, size}}};
   });
@@ -240,7 +257,7 @@ result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::
 host_block::host_block(std::shared_ptr<host_segment> segment, byte_range range, byte_range used)
     : m_segment{std::move(segment)}, m_range{range}, m_data{&m_segment->bytes()[used.offset]}, m_size{used.size} {}
 
-host_block::~host_block() { allocator::get().give_back(*m_segment, m_range); }
+host_block::~host_block() { allocator::get(has_shared_address()).give_back(*m_segment, m_range); }
 
 result<> host_block::reserve(byte_range range) const {
   return m_segment->reserve({offset() + range.offset, range.size});

@@ -1,7 +1,10 @@
 #include "client/core/memory/host_segment.hpp"
 
+#include <random>
+
 #include "client/core/graph/link.hpp"
 #include "common/base/text.hpp"
+#include "common/protocol/addresses.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
@@ -15,6 +18,30 @@ result<std::shared_ptr<host_segment>> host_segment::create(std::size_t size) {
   auto memory = common::mapping::open(*file);
   if (memory) return std::make_shared<host_segment>(std::move(*file), std::move(*memory));
   return common::fail(memory.error().code, "cannot allocate {}: {}", common::size_text(size), memory.error().message);
+}
+
+result<std::shared_ptr<host_segment>> host_segment::create_with(const std::shared_ptr<link>& through,
+                                                                std::size_t size) {
+  constexpr int tries_in_zone = 4;
+  common::error failure{common::error_code::memory_allocation, "no range of addresses is that long"};
+  for (const common::address_zone& zone : common::address_zones) {
+    for (int tries = 0; tries < tries_in_zone && zone.holds(zone.start, size); ++tries) {
+      auto file = common::create_sparse_segment(size);
+      if (!file) return common::pass_on(file);
+      // At random, since a new worker does not know the addresses of the sessions that have yet to come back to it.
+      std::random_device entropy;
+      std::uniform_int_distribution<std::uint64_t> steps{0, (zone.end - zone.start - size) / common::address_step};
+      auto made =
+          common::mapping::open_at(*file, zone.start + steps(entropy) * common::address_step, common::address_step)
+              .and_then([&](common::mapping memory) {
+                auto segment = std::make_shared<host_segment>(std::move(*file), std::move(memory));
+                return segment->id_on(through).map([&](common::segment_id /*id*/) { return segment; });
+              });
+      if (made || made.error().code != common::error_code::memory_allocation) return made;
+      failure = made.error();
+    }
+  }
+  return common::fail(failure.code, "cannot allocate {}: {}", common::size_text(size), failure.message);
 }
 
 host_segment::host_segment(common::descriptor file, common::mapping memory)
@@ -35,7 +62,9 @@ result<common::segment_id> host_segment::id_on(const std::shared_ptr<link>& thro
   for (const share& shared : m_shares) {
     if (shared.with.lock() == through) return shared.id;
   }
-  return through->remote->add_segment(m_file).map([&](common::segment_id id) {
+  const bool keeps_address = has_shared_address() && through->device().shared_addresses();
+  const std::uint64_t address = keeps_address ? reinterpret_cast<std::uintptr_t>(bytes().data()) : 0;
+  return through->remote->add_segment(m_file, address).map([&](common::segment_id id) {
     const std::lock_guard lock{m_list_mutex};
     std::erase_if(m_shares, [](const share& shared) { return shared.with.expired(); });
     m_shares.push_back({through, id});

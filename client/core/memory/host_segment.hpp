@@ -23,6 +23,9 @@ constexpr std::size_t round_up(std::size_t size, std::size_t step) { return (siz
 class host_segment {
  public:
   static common::result<std::shared_ptr<host_segment>> create(std::size_t size);
+  /// One that has the same address in that worker, and in every later one whose device has `shared_addresses`.
+  static common::result<std::shared_ptr<host_segment>> create_with(const std::shared_ptr<link>& through,
+                                                                   std::size_t size);
 
   host_segment(common::descriptor file, common::mapping memory);
   host_segment(const host_segment&) = delete;
@@ -31,6 +34,7 @@ class host_segment {
   ~host_segment();
 
   [[nodiscard]] std::span<std::byte> bytes() const { return m_memory.bytes(); }
+  [[nodiscard]] bool has_shared_address() const { return m_memory.has_chosen_address(); }
   /// Shares it with that worker, if need be.
   common::result<common::segment_id> id_on(const std::shared_ptr<link>& through);
 

@@ -32,10 +32,11 @@ bool spare_buffers::put(common::buffer_id id, std::unique_ptr<host_block>& block
   return true;
 }
 
-std::optional<spare_buffers::buffer> spare_buffers::take(std::size_t size, std::size_t capacity,
-                                                         std::size_t alignment) {
+std::optional<spare_buffers::buffer> spare_buffers::take(std::size_t size, std::size_t capacity, std::size_t alignment,
+                                                         bool has_shared_address) {
   const auto fits = [&](const spare& each) {
-    return each.block->size() == capacity && reinterpret_cast<std::uintptr_t>(each.block->data()) % alignment == 0;
+    return each.block->size() == capacity && reinterpret_cast<std::uintptr_t>(each.block->data()) % alignment == 0 &&
+           each.block->has_shared_address() == has_shared_address;
   };
   // The newest is most likely still in a cache.
   const auto found = std::find_if(m_spares.rbegin(), m_spares.rend(), fits);

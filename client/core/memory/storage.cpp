@@ -38,7 +38,7 @@ result<std::byte*> storage::host_data() {
   if (std::byte* data = m_host_data.load(); data != nullptr || size() == 0) return data;
   const std::lock_guard lock{m_block_mutex};
   if (m_block) return m_block->data();
-  return host_block::allocate(capacity(), m_description.alignment)
+  return host_block::allocate(capacity(), m_description.alignment, m_description.addressed_on)
       .and_then([this](std::unique_ptr<host_block> block) { return adopt(std::move(block)); })
       .map([this] { return m_block->data(); });
 }
@@ -74,8 +74,9 @@ void storage::use_spare(const std::shared_ptr<link>& through) {
 void storage::take_spare(const std::shared_ptr<link>& through) {
   const std::lock_guard lock{m_block_mutex};
   if (m_block || !can_be_spare_on(*through)) return;
-  std::optional<spare_buffers::buffer> spare =
-      through->mutex.run_locked([&] { return through->spares.take(size(), capacity(), m_description.alignment); });
+  std::optional<spare_buffers::buffer> spare = through->mutex.run_locked([&] {
+    return through->spares.take(size(), capacity(), m_description.alignment, m_description.addressed_on != nullptr);
+  });
   if (!spare) return;
   const bool has_pages = !through->device().in_place() || spare->block->reserve({0, size()});
   if (has_pages && adopt(std::move(spare->block))) return add_binding({through, spare->id});

@@ -54,6 +54,8 @@ class storage {
     std::shared_ptr<const published_bytes> published;
     /// `v1::CreateBufferRequest::holds_image`.
     bool holds_image = false;
+    /// Unless null, its host data has the same address in that link's worker, and in those that follow.
+    std::shared_ptr<link> addressed_on;
   };
 
   struct binding {

@@ -114,6 +114,24 @@ TEST_F(usm_memory, a_pointer_offset_is_free_in_place_or_on_nvidia_and_must_be_al
   EXPECT_EQ(fetch(array.get(), expected.size()), expected);
 }
 
+TEST_F(usm_memory, a_kernel_follows_stored_pointers_in_place_and_still_does_after_a_crash) {
+  if (!in_place()) GTEST_SKIP() << "the device does not share the host's addresses";
+  const kernel follow = build_source(q.get_context(), "kernel void follow(ulong address) { ++*(global uint*)address; }")
+                            .get_kernel("follow");
+  const owner array = allocate({1, 2});
+  q.single_task(follow, reinterpret_cast<std::uint64_t>(array.get() + 1)).wait();
+  EXPECT_EQ(fetch(array.get(), 2), (words{1, 3}));
+
+  const kernel step_back = build_source(q.get_context(), "kernel void step_back(global uint* end) { end[-1] *= 2; }")
+                               .get_kernel("step_back");
+  q.single_task(step_back, array.get() + 2).wait();
+
+  q.single_task(follow, std::uint64_t{8}).wait();
+  EXPECT_EQ(take_errors().size(), 1U);
+  q.single_task(follow, reinterpret_cast<std::uint64_t>(array.get())).wait();
+  EXPECT_EQ(fetch(array.get(), 2), (words{2, 6}));
+}
+
 TEST_F(usm_memory, pointers_know_their_kind_and_device_until_they_are_freed) {
   const context home = q.get_context();
   const word ordinary = 0;

@@ -14,6 +14,7 @@ constexpr const char* moving_source = R"(
 kernel void advance(global uint* data, uint term) { data[get_global_id(0)] = data[get_global_id(0)] * 3 + term; }
 kernel void lacking(global uint* data, uint term) { data[get_global_id(0)] = data[get_global_id(0)] * 3 + term; }
 kernel void look_up(global uint* data, global const uint* table) { data[0] = table[2]; }
+kernel void follow(ulong address) { ++*(global uint*)address; }
 kernel void await_flag(volatile global uint* flags) { flags[1] += 1; while (flags[0] == 0) {} }
 )";
 constexpr const char* printing_source = R"(kernel void speak(global uint* data, uint n) { printf("said %u\n", n); })";
@@ -29,7 +30,7 @@ class mover {
         {"hold", &mover::hold},       {"release", &mover::release}, {"lease", &mover::lease},
         {"unlease", &mover::unlease}, {"publish", &mover::publish}, {"open", &mover::open},
         {"drop", &mover::drop},       {"speak", &mover::speak},     {"count", &mover::count},
-        {"busy", &mover::busy}};
+        {"busy", &mover::busy},       {"follow", &mover::follow}};
     return (this->*steps.at(step))();
   }
 
@@ -100,6 +101,14 @@ class mover {
   bool release() {
     std::atomic_ref{m_flags[0]}.store(1);
     return finish() && m_flags[1] == 1;
+  }
+
+  /// Its kernel is given only an address. Only for a device that runs in place.
+  bool follow() {
+    if (m_followed == nullptr) m_followed = new (malloc_shared<word>(1, m_queue)) word{};
+    const word before = *m_followed;
+    m_queue.single_task(m_code.get_kernel("follow"), reinterpret_cast<std::uint64_t>(m_followed)).wait_and_throw();
+    return *m_followed == before + 1;
   }
 
   bool lease() {
@@ -190,6 +199,7 @@ class mover {
   std::optional<buffer<const word>> m_table;
   std::optional<board_lease> m_lease;
   word* m_flags = nullptr;
+  word* m_followed = nullptr;
   std::optional<kernel> m_count;
   word m_counted = 0;
 };

@@ -127,6 +127,15 @@ TEST_P(any_move, keeps_what_kernels_print) {
   EXPECT_EQ(lines, (std::multiset<std::string>{"said 1", "said 2", "right"}));
 }
 
+TEST_F(moves, keep_pointers_valid) {
+  serve("");
+  moving_client client = start();
+  EXPECT_EQ(client("follow"), "right");
+  EXPECT_EQ(client("lacking"), "right");
+  EXPECT_EQ(backend_of(client), "opencl");
+  EXPECT_EQ(client("follow"), "right");
+}
+
 TEST_F(moves, a_step_of_a_recorded_graph_moves_the_session_before_any_step_has_run) {
   serve();
   moving_client client = start();
