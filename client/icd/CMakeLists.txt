@@ -7,7 +7,11 @@ add_library(clmux_icd OBJECT
   commands/image_commands.cpp
   commands/launch.cpp
   commands/mapping.cpp
+  commands/pointer_commands.cpp
+  commands/variable_commands.cpp
   dispatch.cpp
+  objects/allocation.cpp
+  objects/automatic_lease.cpp
   objects/buffer.cpp
   objects/build.cpp
   objects/context.cpp
@@ -17,6 +21,7 @@ add_library(clmux_icd OBJECT
   objects/features.cpp
   objects/image.cpp
   objects/kernel.cpp
+  objects/kernel_pointers.cpp
   objects/mapping_set.cpp
   objects/memory.cpp
   objects/pixel.cpp
@@ -25,10 +30,11 @@ add_library(clmux_icd OBJECT
   objects/queue.cpp
   objects/sampler.cpp
   objects/saved_program.cpp
+  objects/sub_groups.cpp
   throwing.cpp)
 target_link_libraries(clmux_icd PUBLIC clmux_core ${CMAKE_DL_LIBS})
 target_link_options(clmux_icd INTERFACE LINKER:--wrap=__cxa_throw)
-set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
+set_target_properties(clmux_icd PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 
 add_library(clmux-icd MODULE loader_stub.cpp)
 target_include_directories(clmux-icd PRIVATE "${PROJECT_SOURCE_DIR}" ${OpenCL_INCLUDE_DIRS})

@@ -32,13 +32,10 @@ void lack_all(Slots&... slots) {
 
 /// The errors that the specification names for a device without each feature.
 void add_missing_features(cl_icd_dispatch& table) {
-  lack_all<CL_INVALID_OPERATION>(
-      table.clSetCommandQueueProperty, table.clEnqueueNativeKernel, table.clCreatePipe, table.clSVMAlloc,
-      table.clSVMFree, table.clEnqueueSVMFree, table.clEnqueueSVMMemcpy, table.clEnqueueSVMMemFill,
-      table.clEnqueueSVMMap, table.clEnqueueSVMUnmap, table.clEnqueueSVMMigrateMem, table.clSetKernelArgSVMPointer,
-      table.clSetKernelExecInfo, table.clGetKernelSubGroupInfo, table.clGetKernelSubGroupInfoKHR,
-      table.clSetDefaultDeviceCommandQueue, table.clSetProgramReleaseCallback, table.clGetGLContextInfoKHR,
-      table.clCreateFromEGLImageKHR, table.clCreateEventFromEGLSyncKHR);
+  lack_all<CL_INVALID_OPERATION>(table.clSetCommandQueueProperty, table.clEnqueueNativeKernel, table.clCreatePipe,
+                                 table.clSetDefaultDeviceCommandQueue, table.clSetProgramReleaseCallback,
+                                 table.clGetGLContextInfoKHR, table.clCreateFromEGLImageKHR,
+                                 table.clCreateEventFromEGLSyncKHR);
   lack_all<CL_INVALID_VALUE>(table.clCreateSubDevices, table.clCreateSubDevicesEXT,
                              table.clCreateProgramWithBuiltInKernels);
   lack_all<CL_INVALID_MEM_OBJECT>(table.clGetPipeInfo);
@@ -60,10 +57,12 @@ padded_table make_table() {
   slots.fill([]() -> cl_int { return CL_INVALID_OPERATION; });
   auto table = std::bit_cast<padded_table>(slots);
   for (const auto add :
-       {add_missing_features, add_platform_entries, add_device_entries, add_context_entries, add_queue_entries,
-        add_event_entries, add_memory_entries, add_buffer_entries, add_buffer_command_entries, add_image_entries,
-        add_image_command_entries, add_mapping_entries, add_sampler_entries, add_program_entries, add_build_entries,
-        add_kernel_entries, add_launch_entries})
+       {add_missing_features,       add_platform_entries, add_device_entries,        add_context_entries,
+        add_queue_entries,          add_event_entries,    add_memory_entries,        add_buffer_entries,
+        add_buffer_command_entries, add_image_entries,    add_image_command_entries, add_mapping_entries,
+        add_sampler_entries,        add_program_entries,  add_build_entries,         add_kernel_entries,
+        add_sub_group_entries,      add_launch_entries,   add_allocation_entries,    add_kernel_pointer_entries,
+        add_pointer_command_entries})
     add(table.known);
   return table;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <new>
 #include <span>
 #include <string>
@@ -133,6 +134,33 @@ void add_sampler_entries(cl_icd_dispatch& table);
 void add_program_entries(cl_icd_dispatch& table);
 void add_build_entries(cl_icd_dispatch& table);
 void add_kernel_entries(cl_icd_dispatch& table);
+void add_sub_group_entries(cl_icd_dispatch& table);
 void add_launch_entries(cl_icd_dispatch& table);
+void add_allocation_entries(cl_icd_dispatch& table);
+void add_kernel_pointer_entries(cl_icd_dispatch& table);
+void add_pointer_command_entries(cl_icd_dispatch& table);
+
+/// Extensions' entry points, which have no slots.
+class function_table {
+ public:
+  /// `Pointer` is named, so that the signature is checked.
+  template <typename Pointer>
+  void add(std::string_view name, std::type_identity_t<Pointer> function) {
+    m_functions.emplace(name, reinterpret_cast<void*>(function));
+  }
+  /// Null if there is none.
+  [[nodiscard]] void* find(std::string_view name) const {
+    const auto found = m_functions.find(name);
+    return found != m_functions.end() ? found->second : nullptr;
+  }
+
+ private:
+  std::map<std::string_view, void*> m_functions;
+};
+
+void add_allocation_functions(function_table& table);
+void add_kernel_pointer_functions(function_table& table);
+void add_pointer_command_functions(function_table& table);
+void add_variable_functions(function_table& table);
 
 }  // namespace clmux::icd

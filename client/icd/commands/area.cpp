@@ -5,7 +5,7 @@
 namespace clmux::icd {
 
 bool overlap(const area& first, const area& second, const extent& size) {
-  const std::size_t count = first.data == second.data ? size.rows * size.slices : 0;
+  const std::size_t count = first.data && first.data == second.data ? size.rows * size.slices : 0;
   for (std::size_t one = 0, other = 0; one < count && other < count;) {
     const std::size_t here = first.row(size, one);
     const std::size_t there = second.row(size, other);

@@ -68,7 +68,7 @@ struct area {
   }
 };
 
-/// Whether the two boxes have a byte in common.
+/// Whether the two boxes have a byte of a storage in common.
 bool overlap(const area& first, const area& second, const extent& size);
 
 /// Copies at once. Both are ordinary memory, or have their host data.

@@ -9,7 +9,7 @@
 
 namespace clmux::icd {
 
-/// At most one is ordinary memory. Throws if they overlap.
+/// Throws if they overlap in a storage.
 void add_copy(command& into, const area& from, const area& to, extent size);
 /// The width is a multiple of the pattern's size.
 void add_fill(command& into, const area& to, const extent& size, const std::string& pattern);

@@ -34,6 +34,24 @@ void set_range(wire::launch& launch, const work_range& range, const v1::Device& 
   }
 }
 
+void add_listed_uses(detail::node_request& node, const kernel& code) {
+  for (const auto& list : code.listed) {
+    for (const std::weak_ptr<detail::storage>& each : list) {
+      if (const auto data = each.lock()) node.uses.push_back({data, {0, data->size()}, detail::use_kind::modify});
+    }
+  }
+}
+
+void check(const wire::launch& launch, const kernel& code) {
+  const v1::Device& device = code.source->owner->target.info;
+  common::result<> checked = common::check_launch(launch, code.signature(), device);
+  if (!checked && code.source->may_take_uneven_groups())
+    checked = common::check_launch(launch, code.signature(), device, common::work_groups::uneven);
+  if (!checked)
+    throw refusal{checked.error().code == common::error_code::nd_range ? CL_INVALID_WORK_GROUP_SIZE
+                                                                       : CL_OUT_OF_RESOURCES};
+}
+
 void enqueue_launch(command& running, cl_kernel handle, const work_range& range) {
   const kernel& code = kernel::from(handle);
   context& home = running.owner();
@@ -52,22 +70,24 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
     require(code.arguments[index].is_set, CL_INVALID_KERNEL_ARGS);
     const wire::argument& argument = launch.arguments[index];
     if (!argument.has_buffer()) continue;
+    const kernel::argument_source& source = code.arguments[index];
+    const detail::byte_range used = source.is_pointer ? detail::byte_range{0, argument.offset + argument.size}
+                                                      : detail::byte_range{argument.offset, argument.size};
     // Kernels write through `const` and CL_MEM_READ_ONLY too, and drivers let them.
-    node.uses.push_back({code.arguments[index].data.lock(),
-                         {argument.offset, argument.size},
-                         detail::use_kind::modify,
-                         code.arguments[index].is_input});
+    node.uses.push_back({source.data.lock(), used, detail::use_kind::modify, source.is_input});
     require(node.uses.back().data != nullptr, CL_INVALID_MEM_OBJECT);
     memory.push_back({index, node.uses.back().data.get()});
   }
+  add_listed_uses(node, code);
   set_range(launch, range, home.target.info);
   detail::choose_work_group(launch, signature);
-  if (const common::result<> checked = common::check_launch(launch, signature, home.target.info); !checked)
-    throw refusal{checked.error().code == common::error_code::nd_range ? CL_INVALID_WORK_GROUP_SIZE
-                                                                       : CL_OUT_OF_RESOURCES};
+  check(launch, code);
   if (launch.is_empty()) return running.submit();
 
+  allocated(home, home.reachable.bind_all(work.through));
   allocated(home, detail::bind_launch(work, code.code, memory));
+  automatic_lease& lease = home.target.lease;
+  const auto held = lease.is_wanted() ? home.value_or_refuse(lease.hold(work.through)) : nullptr;
   running.then(std::move(node));
   if (signature.prints()) {
     running.stop_timing();

@@ -11,6 +11,10 @@ namespace {
 using detail::use_kind;
 using std::size_t;
 
+bool is_mapped_by_copy(const memory& mapped) {
+  return mapped.info.host_pointer != nullptr && !mapped.info.is_in_allocation;
+}
+
 /// Returns where the program finds the region, as ordinary memory.
 area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& origin, const extent& size) {
   const bool discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
@@ -21,7 +25,7 @@ area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& ori
 
   const area inside = mapped.start().at(origin);
   area seen = inside;
-  if (mapped.info.host_pointer != nullptr) {
+  if (is_mapped_by_copy(mapped)) {
     seen = mapped.host_start().at(origin);
     // Drivers take no flags for a mapping that is only read, too.
     seen.may_be_const = (flags & CL_MAP_WRITE) == 0;
@@ -75,8 +79,7 @@ void* map_image(cl_command_queue target, cl_mem handle, cl_bool blocking, cl_map
 
 void write_back(command& unmapping, const memory& mapped, const mapped_region& region) {
   const area inside = mapped.start().at(region.origin);
-  if (mapped.info.host_pointer != nullptr)
-    return add_copy(unmapping, mapped.host_start().at(region.origin), inside, region.size);
+  if (is_mapped_by_copy(mapped)) return add_copy(unmapping, mapped.host_start().at(region.origin), inside, region.size);
   detail::node_request claim{.stages_late = true, .kind = "an unmapping"};
   add_host_uses(unmapping, claim, inside, region.size, use_kind::overwrite);
   unmapping.then(std::move(claim));

@@ -26,6 +26,12 @@ cl_mem create_buffer_with_properties(cl_context handle, const cl_mem_properties*
                              .host_pointer = (flags & CL_MEM_USE_HOST_PTR) != 0 ? host_pointer : nullptr,
                              .range = {0, size}};
   require(size != 0 && size <= home.target.info.max_allocation_size(), CL_INVALID_BUFFER_SIZE);
+  if (auto found = wanted.host_pointer != nullptr ? home.allocations->find(host_pointer) : std::nullopt) {
+    require(size <= found->allocation->size() - found->offset, CL_INVALID_BUFFER_SIZE);
+    wanted.range.offset = found->offset;
+    wanted.is_in_allocation = true;
+    return hand_over(memory::make(home, std::move(wanted), std::move(found->allocation)));
+  }
   return hand_over(memory::allocate(home, std::move(wanted), host_pointer, place));
 }
 

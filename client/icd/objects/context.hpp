@@ -2,13 +2,22 @@
 
 #include <span>
 
+#include "client/core/commands/reachable_memory.hpp"
 #include "client/core/graph/waiting.hpp"
+#include "client/core/memory/allocation_map.hpp"
 #include "client/icd/objects/platform.hpp"
 
 namespace clmux::icd {
 
 /// The graph. Throws in a child that is cut off.
 detail::runtime& process();
+
+/// What clGetMemAllocInfoINTEL says of an allocation. To that, SVM is of an unknown type.
+struct allocation_traits {
+  cl_unified_shared_memory_type_intel type = CL_MEM_TYPE_UNKNOWN_INTEL;
+  cl_mem_alloc_flags_intel flags = 0;
+  cl_device_id device = nullptr;
+};
 
 /// All of a process's contexts on one device share its session.
 class context : public object<context, cl_context, CL_INVALID_CONTEXT> {
@@ -39,6 +48,10 @@ class context : public object<context, cl_context, CL_INVALID_CONTEXT> {
   const std::vector<cl_context_properties> properties;
   destructor_callbacks<cl_context> on_destruction{handle()};
   const std::shared_ptr<detail::refusal_log> refusals = std::make_shared<detail::refusal_log>();
+  /// Its SVM and USM. Launches keep them too.
+  const std::shared_ptr<detail::allocation_map<allocation_traits>> allocations =
+      std::make_shared<detail::allocation_map<allocation_traits>>();
+  detail::reachable_memory reachable;
 
  private:
   listener m_notify;

@@ -52,8 +52,42 @@ std::optional<answer> real_number(const device& asked, cl_device_info name) {
   return answer::of<cl_uint>(static_cast<cl_uint>(asked.number(name)));
 }
 
-/// What a device says that has no sub-devices, built-in kernels, SVM, pipes, queues of its own, sub-groups, program
-/// variables, uneven work-groups, or two-dimensional images in buffers.
+cl_device_unified_shared_memory_capabilities_intel usm_capabilities(const v1::Device& info) {
+  const cl_device_svm_capabilities svm = svm_capabilities(info);
+  cl_bitfield found = CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL | CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL;
+  if ((svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) != 0) found |= CL_UNIFIED_SHARED_MEMORY_CONCURRENT_ACCESS_INTEL;
+  if ((svm & CL_DEVICE_SVM_ATOMICS) != 0) found |= CL_UNIFIED_SHARED_MEMORY_CONCURRENT_ATOMIC_ACCESS_INTEL;
+  return found;
+}
+
+/// The features that work through clmux on some devices.
+std::optional<answer> optional_feature(const device& asked, cl_device_info name) {
+  const v1::Device& info = asked.info;
+  switch (name) {
+    case CL_DEVICE_MAX_NUM_SUB_GROUPS:
+    case CL_DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS:
+      return answer::of<cl_uint>(info.sub_groups() ? static_cast<cl_uint>(asked.number(name)) : 0);
+    case CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT:
+      return answer::of<cl_bool>(info.uneven_work_groups() ? CL_TRUE : CL_FALSE);
+    case CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE:
+    case CL_DEVICE_GLOBAL_VARIABLE_PREFERRED_TOTAL_SIZE:
+      return answer::of<std::size_t>(info.variables() ? asked.number(name) : 0);
+    case CL_DEVICE_SVM_CAPABILITIES: return answer::of<cl_bitfield>(svm_capabilities(info));
+    case CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL:
+    case CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL:
+    case CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
+      require(info.shared_addresses(), CL_INVALID_VALUE);
+      return answer::of<cl_bitfield>(usm_capabilities(info));
+    case CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
+    case CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL:
+      require(info.shared_addresses(), CL_INVALID_VALUE);
+      return answer::of<cl_bitfield>(0);
+    default: return std::nullopt;
+  }
+}
+
+/// What a device says that has no sub-devices, built-in kernels, pipes, queues of its own, or two-dimensional images in
+/// buffers.
 std::optional<answer> missing_feature(cl_device_info name) {
   switch (name) {
     case CL_DEVICE_PARTITION_MAX_SUB_DEVICES:
@@ -66,16 +100,10 @@ std::optional<answer> missing_feature(cl_device_info name) {
     case CL_DEVICE_PIPE_SUPPORT:
     case CL_DEVICE_MAX_PIPE_ARGS:
     case CL_DEVICE_PIPE_MAX_ACTIVE_RESERVATIONS:
-    case CL_DEVICE_PIPE_MAX_PACKET_SIZE:
-    case CL_DEVICE_MAX_NUM_SUB_GROUPS:
-    case CL_DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS:
-    case CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT: return answer::of<cl_uint>(0);
+    case CL_DEVICE_PIPE_MAX_PACKET_SIZE: return answer::of<cl_uint>(0);
     case CL_DEVICE_PARTITION_AFFINITY_DOMAIN:
-    case CL_DEVICE_SVM_CAPABILITIES:
     case CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES:
     case CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES: return answer::of<cl_bitfield>(0);
-    case CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE:
-    case CL_DEVICE_GLOBAL_VARIABLE_PREFERRED_TOTAL_SIZE: return answer::of<std::size_t>(0);
     case CL_DEVICE_PARENT_DEVICE: return answer::of<cl_device_id>(nullptr);
     case CL_DEVICE_PARTITION_PROPERTIES:
     case CL_DEVICE_PARTITION_TYPE: return answer::of<cl_device_partition_property>(0);
@@ -122,6 +150,7 @@ answer device_info(cl_device_id handle, cl_device_info name) {
     default: break;
   }
   if (const std::optional<answer> known = real_number(asked, name)) return *known;
+  if (const std::optional<answer> offered = optional_feature(asked, name)) return *offered;
   if (const std::optional<answer> none = missing_feature(name)) return *none;
   return extension_answer(info, name);
 }

@@ -37,23 +37,44 @@ constexpr std::string_view source_extensions[] = {"cl_amd_fp64",
                                                   "cl_khr_int64_",
                                                   "cl_khr_local_int32_",
                                                   "cl_khr_select_fprounding_mode",
-                                                  "cl_khr_spirv_",
+                                                  "cl_khr_spirv_extended_debug_info",
+                                                  "cl_khr_spirv_linkonce_odr",
+                                                  "cl_khr_spirv_no_integer_wrap_decoration",
                                                   "cl_khr_srgb_image_writes",
                                                   "cl_khr_work_group_uniform_arithmetic",
                                                   "cl_nv_compiler_options",
                                                   "cl_nv_pragma_unroll",
                                                   "cles_khr_"};
 
-/// What OpenCL C 3.0 may offer that would need more of the host's API, or state that is kept between launches.
-constexpr std::string_view missing_features[] = {"__opencl_c_device_enqueue", "__opencl_c_pipes",
-                                                 "__opencl_c_program_scope_global_variables", "__opencl_c_subgroups"};
+/// Likewise, for a device with `sub_groups`.
+constexpr std::string_view sub_group_extensions[] = {"cl_intel_required_subgroup_size",
+                                                     "cl_intel_spirv_subgroups",
+                                                     "cl_intel_subgroup_local_block_io",
+                                                     "cl_intel_subgroups",
+                                                     "cl_intel_subgroups_",
+                                                     "cl_khr_subgroup_ballot",
+                                                     "cl_khr_subgroup_clustered_reduce",
+                                                     "cl_khr_subgroup_extended_types",
+                                                     "cl_khr_subgroup_non_uniform_",
+                                                     "cl_khr_subgroup_rotate",
+                                                     "cl_khr_subgroup_shuffle",
+                                                     "cl_khr_subgroup_shuffle_relative",
+                                                     "cl_khr_subgroups"};
 
-bool is_passed_on(std::string_view extension) {
+bool is_passed_on(const v1::Device& info, std::string_view extension) {
   const auto covers = [&](std::string_view name) {
     return name.ends_with('_') ? extension.starts_with(name) : extension == name;
   };
+  if (std::ranges::any_of(sub_group_extensions, covers)) return info.sub_groups();
   return std::ranges::any_of(source_extensions, covers) ||
          std::ranges::any_of(common::query_extensions, covers, &common::query_extension::name);
+}
+
+/// For a feature of OpenCL C 3.0 that the device has.
+bool is_offered(const v1::Device& info, std::string_view feature) {
+  if (feature == "__opencl_c_subgroups") return info.sub_groups();
+  if (feature == "__opencl_c_program_scope_global_variables") return info.variables();
+  return feature != "__opencl_c_device_enqueue" && feature != "__opencl_c_pipes";
 }
 
 std::string_view name_of(const cl_name_version& entry) {
@@ -120,6 +141,12 @@ std::uint64_t usable_number(const v1::Device& info, cl_device_info query) {
   }
 }
 
+cl_device_svm_capabilities svm_capabilities(const v1::Device& info) {
+  // The worker has none of the program's ordinary memory.
+  const std::uint64_t own = common::number_of(info, CL_DEVICE_SVM_CAPABILITIES);
+  return info.shared_addresses() ? own & ~cl_device_svm_capabilities{CL_DEVICE_SVM_FINE_GRAIN_SYSTEM} : 0;
+}
+
 std::string options_for_driver(const v1::Device& info, std::string options) {
   constexpr std::string_view newest = "-cl-std=CL3.0";
   const std::size_t at = options.find(newest);
@@ -132,9 +159,11 @@ std::string options_for_driver(const v1::Device& info, std::string options) {
 
 name_list usable_extensions(const v1::Device& info) {
   std::vector<std::string_view> names;
-  std::ranges::copy_if(info.extensions(), std::back_inserter(names), is_passed_on);
+  std::ranges::copy_if(info.extensions(), std::back_inserter(names),
+                       [&](std::string_view name) { return is_passed_on(info, name); });
   if (common::has_extension(info, "cl_khr_icd")) names.emplace_back("cl_khr_icd");
   if (info.accepts_spirv()) names.emplace_back("cl_khr_il_program");
+  if (info.shared_addresses()) names.emplace_back("cl_intel_unified_shared_memory");
   if (info.has_locations()) {
     names.insert(names.end(), {"cl_intel_create_buffer_with_properties", "cl_intel_mem_alloc_buffer_location"});
     if (common::has_extension(info, "cl_intel_mem_channel_property"))
@@ -145,7 +174,9 @@ name_list usable_extensions(const v1::Device& info) {
   name_list usable;
   for (const std::string_view name : names) {
     const auto known = std::ranges::find(versions, name, name_of);
-    usable.push_back(named(name, known != versions.end() ? known->version : CL_MAKE_VERSION(1, 0, 0)));
+    // Its version 1.1 would let a kernel be given any pointer.
+    const bool is_drivers = known != versions.end() && name != "cl_intel_unified_shared_memory";
+    usable.push_back(named(name, is_drivers ? known->version : CL_MAKE_VERSION(1, 0, 0)));
   }
   return usable;
 }
@@ -153,8 +184,7 @@ name_list usable_extensions(const v1::Device& info) {
 name_list usable_language_features(const v1::Device& info) {
   if (is_version_2(info)) return implied_features(info);
   name_list features = list_answer(info, CL_DEVICE_OPENCL_C_FEATURES);
-  std::erase_if(features,
-                [](const cl_name_version& each) { return std::ranges::count(missing_features, name_of(each)) != 0; });
+  std::erase_if(features, [&](const cl_name_version& each) { return !is_offered(info, name_of(each)); });
   return features;
 }
 

@@ -18,6 +18,7 @@ std::vector<cl_name_version> intermediate_languages(const v1::Device& info);
 
 /// The answer to a numeric query. A device that is too old to know the query has the least that OpenCL 3.0 allows.
 std::uint64_t usable_number(const v1::Device& info, cl_device_info query);
+cl_device_svm_capabilities svm_capabilities(const v1::Device& info);
 /// A device of version 2.x is given OpenCL C 3.0 as the version that it has, with the macros of its features.
 std::string options_for_driver(const v1::Device& info, std::string options);
 

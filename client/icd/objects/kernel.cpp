@@ -32,6 +32,7 @@ cl_kernel clone_kernel(cl_kernel handle) {
   const kernel& original = kernel::from(handle);
   ref<kernel> clone = kernel::make(*original.source, original.index);
   clone->arguments = original.arguments;
+  clone->listed = original.listed;
   clone->launch = original.launch;
   return hand_over(std::move(clone));
 }
@@ -190,6 +191,14 @@ answer work_group_info(cl_kernel handle, cl_device_id target, cl_kernel_work_gro
     case CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE:
       return answer::of<size_t>(signature.preferred_work_group_multiple());
     case CL_KERNEL_PRIVATE_MEM_SIZE: return answer::of<cl_ulong>(signature.private_memory_size());
+    case CL_KERNEL_SPILL_MEM_SIZE_INTEL: {
+      require(asked.source->owner->target.info.sub_groups(), CL_INVALID_VALUE);
+      v1::QueryRequest request;
+      request.set_kernel(asked.index);
+      request.set_name(name);
+      request.set_count(1);
+      return answer::list(asked.source->query(std::move(request)));
+    }
     default: throw refusal{CL_INVALID_VALUE};
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "client/icd/objects/program.hpp"
 
 namespace clmux::icd {
@@ -16,12 +18,14 @@ class kernel : public object<kernel, cl_kernel, CL_INVALID_KERNEL> {
     std::uint64_t removals = 0;
     /// As `use::is_input`.
     bool is_input = false;
+    /// It is an SVM or USM pointer, from which the kernel may reach all of the allocation.
+    bool is_pointer = false;
   };
 
   /// `position` is among the kernels of the program's executable.
   kernel(program& home, std::uint32_t position)
       : source{&home},
-        code{home.add_kernel()},
+        code{keeping_allocations(home.add_kernel(), *home.owner)},
         index{position},
         arguments(static_cast<std::size_t>(signature().parameters_size())) {
     launch.kernel = index;
@@ -37,8 +41,17 @@ class kernel : public object<kernel, cl_kernel, CL_INVALID_KERNEL> {
   const std::shared_ptr<detail::program> code;
   const std::uint32_t index;
   std::vector<argument_source> arguments;
+  /// The allocations that clSetKernelExecInfo has listed, as SVM and as USM.
+  std::array<std::vector<std::weak_ptr<detail::storage>>, 2> listed;
   /// What each launch starts as: with its arguments, but no ranges and no numbers of the worker's.
   wire::launch launch;
+
+ private:
+  /// A launch holds the result, and may follow pointers after the program has released its context.
+  static std::shared_ptr<detail::program> keeping_allocations(const std::shared_ptr<detail::program>& built,
+                                                              const context& home) {
+    return {std::make_shared<decltype(std::pair{built, home.allocations})>(built, home.allocations), built.get()};
+  }
 };
 
 }  // namespace clmux::icd

@@ -35,8 +35,10 @@ answer memory_info(cl_mem handle, cl_mem_info name) {
     case CL_MEM_REFERENCE_COUNT: return answer::of<cl_uint>(asked.references);
     case CL_MEM_CONTEXT: return answer::of<cl_context>(asked.owner().handle());
     case CL_MEM_ASSOCIATED_MEMOBJECT: return answer::of<cl_mem>(info.parent ? info.parent->handle() : nullptr);
-    case CL_MEM_OFFSET: return answer::of<std::size_t>(info.image ? 0 : info.range.offset);
-    case CL_MEM_USES_SVM_POINTER: return answer::of<cl_bool>(CL_FALSE);
+    case CL_MEM_OFFSET:
+      return answer::of<std::size_t>(info.image || !info.parent ? 0
+                                                                : info.range.offset - info.parent->info.range.offset);
+    case CL_MEM_USES_SVM_POINTER: return answer::of<cl_bool>(info.is_in_allocation ? CL_TRUE : CL_FALSE);
     case CL_MEM_PROPERTIES: return answer::list(info.properties);
     case CL_MEM_ALLOC_BUFFER_LOCATION_INTEL:
       return answer::of<cl_uint>(static_cast<cl_uint>(asked.data()->location().value_or(0)));
@@ -109,7 +111,8 @@ ref<memory> memory::within(memory& parent, cl_mem_flags flags, detail::byte_rang
                      .host_pointer = host != nullptr ? host + part.offset : nullptr,
                      .parent = &parent,
                      .range = {parent.info.range.offset + part.offset, part.size},
-                     .image = std::move(image)};
+                     .image = std::move(image),
+                     .is_in_allocation = parent.info.is_in_allocation};
   return make(parent.owner(), std::move(wanted), parent.data());
 }
 
@@ -138,7 +141,7 @@ memory::memory(context& home, description wanted, std::shared_ptr<detail::storag
 
 memory::~memory() {
   handle_set<cl_mem>::get().remove(handle());
-  if (!info.parent) m_life->bytes->abandon();
+  if (!info.parent && !info.is_in_allocation) m_life->bytes->abandon();
   if (m_life.use_count() > 1) detail::runtime::get().note_garbage(!m_life->callbacks.is_empty());
 }
 

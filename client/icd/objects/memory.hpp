@@ -32,6 +32,8 @@ class memory : public object<memory, cl_mem, CL_INVALID_MEM_OBJECT> {
     /// Within its storage.
     detail::byte_range range;
     std::optional<image_layout> image;
+    /// Whether `host_pointer` is SVM or USM, which is then its storage.
+    bool is_in_allocation = false;
   };
 
   /// Throws unless the flags and the pointer suit a new object. Returns the flags, or CL_MEM_READ_WRITE for none.

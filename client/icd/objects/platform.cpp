@@ -72,6 +72,24 @@ void* find_extension(const char* name) {
   return nullptr;
 }
 
+/// Programs take a function that is there for a sign that the device has its feature.
+void* find_extension_for(cl_platform_id handle, const char* name) {
+  if (!platform::is_one(handle) || name == nullptr) return nullptr;
+  const v1::Device& info = platform::from(handle).target.info;
+  function_table optional;
+  if (info.sub_groups())
+    optional.add<decltype(cl_icd_dispatch::clGetKernelSubGroupInfoKHR)>("clGetKernelSubGroupInfoKHR",
+                                                                        dispatch_table().clGetKernelSubGroupInfoKHR);
+  if (info.named_variables()) add_variable_functions(optional);
+  if (info.shared_addresses()) {
+    add_allocation_functions(optional);
+    add_kernel_pointer_functions(optional);
+    add_pointer_command_functions(optional);
+  }
+  void* found = optional.find(name);
+  return found != nullptr ? found : find_extension(name);
+}
+
 }  // namespace
 
 const std::vector<platform*>& platform::all() {
@@ -85,7 +103,9 @@ void add_platform_entries(cl_icd_dispatch& table) {
   table.clGetDeviceIDs = entry<get_device_ids>;
   table.clGetExtensionFunctionAddress = find_extension;
   table.clGetExtensionFunctionAddressForPlatform = [](cl_platform_id handle, const char* name) {
-    return platform::is_one(handle) ? find_extension(name) : nullptr;
+    void* found = nullptr;
+    status_of([&] { found = find_extension_for(handle, name); });
+    return found;
   };
   table.clUnloadCompiler = [] { return CL_SUCCESS; };
   table.clUnloadPlatformCompiler = [](cl_platform_id handle) {

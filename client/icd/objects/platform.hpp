@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/core/recovery/attachment.hpp"
+#include "client/icd/objects/automatic_lease.hpp"
 #include "client/icd/objects/object.hpp"
 
 namespace clmux::icd {
@@ -25,6 +26,7 @@ class device : public object<device, cl_device_id, CL_INVALID_DEVICE> {
   detail::attachment& way;
   /// Those that work through clmux.
   const std::vector<cl_name_version> extensions;
+  automatic_lease lease;
 };
 
 /// Each of the daemon's devices has one, so that a context has one device.

@@ -119,7 +119,13 @@ answer build_info(cl_program handle, cl_device_id target, cl_program_build_info 
     case CL_PROGRAM_BUILD_OPTIONS: return answer::text(state.options.value_or(""));
     case CL_PROGRAM_BUILD_LOG: return answer::text(state.log);
     case CL_PROGRAM_BINARY_TYPE: return answer::of<cl_program_binary_type>(state.type);
-    case CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE: return answer::of<std::size_t>(0);
+    case CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE: {
+      if (!state.code || !asked.owner->target.info.variables()) return answer::of<std::size_t>(0);
+      v1::QueryRequest request;
+      request.set_name(name);
+      request.set_count(1);
+      return answer::list(asked.query(std::move(request)));
+    }
     default: throw refusal{CL_INVALID_VALUE};
   }
 }
@@ -153,6 +159,22 @@ bool program::shows_arguments() const {
   const std::lock_guard lock{m_mutex};
   return made_from != origin::source || !m_state.options ||
          m_state.options->find("-cl-kernel-arg-info") != std::string::npos;
+}
+
+bool program::may_take_uneven_groups() const {
+  const std::lock_guard lock{m_mutex};
+  const auto has = [&](const char* option) {
+    return m_state.options && m_state.options->find(option) != std::string::npos;
+  };
+  if (has("-cl-uniform-work-group-size")) return false;
+  return made_from != origin::source || has("-cl-std=CL2.") || has("-cl-std=CL3.") || has("-cl-std=CLC++");
+}
+
+std::vector<std::size_t> program::query(v1::QueryRequest request) const {
+  auto reply = executable()->query(owner->attached(), std::move(request));
+  if (!reply && reply.error().driver_status < 0) throw refusal{reply.error().driver_status};
+  const v1::QueryReply answered = owner->value_or_refuse(std::move(reply));
+  return {answered.values().begin(), answered.values().end()};
 }
 
 void program::begin_build(std::optional<std::string> options) {

@@ -40,6 +40,10 @@ class program : public object<program, cl_program, CL_INVALID_PROGRAM> {
 
   /// The worker always has the arguments' descriptions of source. The program gets them unless its options say not.
   [[nodiscard]] bool shows_arguments() const;
+  /// False if its options tell that the driver will refuse a work-group size that does not divide the range.
+  [[nodiscard]] bool may_take_uneven_groups() const;
+  /// The driver's answer about the executable. Throws the driver's error.
+  [[nodiscard]] std::vector<std::size_t> query(v1::QueryRequest request) const;
 
   /// Throws if it has kernels, or another build is in progress. `end_build` must follow.
   void begin_build(std::optional<std::string> options);

@@ -96,6 +96,7 @@ void queue::place(role kind, bool has_wait_list, const detail::node_ref& last, d
 }
 
 bool queue::take_failures() {
+  owner->target.lease.note_wait();
   const std::vector<detail::command_error> failures = process().take_errors(*commands);
   // The first is the cause of the others.
   if (!failures.empty()) owner->report(failures.front().described);

@@ -17,7 +17,8 @@ target_link_libraries(daemon_test PRIVATE clmux_control_rpc clmux_session clmux_
 target_compile_definitions(daemon_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(daemon_test PRIVATE -O0)
-add_dependencies(daemon_test clmuxctl clmuxd clmux-hello clmux-icd clmux-worker needy_driver puppet_worker signalled)
+add_dependencies(daemon_test
+  clmuxctl clmuxd clmux-hello clmux-icd clmux-worker needy_driver opencl_test puppet_worker signalled)
 
 add_test(NAME daemon COMMAND daemon_test)
 set_tests_properties(daemon PROPERTIES TIMEOUT 600)

@@ -9,6 +9,7 @@
 
 #include "client/session/connection.hpp"
 #include "common/os/segment.hpp"
+#include "common/protocol/addresses.hpp"
 #include "common/protocol/channel.hpp"
 #include "tests/integration/daemon/connections.hpp"
 
@@ -177,6 +178,52 @@ TEST(validation, f11_entries_rewritten_while_they_are_read_end_only_their_sessio
     EXPECT_TRUE(mentions(server.log(), {reason_for_end(client.socket)})) << "round " << round;
   }
   expect_only_the_bystander_to_remain(server, *bystander);
+}
+
+TEST(validation, a_segment_gets_its_address_only_within_a_zone_and_apart_from_other_sessions) {
+  const daemon server;
+  const auto first = prepared_session(server);
+  const auto second = prepared_session(server);
+  if (!first->terms().device().shared_addresses()) GTEST_SKIP() << "the device does not share addresses";
+  constexpr std::uint64_t step = common::address_step;
+  std::uint64_t number = 1;
+  const auto add_at = [&](detail::connection& client, std::uint64_t address) {
+    return client.add_segment(common::segment_id{++number}, common::create_segment(step).value(), address);
+  };
+  const auto* const zone = std::ranges::find_if(
+      common::address_zones, [&](const auto& each) { return add_at(*first, each.start + 8 * step).has_value(); });
+  ASSERT_NE(zone, common::address_zones.end());
+  const std::uint64_t taken = zone->start + 8 * step;
+  for (const std::uint64_t near : {taken, taken - step, taken + step}) {
+    const auto refused = add_at(*second, near);
+    ASSERT_FALSE(refused);
+    EXPECT_NE(refused.error().message.find("are taken"), std::string::npos) << refused.error().message;
+  }
+  for (const std::uint64_t bad : {step, zone->start + 4096, zone->end, ~std::uint64_t{} - step + 1})
+    EXPECT_EQ(add_at(*second, bad).error().code, common::error_code::invalid) << bad;
+  EXPECT_TRUE(add_at(*second, taken + 2 * step));
+}
+
+TEST(validation, a_program_whose_addresses_a_new_worker_has_given_away_is_told_and_can_allocate_again) {
+  daemon server;
+  if (!detail::list_devices(server.dir())->devices(0).shared_addresses())
+    GTEST_SKIP() << "the device does not share addresses";
+  process client{{test_path("opencl_test"), "--role", "advance_chain"}, server.opencl_environment()};
+  const std::uint64_t address = std::stoull(client.read_line()) / common::address_step * common::address_step;
+  client.signal(SIGSTOP);
+  server.stop();
+  server.start();
+  const auto other = prepared_session(server);
+  ASSERT_TRUE(other->add_segment(common::segment_id{2}, common::create_segment(buffer_size).value(), address));
+  client.signal(SIGCONT);
+
+  client.write("\n\nrenew\n");
+  for (int attempt = 0; attempt != 2; ++attempt) {
+    const std::string refused = client.read_line();
+    EXPECT_TRUE(refused.starts_with('-') && refused.ends_with(" 20 0")) << refused;
+  }
+  EXPECT_NE(client.errors().find("are taken): free it"), std::string::npos) << client.errors();
+  EXPECT_EQ(client.read_line(), "0 21 1") << client.errors();
 }
 
 }  // namespace

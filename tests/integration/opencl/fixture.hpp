@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -22,6 +23,19 @@ inline constexpr const char* add_source =
 daemon& own_daemon();
 /// Plays one of roles.cpp's parts, as another process.
 int play_role(const std::vector<std::string>& words);
+
+using role_table = std::map<std::string, void (*)(const std::string&)>;
+/// Those of feature_roles.cpp.
+role_table feature_roles();
+/// For a role: on one line, at once.
+void print(const numbers& values);
+
+/// Null if the device's platform lacks it.
+template <typename Pointer>
+Pointer extension_of(const cl::Device& device, const char* name) {
+  return reinterpret_cast<Pointer>(
+      clGetExtensionFunctionAddressForPlatform(device.getInfo<CL_DEVICE_PLATFORM>(), name));
+}
 
 /// CL_SUCCESS, or the error that it throws.
 template <typename Action>

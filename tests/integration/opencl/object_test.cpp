@@ -13,8 +13,6 @@ TEST_F(opencl_object, no_slot_of_the_table_is_null_and_missing_features_give_the
   cl_int status = CL_SUCCESS;
   EXPECT_EQ(clCreatePipe(context(), 0, 4, 4, nullptr, &status), nullptr);
   EXPECT_EQ(status, CL_INVALID_OPERATION);
-  EXPECT_EQ(clSVMAlloc(context(), CL_MEM_READ_WRITE, 4, 0), nullptr);
-  EXPECT_EQ(device.getInfo<CL_DEVICE_SVM_CAPABILITIES>(), 0U);
   EXPECT_EQ(device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_khr_command_buffer"), std::string::npos);
   EXPECT_NE(device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_khr_global_int32_base_atomics"), std::string::npos);
 }

@@ -5,7 +5,6 @@
 
 #include <fstream>
 #include <iostream>
-#include <map>
 
 #include "tests/integration/opencl/fixture.hpp"
 
@@ -15,11 +14,6 @@ namespace {
 std::string file_text(const std::string& path) {
   std::ifstream file{path, std::ios::binary};
   return {std::istreambuf_iterator<char>{file}, {}};
-}
-
-void print(const numbers& values) {
-  for (const cl_int& value : values) std::cout << value << (&value != &values.back() ? " " : "");
-  std::cout << std::endl;
 }
 
 cl::Program from_binary(const workbench& bench, const std::string& path) {
@@ -264,25 +258,31 @@ void flood_with_callbacks(const std::string& /*argument*/) {
 
 }  // namespace
 
+void print(const numbers& values) {
+  for (const cl_int& value : values) std::cout << value << (&value != &values.back() ? " " : "");
+  std::cout << std::endl;
+}
+
 int play_role(const std::vector<std::string>& words) try {
-  const std::map<std::string, void (*)(const std::string&)> roles{{"allocate", allocate},
-                                                                  {"allocate_a_sixteenth", allocate_a_sixteenth},
-                                                                  {"await_user_event", await_user_event},
-                                                                  {"compute", compute},
-                                                                  {"count_in_variable", count_in_variable},
-                                                                  {"flood_with_callbacks", flood_with_callbacks},
-                                                                  {"fork_twice", fork_twice},
-                                                                  {"greet", greet},
-                                                                  {"keep_a_few", keep_a_few},
-                                                                  {"list_platforms", list_platforms},
-                                                                  {"load", load},
-                                                                  {"load_spirv", load_spirv},
-                                                                  {"outlive_worker", outlive_worker},
-                                                                  {"place", place},
-                                                                  {"read_twice", read_twice},
-                                                                  {"release_and_stop", release_and_stop},
-                                                                  {"release_without_wait", release_without_wait},
-                                                                  {"use_scratch", use_scratch}};
+  role_table roles{{"allocate", allocate},
+                   {"allocate_a_sixteenth", allocate_a_sixteenth},
+                   {"await_user_event", await_user_event},
+                   {"compute", compute},
+                   {"count_in_variable", count_in_variable},
+                   {"flood_with_callbacks", flood_with_callbacks},
+                   {"fork_twice", fork_twice},
+                   {"greet", greet},
+                   {"keep_a_few", keep_a_few},
+                   {"list_platforms", list_platforms},
+                   {"load", load},
+                   {"load_spirv", load_spirv},
+                   {"outlive_worker", outlive_worker},
+                   {"place", place},
+                   {"read_twice", read_twice},
+                   {"release_and_stop", release_and_stop},
+                   {"release_without_wait", release_without_wait},
+                   {"use_scratch", use_scratch}};
+  roles.merge(feature_roles());
   roles.at(words.at(0))(words.size() > 1 ? words[1] : "");
   return 0;
 } catch (const cl::Error& error) {
