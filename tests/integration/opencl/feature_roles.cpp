@@ -116,6 +116,20 @@ void describe_other_features(const std::string& /*argument*/) {
   counting.build("-cl-std=CL3.0");
   print({static_cast<cl_int>(counting.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(bench.device))});
 
+  using variable_function = cl_int (*)(cl_command_queue, cl_program, const char*, cl_bool, std::size_t, std::size_t,
+                                       void*, cl_uint, const cl_event*, cl_event*);
+  numbers counts{40, 50};
+  const auto move_counts = [&](const char* function, cl_bool blocking) {
+    return extension_of<variable_function>(bench.device, function)(bench.queue(), counting(), "counts", blocking,
+                                                                   2 * sizeof(cl_int), sizeof(cl_int), counts.data(), 0,
+                                                                   nullptr, nullptr);
+  };
+  print({move_counts("clEnqueueWriteGlobalVariableINTEL", CL_FALSE)});
+  cl::Kernel count{counting, "count"};
+  count.setArg(0, 2);
+  bench.queue.enqueueNDRangeKernel(count, cl::NullRange, 1);
+  print({move_counts("clEnqueueReadGlobalVariableINTEL", CL_TRUE), counts[0], counts[1]});
+
   for (const char* options : {"-cl-std=CL3.0", "-cl-std=CL1.2", "-cl-std=CL3.0 -cl-uniform-work-group-size"}) {
     const cl::Program program{bench.context,
                               "kernel void size(global int* out) { out[get_global_id(0)] = get_local_size(0); }"};

@@ -92,7 +92,7 @@ TEST_F(opencl_features, the_host_is_told_of_sub_groups_uneven_groups_and_variabl
   if (driver.empty()) GTEST_SKIP() << "it needs CLMUX_INTEL_RUNTIMES";
   const daemon server{"", driver};
   for (const auto& [name, part] : {std::pair{"describe_sub_groups", "4 18\n4 18\n4 12 "},
-                                   {"describe_other_features", "\n100\n0\n3 3 3 2 2\n-54\n"}}) {
+                                   {"describe_other_features", "\n100\n0\n0 40 51\n0\n3 3 3 2 2\n-54\n"}}) {
     const outcome ended = run(playing(name), server.opencl_environment());
     EXPECT_TRUE(mentions(ended.output, {part})) << ended.errors;
     EXPECT_EQ(ended.output, run(playing(name), driver).output);
