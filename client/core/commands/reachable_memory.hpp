@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
-#include <unordered_map>
 
 #include "client/core/graph/link.hpp"
 
@@ -28,7 +28,7 @@ class reachable_memory {
   common::result<> bind_each(const std::shared_ptr<link>& through);
 
   std::mutex m_mutex;
-  std::unordered_map<const storage*, std::weak_ptr<storage>> m_live;
+  std::map<const storage*, std::weak_ptr<storage>> m_live;
   std::uint64_t m_allocated = 0;
   /// A link's serial, or 0. Changing it takes the mutex.
   std::atomic<std::uint64_t> m_all_bound_on = 0;
