@@ -23,6 +23,8 @@ HIDDEN_QUERIES = re.compile(
     "PLATFORM_(NAME|VERSION|EXTENSIONS|ICD|HOST_TIMER)|DEVICE_EXTENSIONS|CONFORMANCE|PARTITION|SVM|BUILT_IN"
     "|EXECUTION_CAPABILITIES|SUB_GROUP|NON_UNIFORM|GLOBAL_VARIABLE|PIPE|ON_DEVICE|DEVICE_ENQUEUE|IMAGE_PITCH"
     "|IMAGE_BASE|COMMAND_BUFFER|SPIR_VERSIONS"
+    # clmux offers USM wherever it offers SVM.
+    "|MEM_CAPABILITIES_INTEL"
     # PoCL takes these from the memory that is free as it starts.
     "|GLOBAL_MEM_SIZE|MAX_MEM_ALLOC_SIZE|IMAGE_MAX_BUFFER_SIZE|IMAGE2D_MAX"
     # clmux offers out-of-order queues on every device.
@@ -62,6 +64,7 @@ PROGRAMS = [
     Program("clpeak", CLPEAK, measured_rows, is_quick=False),
     Program("pyopencl", [PYTHON, str(HERE / "arrays.py")], runs_on_rusticl=True),
     Program("pyopencl-again", [PYTHON, str(HERE / "arrays.py")], runs_on_rusticl=True),
+    Program("pyopencl-svm", [PYTHON, str(HERE / "svm.py")]),
     Program("clblast-xaxpy", ["clblast_test_xaxpy"], test_counts),
     *(
         Program(f"clblast-{name}", [f"clblast_test_{name}"], test_counts, is_quick=False)
