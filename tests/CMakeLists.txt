@@ -29,8 +29,10 @@ add_executable(unit_test
   server/worker/scheduler/admission_test.cpp
   server/worker/scheduler/engine_test.cpp
   server/worker/scheduler/forecast_test.cpp
+  server/worker/scheduler/hold_ups_test.cpp
   server/worker/scheduler/replay_test.cpp
-  server/worker/scheduler/shares_test.cpp)
+  server/worker/scheduler/shares_test.cpp
+  server/worker/session/progress_test.cpp)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
 target_link_libraries(unit_test PRIVATE clmux_engine clmux_supervisor clmux_test_support GTest::gtest_main)

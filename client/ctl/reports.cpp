@@ -185,9 +185,9 @@ std::string as_tables(const v1::Status& status) {
   }
   table sessions{{"SESSION", "PID", "UID", "DEVICE", "WORKER", "TRANSPORT", "BUFFERS", "MEMORY", "PENDING", "LAUNCHES",
                   "TIME", "WEIGHT", "LEASE", "NAME"}};
-  std::string moves;
+  std::string notes;
   for (const v1::SessionStatus& session : status.sessions()) {
-    if (!session.moved_because().empty()) moves += fmt::format("Session {} {}.\n", session.id(), move_text(session));
+    if (!session.moved_because().empty()) notes += fmt::format("Session {} {}.\n", session.id(), move_text(session));
     const v1::SessionUsage& usage = session.usage();
     sessions.add({to_string(session.id()), to_string(session.pid()), to_string(session.uid()),
                   to_string(session.device()), to_string(session.worker_pid()), transport(session),
@@ -196,9 +196,11 @@ std::string as_tables(const v1::Status& status) {
                   fmt::format("{:.3f} s", static_cast<double>(usage.device_time_ns()) / 1e9),
                   to_string(session.limits().weight()), usage.holds_lease() ? "held" : "", session.name()});
   }
-  if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n";
+  for (const v1::WorkerStatus& spare : status.spare_workers())
+    notes += fmt::format("Worker {} is a spare for device {}.\n", spare.pid(), spare.device());
+  if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n" + notes;
   return unfit_devices(status) + workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
-         (sessions.has_rows() ? sessions.text() : "No sessions.\n") + (moves.empty() ? "" : '\n' + moves);
+         (sessions.has_rows() ? sessions.text() : "No sessions.\n") + (notes.empty() ? "" : '\n' + notes);
 }
 
 std::string as_tables(const v1::ChangeLimitsReply& limits) {
@@ -229,6 +231,7 @@ std::string as_json(const v1::DeviceList& list) { return document({{"devices", d
 std::string as_json(const v1::Status& status) {
   return document({{"sessions", describe_all(status.sessions())},
                    {"workers", describe_all(status.workers())},
+                   {"spare_workers", describe_all(status.spare_workers())},
                    {"devices", describe_all(status.devices())}});
 }
 

@@ -86,6 +86,7 @@ result<> connection::greet(const destination& target, bool ring) {
   hello.mutable_attach()->set_probe(variable(common::probe_variable) != nullptr);
   hello.mutable_attach()->set_label(domain_label());
   hello.mutable_attach()->set_ring(ring);
+  hello.mutable_attach()->set_progress(true);
   hello.mutable_attach()->set_node(static_cast<bool>(*node));
   if (const char* tag = variable(common::tag_variable)) hello.mutable_attach()->set_tag(std::strtoull(tag, nullptr, 0));
   auto answer = say_hello(m_socket, hello, offered);
@@ -107,6 +108,11 @@ result<> connection::greet(const destination& target, bool ring) {
                 common::printable(target.device.name()));
   }
 
+  if (m_terms.progress()) {
+    auto record = common::mapping::open(answer->attachments.back());
+    if (!record) return pass_on(record);
+    if (record->bytes().size() >= sizeof(common::progress_layout)) m_progress = std::move(*record);
+  }
   m_worker = worker_client::connect(std::move(answer->attachments[0]), m_terms.token());
   if (!ring)
     return m_worker->open_stream(target.announce).map([&](std::unique_ptr<carrier> stream) {

@@ -14,6 +14,7 @@
 #include "clmux/v1/handshake.pb.h"
 #include "clmux/v1/submission.pb.h"
 #include "common/base/ids.hpp"
+#include "common/protocol/progress_layout.hpp"
 
 namespace clmux::detail {
 
@@ -55,6 +56,10 @@ class connection {
   [[nodiscard]] worker_client& worker() const { return *m_worker; }
   [[nodiscard]] carrier& entries() const { return *m_carrier; }
   [[nodiscard]] bool is_traced() const { return m_traced; }
+  /// Null if the worker keeps none.
+  [[nodiscard]] const common::progress_layout* progress() const {
+    return m_progress ? reinterpret_cast<const common::progress_layout*>(m_progress->bytes().data()) : nullptr;
+  }
   /// `address` is as in `v1::AddSegmentRequest`.
   common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment,
                                         std::uint64_t address = 0);
@@ -92,6 +97,7 @@ class connection {
   v1::Welcome::Attached m_terms;
   std::unique_ptr<worker_client> m_worker;
   std::unique_ptr<carrier> m_carrier;
+  std::optional<common::mapping> m_progress;
   /// Held from an offer until the call that claims it has returned, and while a published file is on its way.
   std::mutex m_offer_mutex;
   /// Guards the next two.

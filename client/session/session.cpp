@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include <boost/scope_exit.hpp>
+
 #include "client/session/handshake.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
@@ -48,10 +50,13 @@ template <typename Call, typename Record>
 std::invoke_result_t<Call, connection&> session::through_worker(Call call, Record record) {
   std::shared_ptr<connection> used;
   std::unique_lock lock{m_mutex};
-  for (;;) {
-    ++m_waiting_calls;
+  ++m_calls;
+  BOOST_SCOPE_EXIT_ALL(&) {
+    if (!lock.owns_lock()) lock.lock();
+    --m_calls;
+  };
+  for (bool has_met_crash = false;;) {
     m_changed.wait(lock, [&] { return m_ended || (m_current && m_current != used); });
-    --m_waiting_calls;
     if (m_ended) return tl::unexpected{*m_ended};
     used = m_current;
     const std::uint64_t crashes = m_crashes;
@@ -67,7 +72,7 @@ std::invoke_result_t<Call, connection&> session::through_worker(Call call, Recor
     const bool unanswered = failed_as(reply, common::condition::unanswered);
     if (unanswered && !m_changed.wait_for(lock, closing_time, [&] { return m_current != used; })) return reply;
     m_changed.wait(lock, [&] { return m_ended || m_crashes != crashes || (m_current && m_current != used); });
-    if (m_crashes != crashes) return tl::unexpected{m_last_crash};
+    if (m_crashes != crashes && std::exchange(has_met_crash, true)) return tl::unexpected{m_last_crash};
   }
 }
 
@@ -215,7 +220,7 @@ void session::note_crash(const common::error& cause) {
 
 bool session::is_awaited() const {
   const std::lock_guard lock{m_mutex};
-  return m_waiting_calls != 0;
+  return m_calls != 0;
 }
 
 bool session::has_lease() const {

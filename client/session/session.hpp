@@ -12,7 +12,7 @@
 namespace clmux::detail {
 
 /// What the process has on one device, which can move from one worker to the next. While it moves, calls wait; a call
-/// that a planned replacement cuts short is made again.
+/// that the loss of a worker cuts short is made again.
 class session {
  public:
   static common::result<std::unique_ptr<session>> attach(destination target);
@@ -64,9 +64,9 @@ class session {
   void reuse(inventory::buffer_record spare, std::uint64_t used_size);
   /// Begins a move.
   void leave();
-  /// The calls that the last worker did not answer fail with this, and are not made again: one may have killed it.
+  /// A call that a second worker dies in fails with this, and is not made again: it may be what kills them.
   void note_crash(const common::error& cause);
-  /// Whether a call that no crash has touched is waiting for the move.
+  /// Whether a call is waiting for the move.
   [[nodiscard]] bool is_awaited() const;
   [[nodiscard]] bool has_lease() const;
   [[nodiscard]] bool has_published() const;
@@ -96,7 +96,7 @@ class session {
   std::shared_ptr<connection> m_current;
   inventory m_inventory;
   std::vector<v1::Entry> m_kept_releases;
-  std::size_t m_waiting_calls = 0;
+  std::size_t m_calls = 0;
   std::uint64_t m_crashes = 0;
   common::error m_last_crash;
   std::optional<common::error> m_ended;

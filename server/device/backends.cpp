@@ -97,7 +97,8 @@ result<backend_choice> choose_backend(const internal::Start& settings, const tes
     made.device = std::move(*qualified);
   } else if (is_demanded) {
     return common::fail(error_code::feature_not_supported,
-                        R"('{}' cannot have the CUDA back end, as {}. Set its `backend` to "auto")",
+                        "'{}' cannot have the CUDA back end, as {}. Remove its `backend` from the configuration, and "
+                        "restart the daemon",
                         common::printable(settings.device().name()), qualified.error().message);
   } else {
     made.chosen.set_why_not_cuda(qualified.error().message);

@@ -12,6 +12,7 @@
 
 #include "clmux/v1/objects.pb.h"
 #include "common/protocol/commands.hpp"
+#include "server/shared/activity.hpp"
 
 namespace clmux::server {
 
@@ -76,6 +77,7 @@ struct built_program {
   /// Empty, or one for each kernel: why this back end cannot run it, such as "uses images or samplers". That is empty
   /// for a kernel that it can run.
   std::vector<std::string> obstacles;
+  program_hash hash{};
 
   [[nodiscard]] std::string_view obstacle_to(std::size_t kernel) const {
     return obstacles.empty() ? std::string_view{} : obstacles[kernel];

@@ -40,6 +40,8 @@ struct lane_policy {
   bool is_board = false;
   /// A build waits for every running kernel, and all launches wait for the build.
   bool builds_stall = false;
+  /// Kernels start in the order of their launch, so only another context can keep a long one from holding others up.
+  bool is_first_come = false;
   /// The cores that are left for clients to spin on, and how long the worker's own threads spin before they sleep.
   std::size_t spare_cores = 0;
   std::chrono::microseconds spin{};

@@ -21,6 +21,9 @@ inline constexpr std::size_t max_lanes = 64;
 /// The most commands on one lane.
 inline constexpr std::size_t lane_depth = 64;
 
+/// Of a program's code and options. It is the same in every worker, and 0 for no program.
+enum class program_hash : std::uint64_t {};
+
 /// One command or build, and whose it is.
 struct activity {
   common::session_id session{};
@@ -30,16 +33,18 @@ struct activity {
   std::string kernel;
   /// Its end may be reported only with that of a later command.
   bool batched = false;
+  program_hash program{};
 };
 
 /// An `activity` that one thread writes while others read.
 class activity_slot {
  public:
   void store(common::session_id session, std::uint32_t pid, std::uint32_t uid, std::string_view kernel,
-             bool batched = false) {
+             bool batched = false, program_hash program = {}) {
     name_words name{};
     kernel.copy(reinterpret_cast<char*>(name.data()), sizeof name);
     for (std::size_t at = 0; at < name.size(); ++at) m_kernel[at].store(name[at], std::memory_order_relaxed);
+    m_program.store(program, std::memory_order_relaxed);
     m_pid.store(pid, std::memory_order_relaxed);
     m_uid.store(uid, std::memory_order_relaxed);
     m_batched.store(batched ? 1 : 0, std::memory_order_relaxed);
@@ -53,13 +58,15 @@ class activity_slot {
     name_words name{};
     std::copy(m_kernel.begin(), m_kernel.end(), name.begin());
     const auto* text = reinterpret_cast<const char*>(name.data());
-    return {session, m_pid.load(), m_uid.load(), {text, ::strnlen(text, sizeof name)}, m_batched.load() != 0};
+    return {session,         m_pid.load(), m_uid.load(), {text, ::strnlen(text, sizeof name)}, m_batched.load() != 0,
+            m_program.load()};
   }
 
  private:
   using name_words = std::array<std::uint64_t, 13>;
 
   std::atomic<common::session_id> m_session;
+  std::atomic<program_hash> m_program;
   std::atomic<std::uint32_t> m_pid;
   std::atomic<std::uint32_t> m_uid;
   std::atomic<std::uint8_t> m_batched;

@@ -31,13 +31,14 @@ add_library(clmux_supervisor STATIC
   supervisor.cpp
   workers/moves.cpp
   workers/published_names.cpp
+  workers/suspects.cpp
   workers/worker.cpp
   workers/worker_pool.cpp
   workers/worker_process.cpp)
 target_link_libraries(clmux_supervisor PUBLIC
   clmux_common clmux_control_rpc clmux_drains clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
-set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 18)
+set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 19)
 
 add_executable(clmuxd main.cpp)
 target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)

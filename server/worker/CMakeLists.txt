@@ -5,6 +5,7 @@ add_library(clmux_engine STATIC
   objects/user_memory.cpp
   scheduler/admission.cpp
   scheduler/engine.cpp
+  scheduler/hold_ups.cpp
   scheduler/lane_set.cpp
   scheduler/pending_report.cpp
   scheduler/replay.cpp

@@ -49,6 +49,8 @@ engine::settings settings_for(const v1::Device& device, const lane_policy& polic
   // On a CPU even the briefest kernels gain nothing from running side by side, as each has all the cores.
   engine::settings chosen{
       .is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us, .forks = !is_cpu};
+  // A GPU's driver slices time between contexts at about 2 ms, so a move gains nothing beside shorter kernels.
+  if (policy.is_first_come) chosen.long_kernel = is_cpu ? 2ms : 5ms;
   constexpr std::uint32_t compute_units = 0x1002;
   if (const std::uint64_t units = common::number_of(device, compute_units); units != 0 && !policy.is_board)
     chosen.filling_items = units * (is_cpu ? 64 : 1024);
@@ -170,6 +172,15 @@ std::vector<std::shared_ptr<client_session>> dispatcher::sessions() const {
 void dispatcher::freeze() {
   m_frozen = true;
   for (const auto& [id, session] : m_sessions) session->freeze();
+}
+
+void dispatcher::separate(const internal::Separation& rules) {
+  std::vector<program_hash> suspects;
+  for (const std::uint64_t each : rules.suspects()) suspects.push_back(program_hash{each});
+  if (rules.sends_back()) {
+    for (const auto& [id, session] : m_sessions) session->go_back_unless_it_has(suspects);
+  }
+  m_engine->set_suspects(rules.is_apart() ? std::vector<program_hash>{} : std::move(suspects));
 }
 
 void dispatcher::accept(client_session& session, std::string_view entry) {

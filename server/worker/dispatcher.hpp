@@ -60,6 +60,7 @@ class dispatcher {
   /// No session's node is enqueued from now on.
   void freeze();
   [[nodiscard]] bool is_frozen() const { return m_frozen; }
+  void separate(const internal::Separation& rules);
   /// For the entries of a session with no ring.
   void accept(client_session& session, std::string_view entry);
   /// Does nothing if the session has ended already.

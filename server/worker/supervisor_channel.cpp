@@ -51,6 +51,13 @@ result<std::optional<session_ring>> open_ring(const internal::Adopt& order,
   });
 }
 
+result<std::optional<common::mapping>> open_progress(const internal::Adopt& order, descriptor& file) {
+  if (!order.attach().progress()) return std::nullopt;
+  return common::create_segment(sizeof(common::progress_layout))
+      .and_then([&](descriptor made) { return common::mapping::open(file = std::move(made)); })
+      .map([](common::mapping memory) { return std::optional{std::move(memory)}; });
+}
+
 supervisor_requests::answer read_answer(const internal::Answer& answer, result<std::vector<descriptor>>& attachments) {
   if (answer.has_error()) return common::from_wire(answer.error());
   if (!attachments) return pass_on(attachments);
@@ -83,6 +90,8 @@ class order_reader {
       m_worker.ask(order.question());
     } else if (order.has_answer()) {
       m_worker.requests().deliver(order.answer().number(), read_answer(order.answer(), attachments));
+    } else if (order.has_separation()) {
+      m_worker.separate(order.separation());
     } else if (order.has_retire()) {
       m_worker.retire(order.retire());
     }
@@ -110,13 +119,18 @@ class order_reader {
     if (!ring) return pass_on(ring);
     auto ledger = ledger_of(order, attachments.at(ledger_at));
     if (!ledger) return pass_on(ledger);
+    welcome_files handed;
+    auto progress = open_progress(order, handed.progress);
+    if (!progress) return pass_on(progress);
     auto connection = common::make_rpc_connection();
     if (!connection) return pass_on(connection);
+    handed.rpc = std::move(connection->client_end);
 
     v1::Welcome welcome;
     welcome.set_version(order.version());
     v1::Welcome::Attached& attached = *welcome.mutable_attached();
     attached.set_token(connection->token);
+    attached.set_progress(progress->has_value());
     attached.set_window(common::window);
     attached.set_worker(static_cast<std::uint64_t>(::getpid()));
     attached.set_traced(order.tracing() != internal::TRACING_OFF);
@@ -130,8 +144,9 @@ class order_reader {
                            std::move(attachments[connection_at]),
                            std::move(*ring),
                            order.tracing(),
-                           order.version()},
-                          std::move(welcome), std::move(connection->client_end));
+                           order.version(),
+                           std::move(*progress)},
+                          std::move(welcome), std::move(handed));
     return {};
   }
 

@@ -85,7 +85,7 @@ dispatcher::callbacks worker::hooks() {
   return hooks;
 }
 
-void worker::open_session(session_terms terms, v1::Welcome welcome, common::descriptor rpc) {
+void worker::open_session(session_terms terms, v1::Welcome welcome, welcome_files handed) {
   const auto move = [this, id = terms.identity.id](internal::Move wanted) {
     begin_move({*m_driver, *m_dispatcher, m_requests}, find_session(id), std::move(wanted));
   };
@@ -97,12 +97,12 @@ void worker::open_session(session_terms terms, v1::Welcome welcome, common::desc
   }
   // On the dispatch thread, so that no Notice can come before the Welcome.
   m_dispatcher->post(
-      [this, session, welcome = std::move(welcome), rpc = std::make_shared<common::descriptor>(std::move(rpc))] {
+      [this, session, welcome = std::move(welcome), handed = std::make_shared<welcome_files>(std::move(handed))] {
         if (!m_dispatcher->open(session)) {
           m_background.put([this, session] { forget(session->identity()); });
           return;
         }
-        if (!session->transport().send_welcome(welcome, *rpc)) m_dispatcher->close(*session, nullptr);
+        if (!session->transport().send_welcome(welcome, *handed)) m_dispatcher->close(*session, nullptr);
       });
 }
 
@@ -163,6 +163,10 @@ void worker::set_tracing(session_id id, internal::Tracing tracing) {
   m_dispatcher->post([this, id, tracing] {
     if (client_session* session = m_dispatcher->find(id)) session->set_tracing(tracing);
   });
+}
+
+void worker::separate(const internal::Separation& rules) {
+  m_dispatcher->post([this, rules] { m_dispatcher->separate(rules); });
 }
 
 void worker::ask(const internal::Question& question) {

@@ -29,13 +29,14 @@ class worker {
 
   // Orders never wait for the dispatch thread, so that one to retire is heard even while the driver holds it.
 
-  /// Sends the Welcome with `rpc`. A retiring worker hangs up instead, and the client tries the next.
-  void open_session(session_terms terms, v1::Welcome welcome, common::descriptor rpc);
+  /// Sends the Welcome with those descriptors. A retiring worker hangs up instead, and the client tries the next.
+  void open_session(session_terms terms, v1::Welcome welcome, welcome_files handed);
   /// `cause` is null when the client has gone.
   void end_session(common::session_id id, const common::error* cause);
   /// Session 0 stands for the worker.
   void set_limits(common::session_id id, const v1::Limits& limits);
   void set_tracing(common::session_id id, internal::Tracing tracing);
+  void separate(const internal::Separation& rules);
   void ask(const internal::Question& question);
   /// Reports it.
   void take_census(std::uint64_t number);

@@ -19,5 +19,6 @@ endfunction()
 
 add_stress_run(a_crowd_gets_right_answers crowd --clients 64)
 add_stress_run(recovery_is_measured recovery --kills 1)
+add_stress_run(crashes_are_measured crashes --seconds 0.2)
 add_stress_run(shares_are_measured shares --seconds 0.2)
 add_stress_run(faults_touch_only_whom_they_must --minutes 0 --seed 1)

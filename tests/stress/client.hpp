@@ -37,8 +37,15 @@ void run_opencl(std::uint64_t seed, std::size_t threads, const std::vector<std::
 ///   recover        the same, but tries again after `device_lost`
 ///   spin           starts an endless kernel of one work-group, and says `spinning`
 ///   wait           waits for that, and says `ended exceeded TEXT` for `limit_exceeded`
+///   endless        starts that kernel, and says `submitted` at once
+///   submit         launches a chain of three kernels after a `check`, and says `submitted` at once
+///   verify         waits for all, and says `right, with N errors` if each of the chain ran once, or else `lost`
+///   crash          launches another program's kernel that makes a stray store, and says `crashed` once that has failed
+///   work           keeps making checks
+///   report         ends that, and says `ERRORS LONGEST_GAP CHECKS`
 ///   calibrate US   says how many rounds make a kernel that fills the device take so many microseconds
-///   flood PATTERN ROUNDS   keeps launching that kernel, as a `chain`, `independent` or each awaited: `wait`
+///   flood PATTERN ROUNDS   keeps launching that kernel, as a `chain`, on 14 `queues`, `independent` or each
+///                          awaited: `wait`
 ///   count          says how many of those have completed
 void run_puppet(std::size_t device);
 

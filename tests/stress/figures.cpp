@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <sstream>
 #include <thread>
 #include <utility>
 
@@ -16,8 +17,8 @@ namespace {
 
 const std::string label = "measured";
 
-void with_site(std::size_t device, const std::function<void(const site&)>& measure) {
-  const site home;
+void with_site(std::size_t device, const std::function<void(const site&)>& measure, const std::string& more = {}) {
+  const site home{more};
   const std::vector<std::string> names = home.devices();
   if (device >= names.size())
     throw std::runtime_error{fmt::format("there is no device {}: see `clmuxctl devices`", device)};
@@ -83,24 +84,57 @@ void measure_crowd(std::size_t device, std::size_t clients) {
 }
 
 void measure_recovery(std::size_t device, std::size_t kills) {
-  with_site(device, [&](const site& home) {
-    process puppet = checked_puppet(home, device);
-    std::vector<double> times;
-    while (times.size() < kills) {
-      // Crashes in quick succession would measure the back-off.
-      if (!times.empty()) std::this_thread::sleep_for(7s);
-      const pid_t worker = home.worker_for(label, device);
-      if (worker == 0) throw std::runtime_error{"a working client has no worker in the daemon's status"};
-      const auto killed = clock::now();
-      ::kill(worker, SIGKILL);
-      times.push_back(seconds_in(time_from(ask(puppet, "recover", "right")) - killed));
-      if (home.worker_for(label, device) == worker) throw std::runtime_error{"a killed worker still serves"};
-    }
-    dismiss(puppet);
-    std::ranges::sort(times);
-    fmt::print("from a worker's SIGKILL to the next right result, over {} kills: median {:.3f} s, worst {:.3f} s\n",
-               kills, (times[(kills - 1) / 2] + times[kills / 2]) / 2, times.back());
-  });
+  for (const bool has_spare : {false, true}) {
+    const auto measure = [&](const site& home) {
+      process puppet = checked_puppet(home, device);
+      std::vector<double> times;
+      while (times.size() < kills) {
+        // Crashes in quick succession would measure the back-off.
+        if (!times.empty()) std::this_thread::sleep_for(7s);
+        if (has_spare) home.await_spare();
+        const pid_t worker = home.worker_for(label, device);
+        if (worker == 0) throw std::runtime_error{"a working client has no worker in the daemon's status"};
+        const auto killed = clock::now();
+        ::kill(worker, SIGKILL);
+        times.push_back(seconds_in(time_from(ask(puppet, "recover", "right")) - killed));
+        if (home.worker_for(label, device) == worker) throw std::runtime_error{"a killed worker still serves"};
+      }
+      dismiss(puppet);
+      std::ranges::sort(times);
+      fmt::print(
+          "from a worker's SIGKILL to the next right result, {} a spare, over {} kills: median {:.3f} s, worst {:.3f} "
+          "s\n",
+          has_spare ? "with" : "without", kills, (times[(kills - 1) / 2] + times[kills / 2]) / 2, times.back());
+    };
+    with_site(device, measure, fmt::format("\n[[device]]\nspare_worker = {}\n", has_spare));
+  }
+}
+
+void measure_crashes(std::size_t device, double seconds) {
+  for (const bool is_renewed : {false, true}) {
+    with_site(device, [&](const site& home) {
+      process bystander = checked_puppet(home, device);
+      std::optional<process> culprit;
+      bystander.write("work\n");
+      std::size_t crashes = 0;
+      for (const auto end = clock::now() + seconds * 1s; clock::now() < end; ++crashes) {
+        if (is_renewed || !culprit) {
+          culprit.emplace(home.start_puppet(label, device));
+          expect(*culprit, "ready");
+        }
+        culprit->write("crash\n");
+        expect(*culprit, "crashed");
+      }
+      bystander.write("report\n");
+      std::array<std::uint64_t, 3> report{};
+      std::istringstream{bystander.read_line()} >> report[0] >> report[1] >> report[2];
+      dismiss(bystander);
+      fmt::print(
+          "beside {} crashes of {}, a busy client had {} errors and {} right results, and waited at most {:.2f} s\n",
+          crashes, is_renewed ? "new processes" : "one process", report[0], report[2],
+          static_cast<double>(report[1]) / 1e9);
+    });
+  }
 }
 
 void measure_shares(std::size_t device, double seconds, unsigned kernel_microseconds) {
@@ -108,12 +142,16 @@ void measure_shares(std::size_t device, double seconds, unsigned kernel_microsec
     process first = checked_puppet(home, device);
     const std::uint64_t rounds = ask(first, fmt::format("calibrate {}", kernel_microseconds));
     dismiss(first);
-    fmt::print("kernels of about {} us completed in {} s\n{:<12} {:>10} {:>10} {:>8} {:>8}\n", kernel_microseconds,
-               seconds, "pattern", "weight 1", "weight 3", "share", "ratio");
-    for (const char* pattern : {"chain", "independent", "wait"}) {
+    fmt::print("kernels of about {} us completed in {} s\n{:<32} {:>10} {:>10} {:>8} {:>8}\n", kernel_microseconds,
+               seconds, "patterns and weights", "first", "second", "share", "ratio");
+    for (const auto& [pattern, other, weight] : {std::tuple{"chain", "chain", 3},
+                                                 {"independent", "independent", 3},
+                                                 {"wait", "wait", 3},
+                                                 {"chain", "queues", 1}}) {
       std::array puppets{checked_puppet(home, device), checked_puppet(home, device)};
-      home.limit(puppets[1].pid(), "weight=3");
-      for (process& each : puppets) each.write(fmt::format("flood {} {}\n", pattern, rounds));
+      home.limit(puppets[1].pid(), fmt::format("weight={}", weight));
+      puppets[0].write(fmt::format("flood {} {}\n", pattern, rounds));
+      puppets[1].write(fmt::format("flood {} {}\n", other, rounds));
       const auto completed = [&] { return std::array{ask(puppets[0], "count"), ask(puppets[1], "count")}; };
       if (!eventually([&] { return std::ranges::min(completed()) >= 16; }))
         throw std::runtime_error{"a client starves"};
@@ -123,8 +161,8 @@ void measure_shares(std::size_t device, double seconds, unsigned kernel_microsec
       const auto after = completed();
       const auto light = static_cast<double>(after[0] - before[0]);
       const auto heavy = static_cast<double>(after[1] - before[1]);
-      fmt::print("{:<12} {:>10.0f} {:>10.0f} {:>7.1f}% {:>8.2f}\n", pattern, light, heavy,
-                 100 * heavy / (light + heavy), heavy / light);
+      fmt::print("{:<32} {:>10.0f} {:>10.0f} {:>7.1f}% {:>8.2f}\n", fmt::format("{} 1, {} {}", pattern, other, weight),
+                 light, heavy, 100 * heavy / (light + heavy), heavy / light);
       for (process& each : puppets) each.close_input();
       for (process& each : puppets) dismiss(each);
     }

@@ -39,6 +39,7 @@ int main(int count, char** arguments) {
   std::size_t clients = 1000;
   std::size_t kills = 10;
   double seconds = 5;
+  double crash_seconds = 60;
   unsigned kernel_microseconds = 2000;
 
   CLI::App app{summary, "clmux-stress"};
@@ -58,10 +59,12 @@ int main(int count, char** arguments) {
   crowd->add_option("--clients", clients, "How many")->check(CLI::Range(1, 100'000));
   auto* recovery = app.add_subcommand("recovery", "Report the time from a worker's death to the next right result");
   recovery->add_option("--kills", kills, "How many, some seconds apart")->check(CLI::Range(1, 100'000));
-  auto* shares = app.add_subcommand("shares", "Report how clients with weights 1 and 3 share a saturated device");
+  auto* crashes = app.add_subcommand("crashes", "Report what a neighbour that keeps crashing costs a busy client");
+  crashes->add_option("--seconds", crash_seconds, "For each kind of neighbour")->check(CLI::PositiveNumber);
+  auto* shares = app.add_subcommand("shares", "Report how unequal weights and queues share a saturated device");
   shares->add_option("--seconds", seconds, "For each pattern of launches")->check(CLI::PositiveNumber);
   shares->add_option("--kernel-us", kernel_microseconds, "A kernel's length")->check(CLI::Range(1, 10'000'000));
-  for (auto* each : {crowd, recovery, shares}) each->add_option("--device", device, "Its index");
+  for (auto* each : {crowd, recovery, crashes, shares}) each->add_option("--device", device, "Its index");
   CLI11_PARSE(app, count, arguments);
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
@@ -70,6 +73,7 @@ int main(int count, char** arguments) {
   try {
     if (*crowd) measure_crowd(device, clients);
     if (*recovery) measure_recovery(device, kills);
+    if (*crashes) measure_crashes(device, crash_seconds);
     if (*shares) measure_shares(device, seconds, kernel_microseconds);
     if (!soaks) return EXIT_SUCCESS;
     fmt::print("seed {}\n", options.seed);

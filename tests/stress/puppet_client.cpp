@@ -22,6 +22,9 @@ kernel void spin(global uint* data, ulong rounds) {
 }
 )";
 
+constexpr const char* stray_source = "kernel void stray(global uint* data, ulong far) { data[far] = 1; }";
+constexpr std::uint64_t check_rounds = 100;
+
 class puppet {
  public:
   explicit puppet(const device& target)
@@ -42,6 +45,22 @@ class puppet {
       const bool exceeded = errors.front().code == errc::limit_exceeded;
       say("ended " + (exceeded ? "exceeded" : to_string(static_cast<int>(errors.front().code))) + ' ' +
           errors.front().text);
+    } else if (order == "endless") {
+      start_endless();
+      say("submitted");
+    } else if (order == "submit") {
+      for (int count = 0; count < 3; ++count) launch(m_queue, m_spin, m_cell, check_rounds);
+      say("submitted");
+    } else if (order == "verify") {
+      say(verify());
+    } else if (order == "crash") {
+      crash();
+      say("crashed");
+    } else if (order == "work") {
+      m_flood = std::jthread{[this](const std::stop_token& stop) { work(stop); }};
+    } else if (order == "report") {
+      m_flood = {};
+      say(m_report);
     } else if (std::uint64_t number = 0; order == "calibrate" && std::cin >> number) {
       say(to_string(calibrate(number * 1000)));
     } else if (std::string pattern; order == "flood" && std::cin >> pattern >> number) {
@@ -60,12 +79,11 @@ class puppet {
   }
 
   void check() {
-    constexpr std::uint64_t rounds = 100;
     // Unlike any other process's or check's.
-    const word first = static_cast<word>(::getpid()) * 1000 + ++m_checks;
-    host_accessor{m_cell, write_only, no_init}[0] = first;
-    launch(m_queue, m_spin, m_cell, rounds);
-    if (contents(m_cell) != words{spun(first, rounds)}) give_up("a wrong result");
+    m_first = static_cast<word>(::getpid()) * 1000 + ++m_checks;
+    host_accessor{m_cell, write_only, no_init}[0] = m_first;
+    launch(m_queue, m_spin, m_cell, check_rounds);
+    if (contents(m_cell) != words{spun(m_first, check_rounds)}) give_up("a wrong result");
   }
 
   void recover() {
@@ -79,9 +97,51 @@ class puppet {
     }
   }
 
-  void spin() {
+  std::string verify() try {
+    const std::size_t errors = settle().size();
+    if (contents(m_cell) != words{spun(m_first, 4 * check_rounds)}) give_up("a wrong result");
+    return "right, with " + to_string(errors) + " errors";
+  } catch (const exception& failure) {
+    if (failure.code() != errc::device_lost) throw;
+    return "lost";
+  }
+
+  void crash() {
+    if (!m_stray) m_stray = build_source(m_queue.get_context(), stray_source).get_kernel("stray");
+    buffer<word> data = buffer_of({0});
+    launch(m_queue, *m_stray, data, std::uint64_t{1} << 45);
+    const std::vector<error> errors = settle();
+    if (errors.size() != 1 || errors.front().code != errc::device_lost)
+      give_up("a stray store did not fail as it must");
+  }
+
+  void work(const std::stop_token& stop) {
+    std::uint64_t errors = 0;
+    std::uint64_t checks = 0;
+    std::uint64_t longest_gap = 0;
+    for (std::uint64_t last = monotonic_now(); !stop.stop_requested();) {
+      try {
+        check();
+        ++checks;
+        const std::uint64_t now = monotonic_now();
+        longest_gap = std::max(longest_gap, now - std::exchange(last, now));
+      } catch (const exception& failure) {
+        if (failure.code() != errc::device_lost) throw;
+        settle();
+        ++errors;
+      }
+    }
+    m_report = to_string(errors) + ' ' + to_string(longest_gap) + ' ' + to_string(checks);
+  }
+
+  /// The first launch puts the buffer on the device, so that the second has nothing to wait for.
+  void start_endless() {
     launch(m_queue, m_spin, m_endless, std::uint64_t{1}).wait();
     launch(m_queue, m_spin, m_endless, std::numeric_limits<std::uint64_t>::max());
+  }
+
+  void spin() {
+    start_endless();
     // A session's ready kernels start in order, so once this has run the driver has the endless one.
     check();
   }
@@ -103,7 +163,8 @@ class puppet {
     // More than a worker's lanes can hold, so that the session is always backlogged.
     const std::size_t depth = pattern == "wait" ? 1 : 128;
     std::vector<buffer<word>> buffers;
-    while (buffers.size() < (pattern == "independent" ? depth : 1)) buffers.push_back(buffer_of(words(m_full_size)));
+    const std::size_t chains = pattern == "independent" ? depth : pattern == "queues" ? 14 : 1;
+    while (buffers.size() < chains) buffers.push_back(buffer_of(words(m_full_size)));
     std::deque<event> unfinished;
     std::uint64_t launches = 0;
     for (; !stop.stop_requested() || launches < buffers.size(); ++launches) {
@@ -126,7 +187,10 @@ class puppet {
   std::size_t m_full_size;
   buffer<word> m_cell{range{1}};
   buffer<word> m_endless = buffer_of({1});
+  std::optional<kernel> m_stray;
   word m_checks = 0;
+  word m_first = 0;
+  std::string m_report;
   std::atomic<std::uint64_t> m_completed = 0;
   std::jthread m_flood;
 };

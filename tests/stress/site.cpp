@@ -31,7 +31,7 @@ std::string answer(const daemon& server, const std::vector<std::string>& argumen
 
 }  // namespace
 
-site::site() : server{configuration, pocl_settings} {}
+site::site(const std::string& more) : server{configuration + more, pocl_settings} {}
 
 std::vector<std::string> site::devices() const {
   const auto list = nlohmann::json::parse(answer(server, {"devices", "--json"}));
@@ -64,11 +64,20 @@ pid_t site::worker_for(const std::string& label, std::size_t device) const {
   return 0;
 }
 
+void site::await_spare() const {
+  server.await_status([](const nlohmann::json& status) {
+    const nlohmann::json& spares = status.at("spare_workers");
+    return !spares.empty() && spares.at(0).at("responding");
+  });
+}
+
 void site::limit(pid_t client, const std::string& setting) const {
   answer(server, {"limit", "--pid", std::to_string(client), setting});
 }
 
 void site::limit(const std::string& setting) const { answer(server, {"limit", setting}); }
+
+void site::end_label(const std::string& label) const { answer(server, {"end", "--label", label}); }
 
 process site::start_client(std::vector<std::string> arguments, const std::string& label,
                            const environment& changes) const {

@@ -33,7 +33,8 @@ struct worker_status {
 /// A daemon as the stress program uses it. PoCL gives it two devices, and it treats the second as discrete.
 class site {
  public:
-  site();
+  /// `more` is added to its configuration.
+  explicit site(const std::string& more = {});
 
   /// The names of its devices, by index.
   [[nodiscard]] std::vector<std::string> devices() const;
@@ -41,10 +42,16 @@ class site {
   /// The process that serves this label on this device, or 0.
   [[nodiscard]] pid_t worker_for(const std::string& label, std::size_t device) const;
 
+  /// Returns once a spare worker has opened its device.
+  void await_spare() const;
+
   /// Changes a limit of a running client, as in "weight=3".
   void limit(pid_t client, const std::string& setting) const;
   /// Changes one of the whole daemon.
   void limit(const std::string& setting) const;
+
+  /// Has that label's workers leave.
+  void end_label(const std::string& label) const;
 
   /// Starts `stress-client`.
   [[nodiscard]] process start_client(std::vector<std::string> arguments, const std::string& label,

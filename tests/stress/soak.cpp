@@ -46,6 +46,7 @@ class campaign {
       m_fleet.retire();
     }
     const footprint warm{m_lasting};
+    m_lasting.limit("suspect_time=1s");
 
     m_fleet.launch();
     const auto end = clock::now() + length;
@@ -65,6 +66,8 @@ class campaign {
     m_lasting.check_log();
     m_mortal.check_log();
     const footprint emptied{m_mortal};
+    // Its spare would count as a leak.
+    m_lasting.end_label(m_troubled.label);
     warm.require_return(m_lasting, m_steady.label);
   } catch (const std::exception& /*failure*/) {
     m_lasting.dump();
@@ -114,8 +117,8 @@ class campaign {
   void kill_worker(std::size_t device) {
     const pid_t worker = troubled_worker(device);
     m_fleet.begin_fault({&m_troubled, device});
-    ::kill(worker, SIGKILL);
-    ++m_fleet.totals["worker kills"];
+    // The daemon takes the second for a kernel's doing, and keeps the programs that were running apart.
+    ::kill(worker, m_fleet.totals["worker kills"]++ % 2 != 0 ? SIGKILL : SIGVTALRM);
     m_crashed[device] = clock::now();
     await_exit(worker, "a killed worker's exit");
     m_fleet.end_fault();

@@ -115,6 +115,10 @@ struct node : node_request, common::vertex<node>, boost::intrusive::list_base_ho
   bool staged = false;
   /// The worker has failed it without running it.
   bool was_left_out = false;
+  /// How many workers have died while it was waiting in them.
+  std::uint8_t crashes = 0;
+  /// Once it has been sent: its place among the nodes that its worker has been sent, from 1.
+  std::uint64_t sent_as = 0;
   /// Its place among its queue's commands.
   common::node_id rank{};
   /// In one of its link's `send_window`'s queues.

@@ -47,7 +47,8 @@ void send_window::send(node& ready) {
 }
 
 void send_window::send_again() {
-  for (const node& each : m_sent) transmit(each);
+  m_sent_count = 0;
+  for (node& each : m_sent) transmit(each);
 }
 
 void send_window::remove(node& sent) {
@@ -64,7 +65,8 @@ bool send_window::will_write_to(std::span<const std::byte> bytes) const {
   return std::ranges::any_of(m_read_targets, [&](std::span<const std::byte> target) { return overlap(target, bytes); });
 }
 
-void send_window::transmit(const node& ready) {
+void send_window::transmit(node& ready) {
+  ready.sent_as = ++m_sent_count;
   const auto& work = std::get<device_work>(ready.work);
   m_header.id = ready.state->id;
   m_header.profiled = work.profiled;

@@ -33,17 +33,20 @@ class send_window {
   /// In the order of sending, so that each comes after its predecessors.
   [[nodiscard]] node_queue& sent() { return m_sent; }
   [[nodiscard]] std::size_t outstanding() const { return m_outstanding; }
+  /// How many nodes the latest worker has been sent.
+  [[nodiscard]] std::uint64_t sent_count() const { return m_sent_count; }
   /// Whether a read that has been sent has yet to put bytes there.
   [[nodiscard]] bool will_write_to(std::span<const std::byte> bytes) const;
   [[nodiscard]] bool has_staged_reads() const { return !m_read_targets.empty(); }
 
  private:
   [[nodiscard]] bool has_room(bool is_free) const;
-  void transmit(const node& ready);
+  void transmit(node& ready);
 
   session* m_remote;
   node_queue m_sent;
   std::size_t m_outstanding = 0;
+  std::uint64_t m_sent_count = 0;
   /// Those with no unfinished predecessor, and the rest.
   node_queue m_free_backlog;
   node_queue m_chained_backlog;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/core/graph/staging.hpp"
+#include "client/session/last_progress.hpp"
 #include "common/base/clock.hpp"
 #include "common/protocol/wire_error.hpp"
 
@@ -60,6 +61,24 @@ void take_handover(task_graph& graph, link& left, const v1::Handover& message, c
         graph, sent,
         verdict.has_error() ? std::optional{command_error{common::from_wire(verdict.error()).value()}} : std::nullopt);
   }
+}
+
+bool take_progress(task_graph& graph, link& left, const common::progress_layout* record, const common::error& cause) {
+  // It may be the reading of this very node that kills them.
+  constexpr int most_crashes = 8;
+  const last_progress progress{record, left.window.sent_count()};
+  const auto shared_cause = std::make_shared<const common::error>(cause);
+  for (auto next = left.window.sent().begin(); next != left.window.sent().end();) {
+    node& sent = *next++;
+    const last_progress::verdict found = progress.on(sent.state->id, sent.sent_as);
+    if (found == last_progress::verdict::never_started && ++sent.crashes <= most_crashes) continue;
+    // No node starts before its predecessors, so the record is damaged.
+    if (!sent.is_free()) return false;
+    if (found != last_progress::verdict::succeeded) sent.doom(shared_cause);
+    sent.state->estimated = true;
+    end_unanswered(graph, sent);
+  }
+  return true;
 }
 
 void lose_worker(task_graph& graph, link& left, const common::error& cause) {

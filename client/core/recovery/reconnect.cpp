@@ -23,14 +23,17 @@ void give_up(const runtime::transaction& ending, const std::shared_ptr<link>& le
 }
 
 /// Settles what the last worker left. Returns whether the link is worth moving; if not, it has ended.
-bool take_stock(runtime& process, const std::shared_ptr<link>& left, const handover* saved,
+bool take_stock(runtime& process, const std::shared_ptr<link>& left, const connection& lost, const handover* saved,
                 const common::error& cause) {
   const runtime::transaction failing{process};
   if (saved != nullptr) take_handover(failing.graph(), *left, saved->message(), cause);
   if (saved == nullptr) left->remote->note_crash(cause);
   if (saved != nullptr && saved->message().complete()) return true;
 
-  lose_worker(failing.graph(), *left, cause);
+  // Nodes that never started may count on what was in a discrete device's memory.
+  const bool can_resend = saved == nullptr && take_progress(failing.graph(), *left, lost.progress(), cause) &&
+                          left->memory == place::segment;
+  if (!can_resend) lose_worker(failing.graph(), *left, cause);
   if (left->memory != place::segment) left->memory = failing.new_place();
   // With nothing to carry on with and no name to keep, the next call attaches anew.
   const bool is_needed = saved != nullptr || has_nodes_on(failing.graph(), *left) || left->remote->is_awaited() ||
@@ -49,7 +52,7 @@ bool reconnect(runtime& process, const std::shared_ptr<link>& left, const connec
     std::fwrite(saved->message().output().data(), 1, saved->message().output().size(), stdout);
     std::fflush(stdout);
   }
-  if (!take_stock(process, left, saved.get(), cause)) return false;
+  if (!take_stock(process, left, lost, saved.get(), cause)) return false;
 
   auto next = left->remote->find_next(saved.get());
   const runtime::transaction moving{process};

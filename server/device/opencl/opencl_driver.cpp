@@ -22,6 +22,7 @@ lane_policy choose_policy(const v1::Device& device, internal::CompletionPolicy c
   lane_policy chosen = device.type() != v1::DEVICE_TYPE_CPU ? spinning_policy(1) : lane_policy{};
   chosen.calls_back = completion == internal::COMPLETION_POLICY_CALLBACK;
   chosen.is_board = device.type() == v1::DEVICE_TYPE_ACCELERATOR;
+  chosen.is_first_come = !chosen.is_board;
   chosen.builds_stall = is_nvidia(device);
   return chosen;
 }

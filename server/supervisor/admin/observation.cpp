@@ -46,7 +46,7 @@ v1::Status administration::describe(const peer& viewer, std::uint64_t census) co
   describe_devices(status);
   for (const auto& [key, counted] : m_pool.workers()) {
     if (!may_see(viewer, key)) continue;
-    v1::WorkerStatus& entry = *status.add_workers();
+    v1::WorkerStatus& entry = key.role == worker_role::spare ? *status.add_spare_workers() : *status.add_workers();
     entry.set_pid(static_cast<std::uint32_t>(counted.pid()));
     entry.set_device(key.device);
     if (key.uid) entry.set_uid(*key.uid);

@@ -155,6 +155,8 @@ const std::vector<option> options = with_limits({
      }},
     {"device", "multi_user", "multi_user = true",
      [](auto& from, auto& config) { return store(from.flag(), rule(config).multi_user); }},
+    {"device", "spare_worker", "spare_worker = true",
+     [](auto& from, auto& config) { return store(from.flag(), rule(config).spare_worker); }},
     {"device", "node", R"(node = "/dev/nvidia0")",
      [](auto& from, auto& config) { return store(read_node(from), rule(config).node); }},
     {"device", "lanes", "lanes = 16",

@@ -21,6 +21,7 @@ struct device_rule {
   std::string match;
   std::optional<isolation> domains;
   std::optional<bool> multi_user;
+  std::optional<bool> spare_worker;
   std::optional<std::string> node;
   std::optional<std::uint32_t> lanes;
   std::optional<bool> discrete;

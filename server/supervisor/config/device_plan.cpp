@@ -23,6 +23,7 @@ void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan)
   v1::Device& device = *plan.start.mutable_device();
   if (rule.domains) plan.domains = *rule.domains;
   if (rule.multi_user) plan.multi_user = rule.multi_user;
+  if (rule.spare_worker) plan.spare_worker = rule.spare_worker;
   if (rule.node) {
     if (const std::string own = find_device_node(listed); !own.empty() && !rule.node->empty() && own != *rule.node) {
       spdlog::warn("{}: `node = \"{}\"` is given to device {}, whose own file is {}: correct it, or leave it out",
@@ -67,7 +68,7 @@ void check_paths(const configuration& config) {
 }  // namespace
 
 bool device_plan::operator==(const device_plan& other) const {
-  return domains == other.domains && multi_user == other.multi_user &&
+  return domains == other.domains && multi_user == other.multi_user && spare_worker == other.spare_worker &&
          google::protobuf::util::MessageDifferencer::Equals(start, other.start);
 }
 

@@ -36,6 +36,7 @@ constexpr std::array keys{
     limit_key{"orphan_time", limit_scope::node, any_time, "10 s", "10 s"},
     limit_key{"drain_time", limit_scope::node, any_time, "5 s", "5 s"},
     limit_key{"hello_time", limit_scope::node, any_time, "10 s", "10 s"},
+    limit_key{"suspect_time", limit_scope::node, or_off(any_time), "30 s", "30 s"},
 };
 
 const google::protobuf::FieldDescriptor* field_of(const limit_key& key) {

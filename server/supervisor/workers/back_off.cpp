@@ -24,12 +24,12 @@ milliseconds delay_after(unsigned failures) {
 }  // namespace
 
 milliseconds back_off::note_failure(const tenancy& key, clock::time_point started,
-                                    std::optional<clock::time_point> ready) {
+                                    std::optional<clock::time_point> ready, bool has_new_suspect) {
   const auto now = clock::now();
   record& entry = m_records[key];
   if (ready && now - *ready >= healthy_spell) entry.failures = 0;
   // Under `session` isolation workers run side by side, and those that one fault takes count once.
-  if (started >= entry.latest) ++entry.failures;
+  if (started >= entry.latest && !has_new_suspect) ++entry.failures;
   const milliseconds wait = delay_after(entry.failures);
   entry.latest = now;
   entry.next_start = now + wait;
@@ -65,7 +65,7 @@ bool back_off::awaits_recovery(const tenancy& key) const {
 bool back_off::holds_back(std::uint32_t device) const {
   return std::any_of(m_records.begin(), m_records.end(), [&](const auto& each) {
     const record& entry = each.second;
-    return each.first.device == device && !entry.recovered &&
+    return each.first.device == device && each.first.role != worker_role::spare && !entry.recovered &&
            (entry.failed_at_start || entry.next_start > clock::now());
   });
 }

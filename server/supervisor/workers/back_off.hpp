@@ -1,27 +1,12 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <map>
-#include <optional>
 
-#include "clmux/internal/supervision.pb.h"
 #include "common/base/clock.hpp"
 #include "server/supervisor/event_loop.hpp"
+#include "server/supervisor/workers/tenancy.hpp"
 
 namespace clmux::supervisor {
-
-/// Whose workers follow one another on a device, and so share a record of failures.
-struct tenancy {
-  std::uint32_t device = 0;
-  /// Absent under `shared` isolation.
-  std::optional<uid_t> uid;
-  std::string label;
-  /// Set for the workers that sessions move to. The others have their device's.
-  std::optional<internal::Backend> backend;
-
-  friend auto operator<=>(const tenancy&, const tenancy&) = default;
-};
 
 /// Spaces out the workers of each tenancy whose workers keep failing. It belongs to the loop's thread.
 class back_off {
@@ -29,9 +14,10 @@ class back_off {
   /// `on_change` runs when time alone has changed an answer.
   back_off(event_loop& loop, task on_change) : m_loop{loop}, m_on_change{std::move(on_change)} {}
 
-  /// For a worker that was started, and perhaps became ready, at these times. Returns the new `delay`.
+  /// For a worker that was started, and perhaps became ready, at these times. Returns the new `delay`. A failure that
+  /// `has_new_suspect` does not lengthen that, since the next worker will not run the suspect.
   std::chrono::milliseconds note_failure(const tenancy& key, common::clock::time_point started,
-                                         std::optional<common::clock::time_point> ready);
+                                         std::optional<common::clock::time_point> ready, bool has_new_suspect);
   void note_ready(const tenancy& key);
 
   /// How long the next worker must wait.

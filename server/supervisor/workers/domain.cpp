@@ -54,6 +54,7 @@ common::result<> device_state::check_user(uid_t user) const {
 bool domain::is_recovering() const { return m_replacing || (m_worker && m_worker->is_failing()); }
 
 std::optional<clock::time_point> domain::idle_since() const {
+  if (m_key.first.role == worker_role::spare && is_occupied()) return clock::time_point::min();
   if (m_idle_timer && m_worker->is_serving()) return m_idle_since;
   return std::nullopt;
 }
@@ -106,6 +107,14 @@ void domain::settle_reservations(const common::result<>& outcome) {
   }
 }
 
+void domain::keep_spare() {
+  if (!m_worker && !m_delay) start_worker();
+}
+
+std::unique_ptr<worker> domain::give_up_spare() {
+  return m_worker && m_worker->is_staying() ? std::move(m_worker) : nullptr;
+}
+
 void domain::need_worker() {
   m_idle_timer = {};
   start_patience();
@@ -124,20 +133,28 @@ void domain::start_worker() {
     });
     return;
   }
+  const auto on_report = [this](const internal::Report& report, common::descriptor attachment) {
+    m_commons.on_report(*this, report, std::move(attachment));
+  };
+  const bool is_spare = m_key.first.role == worker_role::spare;
+  if (!is_spare && !m_key.first.backend && (m_worker = m_commons.take_spare(m_key.first.home()))) {
+    spdlog::info("spare worker {} for {} takes over", m_worker->pid(), m_device.text());
+    m_worker->reassign(on_report, [this] { proceed(); });
+    m_commons.spares.note_recovery(m_key.first);
+    m_starting = true;
+    return proceed();
+  }
   internal::Start settings = m_device.plan.start;
   *settings.mutable_limits() = m_commons.limits.of({});
   if (m_key.first.uid) settings.set_uid(*m_key.first.uid);
   if (m_key.first.backend) settings.set_backend(*m_key.first.backend);
   settings.set_trial(!m_device.tried);
-  const auto on_report = [this](const internal::Report& report, common::descriptor attachment) {
-    m_commons.on_report(*this, report, std::move(attachment));
-  };
   auto started =
       worker::start(m_commons.loop, std::move(settings), m_commons.watchers, on_report, [this] { proceed(); });
   if (started) {
     m_worker = std::move(*started);
     m_starting = true;
-    return spdlog::info("started worker {} for {}", m_worker->pid(), m_device.text());
+    return spdlog::info("started {}worker {} for {}", is_spare ? "spare " : "", m_worker->pid(), m_device.text());
   }
   const auto cause = fmt::format("cannot start a worker for {}: {}", m_device.text(), started.error().message);
   spdlog::error(cause);
@@ -146,8 +163,30 @@ void domain::start_worker() {
   refuse_waiting({shortage ? error_code::limit_exceeded : error_code::runtime, "the clmux daemon " + cause});
 }
 
-void domain::note_failure(clock::time_point started, std::optional<clock::time_point> ready) {
-  const auto delay = m_commons.failures.note_failure(m_key.first, started, ready);
+internal::Separation domain::separation() const {
+  const tenancy& own = m_key.first;
+  const std::vector<server::program_hash> programs = m_commons.suspected.in(own);
+  internal::Separation rules;
+  for (const server::program_hash each : programs) rules.add_suspects(common::raw(each));
+  rules.set_is_apart(own.is_apart());
+  rules.set_sends_back(own.role == worker_role::suspect && std::ranges::count(programs, own.suspect) == 0);
+  return rules;
+}
+
+void domain::note_crash(const worker::departure& left) {
+  const std::chrono::milliseconds term{m_commons.limits.of({}).suspect_time()};
+  const bool has_suspects = m_device.plan.can_set_apart() && term.count() != 0 && !left.exit.is_from_outside;
+  const bool has_new_suspect = has_suspects && m_commons.suspected.accuse(m_key.first, left.record, term);
+  note_failure(m_worker->started_at(), m_worker->ready_at(), has_new_suspect && !m_key.first.is_apart());
+  if (!m_worker->ready_at()) return handle_failed_start(left);
+  m_commons.spares.note_crash(m_key.first);
+  if (!has_suspects) return;
+  m_commons.on_crash(*this, left);
+  m_commons.on_suspects();
+}
+
+void domain::note_failure(clock::time_point started, std::optional<clock::time_point> ready, bool has_new_suspect) {
+  const auto delay = m_commons.failures.note_failure(m_key.first, started, ready, has_new_suspect);
   if (delay.count() == 0) return;
   spdlog::warn("workers for {} keep failing, so the next of theirs waits {} ms", m_device.text(), delay.count());
 }
@@ -160,6 +199,7 @@ void domain::proceed() {
       if (!m_worker->confinement()->landlock()) m_device.lacks_landlock = true;
       m_commons.failures.note_ready(m_key.first);
     }
+    m_worker->separate(separation());
     settle_reservations({});
     hand_over_waiting();
     watch_idleness();
@@ -198,9 +238,9 @@ void domain::hand_over_waiting() {
 
 void domain::watch_idleness() {
   if (!m_worker->sessions().empty() || is_wanted()) return;
-  if (m_device.plan.domains == isolation::session || m_device.drained != drain::no || m_worker->is_released())
+  if (m_key.second != common::session_id{} || m_device.drained != drain::no || m_worker->is_released())
     return m_worker->dismiss();
-  if (m_idle_timer) return;
+  if (m_idle_timer || m_key.first.role == worker_role::spare) return;
   m_idle_since = clock::now();
   m_idle_timer = m_commons.loop.after(m_commons.idle_timeout, [this] {
     m_worker->dismiss();
@@ -214,11 +254,7 @@ void domain::reap() {
   log(*left);
   m_commons.absent.add(left->sessions);
   m_commons.names.release_worker(m_worker->pid());
-  const auto ready = m_worker->ready_at();
-  if (left->how == manner::failed) {
-    note_failure(m_worker->started_at(), ready);
-    if (!ready) handle_failed_start(*left);
-  }
+  if (left->how == manner::failed) note_crash(*left);
   wait_again(std::move(left->unserved), left->record.ending);
   if (left->how != manner::dismissed && !left->record.users.empty()) m_commons.history.add(std::move(left->record));
   m_worker.reset();

@@ -4,6 +4,8 @@
 #include "server/supervisor/workers/back_off.hpp"
 #include "server/supervisor/workers/displaced_clients.hpp"
 #include "server/supervisor/workers/published_names.hpp"
+#include "server/supervisor/workers/spare_policy.hpp"
+#include "server/supervisor/workers/suspects.hpp"
 #include "server/supervisor/workers/worker.hpp"
 
 namespace clmux::supervisor {
@@ -35,7 +37,7 @@ struct device_state {
 
 class domain;
 
-/// The session is set only under `session` isolation.
+/// The session is set only where a worker serves one: under `session` isolation, and for a tenancy that `is_apart`.
 using domain_key = std::pair<tenancy, common::session_id>;
 
 /// What the domains have in common.
@@ -55,14 +57,22 @@ struct domain_commons {
   published_names names;
   /// As `worker::report_reader`, for that domain's current worker.
   std::function<void(domain&, const internal::Report&, common::descriptor)> on_report;
+  /// The domain's worker has failed, and its programs have become suspects.
+  std::function<void(const domain&, const worker::departure&)> on_crash;
+  /// A program has become a suspect, or has been cleared.
+  task on_suspects;
+  /// Takes the spare of that `home` from its domain. Null if it has none.
+  std::function<std::unique_ptr<worker>(const tenancy&)> take_spare;
+  suspects suspected{loop, [this] { on_suspects(); }};
+  spare_policy spares{loop, on_change};
 
   /// For a caller that this daemon will not serve, since it is stopping. One that gets no answer connects again.
   void turn_away(const caller& guest) const;
 };
 
-/// One isolation domain's worker, and the clients that wait for one. The worker that its sessions move to has another
-/// of these. The next worker starts only when the last has been reaped, since a board admits one process at a time.
-/// It belongs to the loop's thread.
+/// One isolation domain's worker, and the clients that wait for one. Each worker that its sessions move to has another
+/// of these, and so has its spare. The next worker starts only when the last has been reaped, since a board admits one
+/// process at a time. It belongs to the loop's thread.
 class domain {
  public:
   domain(domain_commons& commons, device_state& device, domain_key key)
@@ -93,7 +103,10 @@ class domain {
   /// Empty while that worker starts; then whether it has.
   [[nodiscard]] std::optional<common::result<>> reservation_of(common::session_id mover) const;
   void cancel_reservation(common::session_id mover);
-  /// Acts on whatever has changed: a report, a drain, or a worker's release.
+  /// For a spare's domain: starts one unless it has one, and gives it up.
+  void keep_spare();
+  [[nodiscard]] std::unique_ptr<worker> give_up_spare();
+  /// Acts on whatever has changed: a report, a drain, the suspects, or a worker's release.
   void proceed();
   /// For each SIGCHLD.
   void reap();
@@ -107,7 +120,10 @@ class domain {
   void need_worker();
   void settle_reservations(const common::result<>& outcome);
   void start_worker();
-  void note_failure(common::clock::time_point started, std::optional<common::clock::time_point> ready);
+  [[nodiscard]] internal::Separation separation() const;
+  void note_crash(const worker::departure& left);
+  void note_failure(common::clock::time_point started, std::optional<common::clock::time_point> ready,
+                    bool has_new_suspect = false);
   void hand_over_waiting();
   void watch_idleness();
   void log(const worker::departure& left) const;

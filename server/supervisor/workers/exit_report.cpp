@@ -26,12 +26,13 @@ std::string describe(const piece_of_work& work, const peer& viewer) {
 
 std::vector<piece_of_work> read_work(const server::activity_record& record) {
   std::vector<piece_of_work> found;
-  std::set<std::tuple<kind, common::session_id, std::string>> seen;
+  std::set<std::tuple<kind, common::session_id, std::string, server::program_hash>> seen;
   const auto note = [&](const server::activity_slot& slot, bool build) {
     server::activity source = slot.load();
     if (source.session == common::session_id{}) return;
     const kind what = build ? kind::build : source.kernel.empty() ? kind::other_command : kind::kernel;
-    if (seen.emplace(what, source.session, source.kernel).second) found.push_back({what, std::move(source)});
+    if (seen.emplace(what, source.session, source.kernel, source.program).second)
+      found.push_back({what, std::move(source)});
   };
   // A lane runs its commands in order, so those at the heads of the lanes are the likeliest to have been running.
   for (std::uint64_t place = 0; place < server::lane_depth; ++place) {

@@ -20,16 +20,21 @@ limit_holder across_sessions(limit_holder who) {
   return who;
 }
 
+std::string worker_text(const tenancy& served) {
+  if (served.is_apart()) return "a worker of its own";
+  return fmt::format("its domain's {} worker", served.backend ? backend_name(*served.backend) : "shared");
+}
+
 }  // namespace
 
-void moves::begin(const domain& source, const internal::Request& request, domain& destination) {
+void moves::begin(const domain& source, const internal::Request& request, domain& destination, std::string reason) {
   const session_id mover{request.session()};
   const worker::account& open = source.current()->sessions().at(mover);
   // Its Hello may have overtaken the report of an earlier handover.
   if (const auto earlier = awaiting(open.holder); earlier && open.holder.process->pid != 0) finish(*earlier);
   m_moves.emplace(mover, move{.who = open.holder,
                               .process_name = open.status.name(),
-                              .reason = request.move().reason().substr(0, longest_report_text),
+                              .reason = std::move(reason),
                               .from = source.key(),
                               .source = source.current()->pid(),
                               .to = destination.key(),
@@ -54,15 +59,35 @@ void moves::forbid(session_id mover) {
   if (const auto found = m_moves.find(mover); found != m_moves.end()) m_commons.absent.add_ended(found->second.who);
 }
 
-void moves::route(client& newcomer, domain_key& key) const {
+void moves::route(client& newcomer, domain_key& key) {
   const limit_holder who = holder_of(newcomer);
   if (const auto mover = awaiting(who)) {
     key = m_moves.at(*mover).to;
-    newcomer.moved_because = m_moves.at(*mover).reason;
-  } else if (const auto placed = m_placements.find(across_sessions(who)); placed != m_placements.end()) {
-    key.first = placed->second.home;
-    newcomer.moved_because = placed->second.reason;
+    if (key.first != key.first.home()) newcomer.moved_because = m_moves.at(*mover).reason;
+    return;
   }
+  const auto placed = m_placements.find(across_sessions(who));
+  if (placed == m_placements.end()) return;
+  const auto& [home, own_session] = placed->second.home;
+  if (home.role == worker_role::suspect && m_commons.suspected.case_against(home, home.suspect).empty()) {
+    end_separation(who);
+    return route(newcomer, key);
+  }
+  key.first = home;
+  if (home.is_apart()) key.second = own_session;
+  newcomer.moved_because = placed->second.reason;
+}
+
+void moves::place(const limit_holder& who, const domain_key& home, std::string reason) {
+  std::erase_if(m_placements, [](const auto& each) { return each.first.process->has_exited(); });
+  m_placements.erase(across_sessions(who));
+  if (home.first != home.first.home()) m_placements.emplace(across_sessions(who), placement{home, std::move(reason)});
+}
+
+void moves::end_separation(const limit_holder& who) {
+  const auto placed = m_placements.find(across_sessions(who));
+  if (placed != m_placements.end())
+    place(who, {placed->second.home.first.with_role(worker_role::shared), {}}, "it needs that back end");
 }
 
 void moves::note_arrival(const limit_holder& who, session_id successor) {
@@ -70,10 +95,9 @@ void moves::note_arrival(const limit_holder& who, session_id successor) {
   if (!mover) return;
   move& subject = m_moves.at(*mover);
   subject.successor = successor;
-  std::erase_if(m_placements, [](const auto& each) { return each.first.process->has_exited(); });
-  m_placements.insert_or_assign(across_sessions(who), placement{subject.to.first, subject.reason});
-  spdlog::info("process {} ({}) moves from worker {} to its domain's {} worker, as {}", who.process->pid,
-               common::printable(subject.process_name), subject.source, backend_name(subject.to.first.backend.value()),
+  place(who, subject.to, subject.reason);
+  spdlog::info("process {} ({}) moves from worker {} to {}, as {}", who.process->pid,
+               common::printable(subject.process_name), subject.source, worker_text(subject.to.first),
                common::printable(subject.reason));
   if (domain* home = find_domain(subject.to)) home->cancel_reservation(*mover);
 }
@@ -98,8 +122,8 @@ void moves::review() {
   // Without a pid no exit can be seen, so these last only as long as the worker.
   std::erase_if(m_placements, [&](const auto& each) {
     if (each.first.process->pid != 0) return false;
-    const auto home = m_domains.lower_bound({each.second.home, {}});
-    return home == m_domains.end() || home->first.first != each.second.home;
+    const auto home = m_domains.lower_bound({each.second.home.first, {}});
+    return home == m_domains.end() || home->first.first != each.second.home.first;
   });
   const bool any_absent =
       std::ranges::any_of(m_moves, [](const auto& each) { return each.second.departed && !each.second.successor; });

@@ -12,7 +12,11 @@ class moves {
   moves(domain_commons& commons, std::map<domain_key, domain>& domains) : m_commons{commons}, m_domains{domains} {}
 
   /// The mover's worker is answered once `destination` has a worker, or cannot have one.
-  void begin(const domain& source, const internal::Request& request, domain& destination);
+  void begin(const domain& source, const internal::Request& request, domain& destination, std::string reason);
+  /// Sends the later sessions of a process that has none to that worker.
+  void place(const limit_holder& who, const domain_key& home, std::string reason);
+  /// Sends them to the shared worker again, though on the same back end.
+  void end_separation(const limit_holder& who);
   /// The session has been handed over.
   void note_departure(common::session_id mover);
   /// The session stays where it is.
@@ -21,7 +25,7 @@ class moves {
   void forbid(common::session_id mover);
 
   /// Changes `key` to where the client belongs, and says so in its `moved_because`, if it has moved or is moving.
-  void route(client& newcomer, domain_key& key) const;
+  void route(client& newcomer, domain_key& key);
   /// For a client that has been routed and admitted, and has been given to its domain.
   void note_arrival(const limit_holder& who, common::session_id successor);
   /// The session has claimed that name itself, so it need not be kept for it.
@@ -49,7 +53,7 @@ class moves {
 
   /// Where a process belongs from its arrival on.
   struct placement {
-    tenancy home;
+    domain_key home;
     std::string reason;
   };
 

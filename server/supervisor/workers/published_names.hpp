@@ -7,7 +7,7 @@
 
 #include "common/base/ids.hpp"
 #include "common/os/descriptor.hpp"
-#include "server/supervisor/workers/back_off.hpp"
+#include "server/supervisor/workers/tenancy.hpp"
 
 namespace clmux::supervisor {
 
@@ -17,7 +17,7 @@ class published_names {
  public:
   /// Whose names are the same.
   struct scope {
-    /// With no `backend`.
+    /// A `home`.
     tenancy domain;
     /// Set only under `session` isolation.
     common::session_id session{};

@@ -53,15 +53,15 @@ const char* backend_name(internal::Backend backend) {
 result<std::unique_ptr<worker>> worker::start(event_loop& loop, internal::Start settings, observers& watchers,
                                               report_reader on_report, task on_change) {
   auto made = std::make_unique<worker>(loop, settings, watchers, std::move(on_change));
+  made->m_on_report = std::move(on_report);
   internal::Order order;
   *order.mutable_start() = std::move(settings);
   const auto proceed = [self = made.get()] {
     self->send_due_orders();
     self->m_on_change();
   };
-  const auto read = [self = made.get(), on_report = std::move(on_report), proceed](const internal::Report& report,
-                                                                                   common::descriptor attachment) {
-    on_report(report, std::move(attachment));
+  const auto read = [self = made.get(), proceed](const internal::Report& report, common::descriptor attachment) {
+    self->m_on_report(report, std::move(attachment));
     self->handle(report);
     proceed();
   };
@@ -78,6 +78,13 @@ worker::worker(event_loop& loop, const internal::Start& settings, observers& wat
       m_meter{watchers.meters[settings.device().index()]},
       m_limits{settings.limits()} {
   if (settings.has_uid()) m_user = settings.uid();
+}
+
+void worker::reassign(report_reader on_report, task on_change) {
+  m_on_report = std::move(on_report);
+  m_on_change = std::move(on_change);
+  m_started_at = common::clock::now();
+  if (m_ready_at) m_ready_at = m_started_at;
 }
 
 void worker::handle(const internal::Report& report) {
@@ -219,6 +226,13 @@ bool worker::update_tracing() {
   return changed;
 }
 
+void worker::separate(const internal::Separation& rules) {
+  if (rules.SerializeAsString() == m_separation.SerializeAsString()) return;
+  m_separation = rules;
+  m_is_separation_due = true;
+  send_due_orders();
+}
+
 void worker::ask(session_id session, std::uint64_t number) {
   m_due_questions[session] = number;
   send_due_orders();
@@ -253,6 +267,11 @@ void worker::ask_census(std::uint64_t number) {
 void worker::send_due_orders() {
   if (!m_ready_at || !m_process->is_connected()) return;
   internal::Order order;
+  if (m_is_separation_due) {
+    *order.mutable_separation() = m_separation;
+    if (!m_process->send(order)) return;
+    m_is_separation_due = false;
+  }
   for (; !m_due_limits.empty(); m_due_limits.erase(m_due_limits.begin())) {
     const session_id session = *m_due_limits.begin();
     order.mutable_set_limits()->set_session(raw(session));
@@ -386,6 +405,10 @@ std::optional<worker::departure> worker::reap() {
     if (open.has_moved || process.has_exited()) continue;
     left.record.clients.insert(process.pid);
     left.sessions.push_back(open.holder);
+    const auto kernel = std::ranges::find_if(left.record.work, [&, id = session](const piece_of_work& work) {
+      return work.source.session == id && work.source.program != server::program_hash{};
+    });
+    if (kernel != left.record.work.end()) left.running.emplace_back(open.holder, kernel->source.program);
   }
   return left;
 }

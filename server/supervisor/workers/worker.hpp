@@ -57,6 +57,8 @@ class worker {
     exit_report record;
     /// Those of its sessions whose clients were still there.
     std::vector<limit_holder> sessions;
+    /// Those of them that had a kernel in the driver when it failed, each with the likeliest program to have run.
+    std::vector<std::pair<limit_holder, server::program_hash>> running;
     /// The clients that it was sent and never took, in order.
     std::vector<client> unserved;
   };
@@ -70,6 +72,8 @@ class worker {
   static common::result<std::unique_ptr<worker>> start(event_loop& loop, internal::Start settings, observers& watchers,
                                                        report_reader on_report, task on_change);
   worker(event_loop& loop, const internal::Start& settings, observers& watchers, task on_change);
+  /// Gives a spare new listeners, as in `start`. It counts as started now.
+  void reassign(report_reader on_report, task on_change);
 
   [[nodiscard]] pid_t pid() const { return m_process->pid(); }
   [[nodiscard]] common::clock::time_point started_at() const { return m_started_at; }
@@ -95,6 +99,8 @@ class worker {
   bool update_limits(const limit_policy& limits);
   /// The same for what the recordings want.
   bool update_tracing();
+  /// It holds before any later adoption.
+  void separate(const internal::Separation& rules);
   /// The answer comes as the account's `pending_report`.
   void ask(common::session_id session, std::uint64_t number);
   void end_session(common::session_id session, common::error cause);
@@ -132,6 +138,7 @@ class worker {
 
   event_loop& m_loop;
   observers& m_watchers;
+  report_reader m_on_report;
   task m_on_change;
   device_meter& m_meter;
   std::optional<uid_t> m_user;
@@ -147,8 +154,10 @@ class worker {
   /// The latest sessions to have ended, whose kernels may still be running.
   std::deque<v1::SessionStatus> m_departed;
   internal::Census m_census;
+  internal::Separation m_separation;
 
   // The orders that are due. Among `m_due_limits`, no session stands for the worker itself.
+  bool m_is_separation_due = false;
   std::set<common::session_id> m_due_limits;
   std::map<common::session_id, common::error> m_due_endings;
   std::set<common::session_id> m_due_tracing;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <spdlog/spdlog.h>
+
+#include "common/base/text.hpp"
 #include "server/supervisor/accept/descriptor_budget.hpp"
 
 namespace clmux::supervisor {
@@ -29,6 +32,14 @@ worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const
       m_commons{loop, limits, idle_timeout, [this] { schedule_review(); }, {accounts{loop, ids_of(plans)}}} {
   for (device_plan& plan : plans) m_devices.push_back({std::move(plan)});
   m_commons.on_report = std::bind_front(&worker_pool::read_report, this);
+  m_commons.on_crash = std::bind_front(&worker_pool::set_suspects_apart, this);
+  m_commons.on_suspects = [this] {
+    for (auto& [key, home] : m_domains) home.proceed();
+  };
+  m_commons.take_spare = [this](const tenancy& home) {
+    const auto found = m_domains.find({home.with_role(worker_role::spare), {}});
+    return found != m_domains.end() ? found->second.give_up_spare() : nullptr;
+  };
 }
 
 void worker_pool::attach(caller from, v1::Hello::Attach request) {
@@ -43,7 +54,13 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
     key.first.label = newcomer.attach.label();
   }
   if (device.plan.domains == isolation::session) key.second = newcomer.session;
+  const domain_key usual = key;
   m_moves.route(newcomer, key);
+  if (key.first.is_apart() && !make_room_for_worker(key, newcomer.who)) {
+    m_moves.end_separation(holder_of(newcomer));
+    newcomer.moved_because.clear();
+    m_moves.route(newcomer, key = usual);
+  }
 
   const bool needs_worker = lacks_worker(key);
   const v1::Limits limits = m_commons.limits.of({user});
@@ -52,8 +69,7 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
   if (admitted) admitted = device.check_user(user);
   if (admitted) admitted = check_descriptors(newcomer, needs_worker);
   if (admitted) admitted = check_sessions(newcomer.who, limits.user_sessions());
-  if (admitted && needs_worker && key.first.uid)
-    admitted = make_room_for_worker(key, newcomer.who, limits.user_workers());
+  if (admitted) admitted = make_room_for_worker(key, newcomer.who);
   if (!admitted) return newcomer.refuse(admitted.error());
   const limit_holder who = holder_of(newcomer);
   const common::session_id session = newcomer.session;
@@ -103,8 +119,9 @@ void worker_pool::serve_request(domain& source, const internal::Request& request
     if (!begun) asker.answer(request.number(), common::pass_on(begun));
     return;
   }
-  published_names::scope within{source.key().first, source.key().second, open->second.status.uid()};
-  within.domain.backend.reset();
+  const auto& [served, own_session] = source.key();
+  const published_names::scope within{served.home(), served.is_apart() ? common::session_id{} : own_session,
+                                      open->second.status.uid()};
   if (request.has_find_name()) return asker.answer(request.number(), m_commons.names.find(within, request.find_name()));
   // A mover that publishes a name afresh has let go of the buffer that it was kept for.
   if (request.claim_name().exclusive()) m_moves.note_claim(open->first, request.claim_name().name());
@@ -115,18 +132,84 @@ void worker_pool::serve_request(domain& source, const internal::Request& request
 }
 
 result<> worker_pool::begin_move(domain& source, const worker::account& mover, const internal::Request& request) {
-  if (source.key().first.backend || request.move().backend() != internal::BACKEND_OPENCL)
-    return fail(error_code::feature_not_supported, "a session moves only once, and only to OpenCL");
-  domain_key key = source.key();
-  key.first.backend = request.move().backend();
-  if (lacks_worker(key)) {
-    if (!may_open(descriptors_for_worker, claim::newcomer)) return tl::unexpected{descriptor_shortage()};
-    const peer who{mover.holder.process->pid, mover.status.uid()};
-    const std::uint64_t most = m_commons.limits.of({who.uid}).user_workers();
-    if (auto room = key.first.uid ? make_room_for_worker(key, who, most) : result<>{}; !room) return room;
-  }
-  m_moves.begin(source, request, domain_at(key));
+  auto destination = destination_of(source.key(), request);
+  if (!destination) return common::pass_on(destination);
+  auto& [key, reason] = *destination;
+  if (lacks_worker(key) && !may_open(descriptors_for_worker, claim::newcomer))
+    return tl::unexpected{descriptor_shortage()};
+  if (auto room = make_room_for_worker(key, {mover.holder.process->pid, mover.status.uid()}); !room) return room;
+  m_moves.begin(source, request, domain_at(key), std::move(reason));
   return {};
+}
+
+result<std::pair<domain_key, std::string>> worker_pool::destination_of(const domain_key& from,
+                                                                       const internal::Request& request) const {
+  const tenancy& served = from.first;
+  const common::session_id mover{request.session()};
+  const bool can_leave = served.role == worker_role::shared && m_devices.at(served.device).plan.can_set_apart();
+  const server::program_hash program{request.move().program()};
+  std::string reason = request.move().reason().substr(0, longest_report_text);
+  std::optional<domain_key> to;
+  switch (request.move().cause()) {
+    case internal::Move::CAUSE_OBSTACLE:
+      // That back end runs whatever the device's compiler builds.
+      if (!served.backend) to.emplace(from).first.backend = internal::BACKEND_OPENCL;
+      break;
+    case internal::Move::CAUSE_SUSPECT:
+      reason = m_commons.suspected.case_against(served, program);
+      if (can_leave && !reason.empty()) to = {served.with_role(worker_role::suspect, program), mover};
+      break;
+    case internal::Move::CAUSE_LONG_KERNELS:
+      if (can_leave) to = {served.with_role(worker_role::long_kernels), mover};
+      break;
+    default:
+      if (served.role == worker_role::suspect) to = {served.with_role(worker_role::shared), {}};
+  }
+  if (!to) return fail(error_code::feature_not_supported, "it has no better worker to go to");
+  return std::pair{std::move(*to), std::move(reason)};
+}
+
+/// They go there at once, which saves them making their objects in the shared worker first.
+void worker_pool::set_suspects_apart(const domain& crashed, const worker::departure& left) {
+  const tenancy& served = crashed.key().first;
+  for (const auto& [who, program] : left.running) {
+    std::string reason = m_commons.suspected.case_against(served, program);
+    if (reason.empty()) continue;
+    spdlog::info("process {} gets a worker of its own, as {}", who.process->pid, common::printable(reason));
+    m_moves.place(who, {served.with_role(worker_role::suspect, program), common::session_id{++m_last_session}},
+                  std::move(reason));
+  }
+}
+
+void worker_pool::review_spares() {
+  // By their `home`, with whether any of their workers is still starting.
+  std::map<tenancy, bool> wanted;
+  for (const auto& [home, timer] : m_commons.spares.troubled()) {
+    if (!m_devices.at(home.device).plan.spare_worker) wanted.emplace(home, false);
+  }
+  for (const auto& [key, each] : m_domains) {
+    if (key.first.role == worker_role::spare || !each.is_occupied()) continue;
+    const tenancy home = key.first.home();
+    if (m_devices.at(home.device).plan.spare_worker.value_or(wanted.contains(home)))
+      wanted[home] |= each.current() != nullptr && !each.current()->ready_at();
+  }
+  std::erase_if(wanted, [&](const auto& each) {
+    const device_state& device = m_devices.at(each.first.device);
+    return m_stopping || device.drained != drain::no || device.plan.is_board();
+  });
+
+  for (auto& [key, each] : m_domains) {
+    if (key.first.role == worker_role::spare && each.is_occupied() && !wanted.contains(key.first.home()))
+      each.current()->dismiss();
+  }
+  for (const auto& [home, is_starting] : wanted) {
+    const domain_key key{home.with_role(worker_role::spare), {}};
+    if (is_starting || !lacks_worker(key) || m_commons.spares.is_recovering(home) ||
+        m_commons.failures.awaits_recovery(key.first) || !may_open(descriptors_for_worker, claim::newcomer))
+      continue;
+    const worker_count others = count_beside(key, {});
+    if (others.busy + others.idle.size() < m_commons.limits.of({home.uid}).user_workers()) domain_at(key).keep_spare();
+  }
 }
 
 bool worker_pool::is_returning(const peer& who) const {
@@ -158,26 +241,43 @@ result<> worker_pool::check_sessions(const peer& who, std::uint64_t most) const 
       user, count, most);
 }
 
-result<> worker_pool::make_room_for_worker(const domain_key& key, const peer& caller, std::uint64_t most) {
-  std::size_t busy = 0;
-  std::multimap<common::clock::time_point, worker*> idle;
+worker_pool::worker_count worker_pool::count_beside(const domain_key& key, const peer& caller) const {
+  worker_count found;
   for (const auto& [other, home] : m_domains) {
-    if (other.first.uid != caller.uid || other == key) continue;
+    if (other.first.uid != key.first.uid || other == key) continue;
     const worker* current = home.current();
     if (const auto since = home.idle_since()) {
-      idle.emplace(*since, home.current());
+      found.idle.emplace(*since, home.current());
     } else if (home.is_occupied() ||
                (current != nullptr && !current->sessions().empty() && !home.is_displacing(caller))) {
       // A worker on its way out keeps its place for its own clients.
-      ++busy;
+      ++found.busy;
     }
   }
-  if (busy >= most) {
+  return found;
+}
+
+result<> worker_pool::make_room_for_worker(const domain_key& key, const peer& caller) {
+  if (!lacks_worker(key) || !(key.first.uid || key.first.is_apart())) return {};
+  const std::uint64_t most = m_commons.limits.of({caller.uid}).user_workers();
+  auto [busy, idle] = count_beside(key, caller);
+  // A session that is set apart could also share, so it leaves places for the shared worker and for other labels.
+  std::size_t kept = 0;
+  if (key.first.is_apart()) {
+    const auto shared = m_domains.find({key.first.home(), {}});
+    const bool is_counted = shared != m_domains.end() && shared->second.is_occupied() && !shared->second.idle_since();
+    kept = most / 4 + (is_counted ? 0 : 1);
+  }
+  if (busy + kept >= most) {
     return fail(error_code::limit_exceeded,
                 "user {} has {} workers in use, and the daemon's `user_workers` is {}: run programs under fewer labels "
                 "(CLMUX_DOMAIN) or on fewer devices at once, or have the limit raised",
                 caller.uid, busy, most);
   }
+  // The domain's own spare becomes the new worker.
+  const auto spare = m_domains.find({key.first.home().with_role(worker_role::spare), {}});
+  if (spare != m_domains.end() && !key.first.backend)
+    std::erase_if(idle, [&](const auto& each) { return each.second == spare->second.current(); });
   for (; busy + idle.size() >= most; idle.erase(idle.begin())) idle.begin()->second->dismiss();
   return {};
 }
@@ -235,7 +335,9 @@ std::set<process_id> worker_pool::users_of(std::uint32_t device) {
 void worker_pool::release(worker& unwanted) {
   unwanted.release();
   for (auto& [key, home] : m_domains) {
-    if (home.current() == &unwanted) home.proceed();
+    if (home.current() != &unwanted) continue;
+    m_commons.spares.forget(key.first);
+    home.proceed();
   }
 }
 
@@ -256,6 +358,7 @@ void worker_pool::schedule_review() {
   m_commons.loop.post([this] {
     m_review_due = false;
     m_moves.review();
+    review_spares();
     std::erase_if(m_domains, [](const auto& each) { return each.second.is_empty(); });
     m_on_change();
   });

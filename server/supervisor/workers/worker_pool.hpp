@@ -53,13 +53,26 @@ class worker_pool {
   void read_report(domain& source, const internal::Report& report, common::descriptor attachment);
   void serve_request(domain& source, const internal::Request& request, common::descriptor attachment);
   common::result<> begin_move(domain& source, const worker::account& mover, const internal::Request& request);
+  /// Where that move leads, and why. It fails if no such move is open to the session.
+  [[nodiscard]] common::result<std::pair<domain_key, std::string>> destination_of(
+      const domain_key& from, const internal::Request& request) const;
+  void set_suspects_apart(const domain& crashed, const worker::departure& left);
+  /// Starts the spares that are wanted, and dismisses the others.
+  void review_spares();
   domain& domain_at(const domain_key& key);
   [[nodiscard]] bool lacks_worker(const domain_key& key) const;
   [[nodiscard]] common::result<> check_descriptors(const client& newcomer, bool needs_worker) const;
   /// Whether it has lost or left a worker, and is looking for the next.
   [[nodiscard]] bool is_returning(const peer& who) const;
   [[nodiscard]] common::result<> check_sessions(const peer& who, std::uint64_t most) const;
-  common::result<> make_room_for_worker(const domain_key& key, const peer& caller, std::uint64_t most);
+  struct worker_count {
+    std::size_t busy = 0;
+    std::multimap<common::clock::time_point, worker*> idle;
+  };
+  /// The other workers of the key's user, or under `shared` isolation those that serve everyone.
+  [[nodiscard]] worker_count count_beside(const domain_key& key, const peer& caller) const;
+  /// Within `user_workers`. It succeeds at once if the key has a worker.
+  common::result<> make_room_for_worker(const domain_key& key, const peer& caller);
   void schedule_review();
 
   task m_on_change;

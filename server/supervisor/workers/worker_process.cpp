@@ -73,7 +73,8 @@ worker_process::ending describe(const siginfo_t& exit) {
   // That is how drivers and gRPC answer a shortage.
   const std::string cure = exit.si_status == SIGABRT ? common::cure_for_low_limits() : "";
   const std::string hint = cure.empty() ? "" : fmt::format(" (it may have run short: {} for the daemon)", cure);
-  return {false, true, fmt::format("was killed by SIG{}{}", name, hint)};
+  const bool is_from_outside = std::ranges::count(std::array{SIGKILL, SIGTERM, SIGINT, SIGHUP}, exit.si_status) != 0;
+  return {false, true, fmt::format("was killed by SIG{}{}", name, hint), is_from_outside};
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ class worker_process {
     bool signalled = false;
     /// Such as "was killed by SIGSEGV".
     std::string text;
+    /// By one of the signals with which people and programs stop a process, and which no kernel causes.
+    bool is_from_outside = false;
   };
 
   /// Starts the process and sends its first order. A `start` is given its scratch directory here.

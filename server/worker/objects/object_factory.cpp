@@ -258,7 +258,10 @@ result<> object_factory::record_graph(client_session& session, const v1::RecordG
   if (!graph) return pass_on(graph);
   (*graph)->serial = ++m_last_graph;
   // Printing kernels take turns, one by one.
-  const auto needs_unfolding = [](const command& work) { return prints(work) || if_obstructed(work) != nullptr; };
+  const auto needs_unfolding = [](const command& work) {
+    const auto* launch = std::get_if<launch_command>(&work);
+    return prints(work) || (launch != nullptr && has_obstacle(*launch));
+  };
   if (std::ranges::none_of((*graph)->steps, needs_unfolding, &recorded_graph::step::work))
     (*graph)->native = m_driver->prepare_graph(**graph);
   return objects.graphs.add(common::graph_id{request.graph()}, holding(std::move(*graph), std::move(part)));

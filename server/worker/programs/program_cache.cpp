@@ -18,6 +18,11 @@ bool is_ready(const std::shared_future<T>& future) {
   return future.wait_for(std::chrono::seconds{0}) == std::future_status::ready;
 }
 
+program_hash hash_of(const v1::BuildRequest& request, std::string_view code) {
+  const std::hash<std::string_view> hash;
+  return program_hash{(hash(request.SerializeAsString()) * 31 + hash(code)) | 1};
+}
+
 }  // namespace
 
 program_cache::outcome program_cache::find_or_build(const waiter& asker, const v1::BuildRequest& request,
@@ -93,7 +98,8 @@ void program_cache::build(order& wanted) {
   };
   const std::string_view code = std::string_view{wanted.key}.substr(wanted.key.size() - wanted.code_size);
   const outcome built =
-      m_maker.make({wanted.client.uid, wanted.request, code, wanted.stop, await_turn}).map([](built_program program) {
+      m_maker.make({wanted.client.uid, wanted.request, code, wanted.stop, await_turn}).map([&](built_program program) {
+        program.hash = hash_of(wanted.request, code);
         return std::make_shared<const built_program>(std::move(program));
       });
   {

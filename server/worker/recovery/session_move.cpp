@@ -56,12 +56,15 @@ class session_move {
     m_is_over = true;
     spdlog::warn("process {} cannot move to another worker, though {}: {}", m_session->identity().pid,
                  common::printable(m_wanted.reason()), common::printable(cause));
-    m_session->stay(outcome);
+    m_session->stay(m_wanted.cause(), outcome);
   }
 
  private:
   /// Whether the session has ended, or the worker is retiring, which hands it over with the others.
   [[nodiscard]] bool has_been_overtaken() const { return !m_session->is_running() || m_site.dispatch.is_frozen(); }
+
+  /// Whether the session could also run where it is.
+  [[nodiscard]] bool is_optional() const { return m_wanted.cause() != internal::Move::CAUSE_OBSTACLE; }
 
   /// Runs `task` on the dispatch thread, unless the move is over.
   void step(const std::function<void()>& task) {
@@ -76,16 +79,26 @@ class session_move {
   void check() {
     if (m_site.device.policy().is_board || m_session->has_lease())
       return give_up(v1::OUTCOME_MOVE_BARRED, "it is on a board, or holds a lease");
+    if (is_optional() && m_session->may_have_used_variables())
+      return give_up(v1::OUTCOME_MOVE_BARRED, "it would lose the values of a program's variables");
     if (const char* limit = limit_passed_by(*m_session))
       give_up(v1::OUTCOME_MOVE_OVER_LIMIT, fmt::format("it could not make its objects again within `{}`", limit));
   }
 
-  /// Waits for the session's commands in the driver, however long they take. Gives the buffers to be saved.
+  /// Waits for the session's commands in the driver. Gives the buffers to be saved.
   buffer_table::contents drain() {
     std::optional<buffer_table::contents> buffers;
+    std::size_t left = 0;
+    common::clock::time_point last_end;
     for (std::chrono::microseconds pause{100}; !m_is_over; pause = std::min(pause * 2, longest_pause)) {
       step([&] {
-        if (m_session->is_drained()) buffers = m_session->device_buffers();
+        const auto now = common::clock::now();
+        if (const std::size_t count = m_session->count_in_driver(); std::exchange(left, count) != count) last_end = now;
+        if (left == 0) {
+          buffers = m_session->device_buffers();
+        } else if (is_optional() && now - last_end > longest_kernel) {
+          give_up(v1::OUTCOME_MOVE_BARRED, "one of its kernels goes on and on");
+        }
       });
       if (buffers) return std::move(*buffers);
       std::this_thread::sleep_for(pause);
@@ -119,6 +132,8 @@ class session_move {
     return succeeded ? common::result<>{} : copy_has_failed();
   }
 
+  /// A kernel that takes longer may be waiting for one of those that the move holds back.
+  static constexpr std::chrono::seconds longest_kernel{5};
   static constexpr std::chrono::microseconds longest_pause{10'000};
 
   move_site m_site;

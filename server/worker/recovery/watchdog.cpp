@@ -62,15 +62,23 @@ retirement_cause watchdog::watch() {
   }
 }
 
+/// Only a kernel that was there first counts, so that a stream of brief ones cannot hide an endless one.
+void watchdog::note_end(const sighting& ended, time_point now) {
+  for (std::optional<sighting>& other : m_sightings) {
+    if (other && other->session == ended.session && other->first_seen >= ended.first_seen) other->since = now;
+  }
+}
+
 std::optional<retirement_cause> watchdog::inspect_lane(std::size_t index, time_point now) {
   std::optional<sighting>& seen = m_sightings[index];
   const std::optional<oldest_command> oldest = oldest_on(m_record->lanes[index]);
+  if (seen && (!oldest || oldest->number != seen->number)) note_end(sighting{*seen}, now);
   if (!oldest || !seen || seen->session != oldest->work.session) {
     seen = oldest ? std::optional{sighting{oldest->work.session, oldest->number, now}} : std::nullopt;
     return std::nullopt;
   }
   if (std::exchange(seen->number, oldest->number) != oldest->number) {
-    seen->since = now;
+    seen->since = seen->first_seen = now;
     return std::nullopt;
   }
   if (oldest->work.kernel.empty()) return std::nullopt;

@@ -74,8 +74,35 @@ void engine::thaw(session_id session) {
 void engine::refuse_obstructed(session_id session, v1::Outcome outcome) {
   session_state& owner = m_sessions.at(session);
   for (auto& [id, node] : owner.jobs) {
-    if (node.is_obstructed && !node.doomed_by()) refuse(owner, node, outcome);
+    if (node.is_obstructed && !node.doomed_by() && node.find_launch(has_obstacle) != nullptr)
+      refuse(owner, node, outcome);
   }
+}
+
+void engine::set_suspects(std::vector<program_hash> programs) {
+  m_suspects = std::move(programs);
+  std::ranges::sort(m_suspects);
+  for (auto& [id, owner] : m_sessions) {
+    if (owner.listener != nullptr) review_obstacles(owner);
+  }
+}
+
+const launch_command* engine::obstacle_in(const session_state& owner, const job_state& node) const {
+  // A replay that has begun runs to its end, and one that the driver takes whole has no obstacle.
+  const bool is_whole = std::holds_alternative<replay_command>(node.work);
+  if (const launch_command* launch = is_whole ? nullptr : node.find_launch(has_obstacle)) return launch;
+  if (m_suspects.empty() || owner.runs_suspects || is_internal(node.id)) return nullptr;
+  return node.find_launch(
+      [this](const launch_command& launch) { return std::ranges::binary_search(m_suspects, launch.program->hash); });
+}
+
+void engine::review_obstacles(session_state& owner) {
+  for (auto& [id, node] : owner.jobs) {
+    if (!node.is_obstructed) continue;
+    node.is_obstructed = obstacle_in(owner, node) != nullptr;
+    owner.order.add(node);
+  }
+  mark_dirty(owner);
 }
 
 std::vector<node_id> engine::enqueued(session_id session) const {
@@ -95,6 +122,7 @@ void engine::close_session(session_id session) {
   m_replays.remove(owner, false);
   m_needs_turns = true;
   m_shares.close(owner.account);
+  m_hold_ups.forget(session);
   std::erase_if(owner.jobs, [](const auto& entry) { return entry.second.lane == nullptr; });
   for (auto& [id, running] : owner.jobs) running.whole = nullptr;
   m_admission.release_lease(session);
@@ -116,7 +144,7 @@ job_state& engine::insert(session_state& owner, job&& added, std::span<const job
   } else if (std::holds_alternative<replay_command>(node.work)) {
     node.kernel.emplace();
   }
-  node.is_obstructed = node.obstructed_launch() != nullptr;
+  node.is_obstructed = obstacle_in(owner, node) != nullptr;
   owner.order.add(node);
   if (node.doomed) node.doom(m_failure);
   for (const job_edge& edge : edges) {
@@ -239,11 +267,7 @@ bool engine::collect_from(lane_state& from) {
     if ((is_blocked = owner.listener != nullptr && !node.is_free())) break;
     const std::optional<command_end> end = m_lanes.take_oldest(from, m_now);
     if (!end) break;
-    if (node.kernel) {
-      m_admission.ended(owner.id, *node.kernel, m_now);
-      m_shares.end_kernel(owner.account, node.length.filling);
-      owner.lengths.learn(node.work, forecast::duration{end->end_ns - end->start_ns});
-    }
+    if (node.kernel) note_kernel_end(owner, node, *end);
     if (from.running.empty()) m_shares.leave_lane(owner.account);
     if (!end->output.empty() && owner.listener != nullptr) owner.listener->on_output(end->output);
     finish(owner, node, *end);
@@ -259,6 +283,17 @@ bool engine::collect_from(lane_state& from) {
   return !is_blocked;
 }
 
+void engine::note_kernel_end(session_state& owner, const job_state& node, const command_end& end) {
+  m_admission.ended(owner.id, node.kernel.value(), m_now);
+  m_shares.end_kernel(owner.account, node.length.filling);
+  owner.lengths.learn(node.work, forecast::duration{end.end_ns - end.start_ns});
+  // Weights act only within one worker, so where they differ nobody leaves it.
+  if (m_settings.long_kernel.count() == 0 || owner.listener == nullptr || !m_shares.has_equal_weights()) return;
+  if (m_hold_ups.note(
+          {owner.id, node.length.least, node.length.filling.count() != 0, node.ready_ns, end.start_ns, end.end_ns}))
+    owner.listener->on_holding_up();
+}
+
 void engine::take_offers(session_state& owner) {
   while (job_state* node = owner.order.next_offer()) consider(owner, *node);
 }
@@ -266,7 +301,7 @@ void engine::take_offers(session_state& owner) {
 void engine::consider(session_state& owner, job_state& node) {
   if (node.is_ready || (owner.is_held_by_freeze(node) && !node.has_started())) return;
   if (node.is_obstructed && !node.doomed_by())
-    return node.is_free() ? owner.listener->on_obstacle(*node.obstructed_launch()) : owner.order.defer(node);
+    return node.is_free() ? owner.listener->on_obstacle(*obstacle_in(owner, node)) : owner.order.defer(node);
   const bool has_command = !std::holds_alternative<std::monostate>(node.work);
   if (node.is_free()) {
     if (has_command && !node.doomed_by()) {
@@ -281,7 +316,10 @@ void engine::consider(session_state& owner, job_state& node) {
     }
     return;
   }
-  if (!has_command && !node.run && !m_settings.is_board) start(owner, node);
+  if (!has_command && !node.run && !m_settings.is_board) {
+    report_start(owner, node);
+    start(owner, node);
+  }
   if (!has_command || node.doomed_by() || !enqueue_behind(owner, node)) owner.order.defer(node);
 }
 
@@ -292,7 +330,7 @@ bool engine::enqueue_behind(session_state& owner, job_state& node) {
   node.length = owner.lengths.of(node.work, node.leased);
   const std::optional<lane_place> place = m_lanes.find_behind(owner, node, node.length.expected);
   if (!place) return false;
-  if (node.kernel && m_shares.holds_back(owner.account, node.length.filling)) {
+  if (node.kernel && (owner.account.has_enough_enqueued() || m_shares.holds_back(owner.account, node.length.filling))) {
     place->lane->park(node.id);
     return false;
   }
@@ -337,6 +375,7 @@ bool engine::unfold_some() {
 }
 
 void engine::enqueue(session_state& owner, job_state& node, const lane_place& place) {
+  report_start(owner, node);
   m_lanes.enqueue(owner, node, place, m_now);
   if (!node.follows) m_shares.take_lane(owner.account);
   if (node.kernel) {
@@ -348,6 +387,10 @@ void engine::enqueue(session_state& owner, job_state& node, const lane_place& pl
   start(owner, node);
   m_progressed = true;
   mark_dirty(owner);
+}
+
+void engine::report_start(const session_state& owner, const job_state& node) {
+  owner.listener->on_start(node.whole != nullptr ? *node.whole : node);
 }
 
 void engine::start(session_state& owner, job_state& node) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "server/worker/scheduler/hold_ups.hpp"
 #include "server/worker/scheduler/replay_queue.hpp"
 #include "server/worker/scheduler/turns.hpp"
 
@@ -31,6 +32,8 @@ class engine {
     forecast::duration brief{};
     /// Whether a branch may take an idle lane before its predecessors have ended.
     bool forks = false;
+    /// See `hold_ups`. With 0, nobody is said to hold others up.
+    forecast::duration long_kernel{};
   };
 
   /// `on_busy` is as for `lane_set`.
@@ -52,6 +55,12 @@ class engine {
   void thaw(common::session_id session);
   /// Fails its nodes that this back end cannot run.
   void refuse_obstructed(common::session_id session, v1::Outcome outcome);
+  /// Lets it run suspects here.
+  void tolerate(common::session_id session) { m_sessions.at(session).runs_suspects = true; }
+  /// For a session that is not to move after all: each of its obstructed nodes starts, or is reported again.
+  void stay(common::session_id session) { review_obstacles(m_sessions.at(session)); }
+  /// Launches of these programs are obstructed.
+  void set_suspects(std::vector<program_hash> programs);
   /// Its nodes that the driver has or has had a part of, and the markers among those.
   [[nodiscard]] std::vector<common::node_id> enqueued(common::session_id session) const;
   /// Cancels what the driver has not seen. The rest keeps its buffers until it ends, and the listener hears no more.
@@ -98,7 +107,11 @@ class engine {
 
  private:
   job_state& insert(session_state& owner, job&& added, std::span<const job_edge> edges);
+  /// The launch that keeps the job from running in this worker, or null.
+  [[nodiscard]] const launch_command* obstacle_in(const session_state& owner, const job_state& node) const;
+  void review_obstacles(session_state& owner);
   void mark_dirty(session_state& owner);
+  void note_kernel_end(session_state& owner, const job_state& node, const command_end& end);
   /// False if the lane's oldest job cannot be reported yet, as a predecessor on another lane has not been.
   bool collect_from(lane_state& from);
   void take_offers(session_state& owner);
@@ -109,6 +122,7 @@ class engine {
   /// False if no replay has a piece to give.
   bool unfold_some();
   void enqueue(session_state& owner, job_state& node, const lane_place& place);
+  static void report_start(const session_state& owner, const job_state& node);
   static void start(session_state& owner, job_state& node);
   void refuse(session_state& owner, job_state& node, v1::Outcome outcome);
   void finish(session_state& owner, job_state& node, const command_end& end);
@@ -119,6 +133,9 @@ class engine {
   lane_set m_lanes;
   turns m_turns{m_lanes, m_admission, m_shares};
   replay_queue m_replays;
+  hold_ups m_hold_ups{m_settings.long_kernel};
+  /// Sorted.
+  std::vector<program_hash> m_suspects;
   std::unordered_map<common::session_id, session_state> m_sessions;
 
   /// Sessions whose graphs may have offers.

@@ -19,6 +19,8 @@ class forecast {
     duration expected{};
     /// For a kernel that fills the device, what it takes with the device to itself; otherwise 0.
     duration filling{};
+    /// The same for any kernel.
+    duration least{};
   };
 
   /// A launch of `filling_items` leaves no room for another.
@@ -30,7 +32,8 @@ class forecast {
     if (const auto* launch = std::get_if<launch_command>(&work)) {
       const std::size_t items = items_of(*launch);
       const lengths known = lengths_of(key_of(*launch, items));
-      return {known.longest, !leased && items >= m_filling_items ? std::max(known.shortest, duration{1}) : duration{}};
+      return {known.longest, !leased && items >= m_filling_items ? std::max(known.shortest, duration{1}) : duration{},
+              known.shortest};
     }
     if (const auto* replay = std::get_if<replay_command>(&work)) return {lengths_of(key_of(*replay->graph)).longest};
     const auto size_of = []<typename Work>(const Work& bytes) -> std::size_t {

@@ -11,11 +11,7 @@ namespace clmux::server {
 using common::first_internal;
 using common::is_internal;
 
-/// Null unless it is a launch that this back end cannot run.
-inline const launch_command* if_obstructed(const command& work) {
-  const auto* launch = std::get_if<launch_command>(&work);
-  return launch != nullptr && !launch->program->obstacle_to(launch->kernel).empty() ? launch : nullptr;
-}
+inline bool has_obstacle(const launch_command& launch) { return !launch.program->obstacle_to(launch.kernel).empty(); }
 
 /// A validated node.
 struct job {
@@ -32,17 +28,24 @@ struct job {
   std::unique_ptr<replay> run;
   /// `v1::Span::after`, while its session is traced.
   std::vector<std::uint64_t> traced_after;
+  /// Unless it is internal: its place in its session's `progress_writer`.
+  std::uint16_t slot = 0;
 
   // The engine sets these once it is enqueued: on which lane, and when it had nothing left to wait for but the device.
   std::optional<std::uint32_t> lane_index;
   std::uint64_t ready_ns = 0;
 
   [[nodiscard]] bool is_replay() const { return run || std::holds_alternative<replay_command>(work); }
-  /// Its launch, or its replay's first, that this back end cannot run; or null.
-  [[nodiscard]] const launch_command* obstructed_launch() const {
-    if (!run) return if_obstructed(work);
-    for (const recorded_graph::step& step : run->graph().steps) {
-      if (const launch_command* launch = if_obstructed(step.work)) return launch;
+  /// Its launch, or its replay's first, that `is_chosen` picks; or null.
+  template <typename Choice>
+  [[nodiscard]] const launch_command* find_launch(Choice is_chosen) const {
+    const auto within = [&](const command& any) {
+      const auto* launch = std::get_if<launch_command>(&any);
+      return launch != nullptr && is_chosen(*launch) ? launch : nullptr;
+    };
+    if (!is_replay()) return within(work);
+    for (const recorded_graph::step& step : (run ? run->graph() : *std::get<replay_command>(work).graph).steps) {
+      if (const launch_command* launch = within(step.work)) return launch;
     }
     return nullptr;
   }
@@ -65,14 +68,18 @@ class session_listener {
  public:
   virtual ~session_listener() = default;
 
+  /// Before the driver is given the job, a piece of it, or a job that follows it. It may come several times.
+  virtual void on_start(const job& /*started*/) {}
   /// The job's buffers are released after this returns.
   virtual void on_end(const job& ended, const common::completion_record& record) = 0;
   /// What its kernels have printed. It comes before their ends.
   virtual void on_output(std::string_view text) = 0;
   virtual void on_lease_granted() = 0;
-  /// A job is free to start, and this back end cannot run that launch. It waits until the session moves, or for
-  /// `engine::refuse_obstructed`.
+  /// A job is free to start, but that launch has an obstacle or is of a suspect. It waits until the session moves, or
+  /// for `engine::stay`.
   virtual void on_obstacle(const launch_command& /*launch*/) {}
+  /// See `hold_ups`.
+  virtual void on_holding_up() {}
   /// False if more nodes are likely to come before anybody looks for an end.
   [[nodiscard]] virtual bool awaits_ends() const { return true; }
 };

@@ -18,16 +18,6 @@ std::size_t depth_for(const command& work, forecast::duration expected) {
   return std::holds_alternative<transfer_command>(work) ? 2 : lane_depth / 2;
 }
 
-/// For a replay, that of its first launch. Empty if there is none.
-std::string_view kernel_name_in(const command& work) {
-  const auto* launch = std::get_if<launch_command>(&work);
-  if (const auto* replay = std::get_if<replay_command>(&work)) {
-    for (auto step = replay->graph->steps.begin(); launch == nullptr && step != replay->graph->steps.end(); ++step)
-      launch = std::get_if<launch_command>(&step->work);
-  }
-  return launch != nullptr ? std::string_view{launch->signature().name()} : std::string_view{};
-}
-
 /// The commands in the driver that a job must follow, directly or through markers.
 class predecessors {
  public:
@@ -173,8 +163,10 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
   lane_state& target = *place.lane;
   // Recorded first, since the driver may crash or stall in the call.
   node.number = target.record->started.load(std::memory_order_relaxed);
-  target.record->commands[node.number % lane_depth].store(owner.id, owner.pid, owner.uid, kernel_name_in(node.work),
-                                                          node.length.expected <= batch_time);
+  const launch_command* first = node.find_launch([](const launch_command& /*any*/) { return true; });
+  target.record->commands[node.number % lane_depth].store(
+      owner.id, owner.pid, owner.uid, first != nullptr ? first->signature().name() : std::string_view{},
+      node.length.expected <= batch_time, first != nullptr ? first->program->hash : program_hash{});
   target.record->started.store(node.number + 1, std::memory_order_release);
   if (target.running.empty()) m_on_busy();
 

@@ -28,7 +28,7 @@ struct job_state : job, common::vertex<job_state> {
   job_state* whole = nullptr;
   /// Whether it is in a ready queue, or for a replay in the `replay_queue`.
   bool is_ready = false;
-  /// Whether it has an `obstructed_launch`, and so never starts.
+  /// Whether it has a launch that must not run in this worker, and so does not start.
   bool is_obstructed = false;
   v1::Outcome outcome = v1::OUTCOME_SUCCEEDED;
 
@@ -76,6 +76,8 @@ struct session_state {
   std::size_t leases = 0;
   bool lease_expired = false;
   bool frozen = false;
+  /// It could not be set apart, and so runs suspects here.
+  bool runs_suspects = false;
   bool timed = false;
   bool traced = false;
   bool profiled = false;

@@ -20,6 +20,8 @@ constexpr double sliced_expectation_ns = 200e3;
 constexpr std::chrono::milliseconds waiting_expectation{10};
 /// Kernels differ much in length from this ratio on.
 constexpr int unlike_lengths = 4;
+/// Kernels that fill the device for less than this must overlap, or the gaps between them would cost too much.
+constexpr std::chrono::milliseconds least_to_take_turns{1};
 
 }  // namespace
 
@@ -69,6 +71,7 @@ void fair_shares::pass_time(time_point now) {
 }
 
 void fair_shares::arrive(share& account) {
+  account.m_is_wide = false;
   if (account.m_expected_until <= m_now) account.m_position = std::max(account.m_position, m_floor);
 }
 
@@ -84,7 +87,7 @@ void fair_shares::activate(share& account) {
 void fair_shares::leave_lane(share& account) {
   --m_busy_lanes;
   if (--account.m_lanes != 0) return;
-  if (account.m_open && (m_weights.size() > 1 || is_sliced(account))) {
+  if (account.m_open && (!has_equal_weights() || is_sliced(account))) {
     const double expected_ns =
         std::clamp(account.m_kernel_cost / 4, is_sliced(account) ? sliced_expectation_ns : 0, longest_expectation_ns);
     account.m_expected_until = m_now + std::chrono::nanoseconds{static_cast<std::int64_t>(expected_ns)};
@@ -96,6 +99,8 @@ void fair_shares::leave_lane(share& account) {
 void fair_shares::start_kernel(share& account, filling_time filling) {
   ++account.m_kernels;
   account.m_filling_time = filling;
+  account.m_is_wide =
+      filling >= least_to_take_turns && (account.m_is_wide || (account.m_filling != 0 && account.m_lanes > 1));
   if (filling != filling_time{}) ++account.m_filling;
 }
 
@@ -111,12 +116,13 @@ void fair_shares::end_kernel(share& account, filling_time filling) {
 bool fair_shares::are_unlike(const share& one, const share& other) const {
   if (one.m_weight != other.m_weight) return true;
   const auto [shorter, longer] = std::minmax(one.m_filling_time, other.m_filling_time);
+  if ((one.m_is_wide || other.m_is_wide) && shorter != filling_time{}) return true;
   return is_sliced(one) && is_sliced(other) && longer > unlike_lengths * shorter;
 }
 
 bool fair_shares::holds_back(share& account, filling_time filling) {
   account.m_filling_time = filling;
-  if (m_weights.size() <= 1 && !is_sliced(account)) return false;
+  if (has_equal_weights() && filling == filling_time{}) return false;
 
   bool lacks_room = false;
   for (const share* rival : m_active) {

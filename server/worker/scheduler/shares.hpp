@@ -18,6 +18,8 @@ class share {
   }
   [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
   [[nodiscard]] std::size_t lanes() const { return m_lanes; }
+  /// Enqueued work cannot be recalled, so many lanes may hold no more of a session's long kernels than one lane may.
+  [[nodiscard]] bool has_enough_enqueued() const { return m_is_wide && m_filling >= 32; }
 
  private:
   friend class fair_shares;
@@ -32,6 +34,8 @@ class share {
 
   bool m_cost_known = false;
   bool m_open = false;
+  /// Whether it has had long kernels that fill the device on several lanes at once, since it was last idle.
+  bool m_is_wide = false;
   std::size_t m_lanes = 0;
   std::size_t m_kernels = 0;
   /// Those of them that fill the device; and what its latest kernel is expected to take if it is one such, or else 0.
@@ -43,9 +47,10 @@ class share {
 
 /// Charges each instant, in equal parts, to the lanes that have work, and says who is ahead of their share.
 ///
-/// Two sessions are **unlike** if their weights differ; or, where time is sliced, if both have kernels that fill the
-/// device and those differ much in length. Only an unlike session holds another back. The filling kernels of unlike
-/// sessions never overlap: one would only wait in the driver, and be charged for that.
+/// Two sessions are **unlike** if their weights differ. They are also unlike if both have kernels that fill the device,
+/// and either one has them on several lanes, or time is sliced and they differ much in length. Only an unlike session
+/// holds another back. The filling kernels of unlike sessions never overlap: one would only wait in the driver, and be
+/// charged for that.
 ///
 /// A state machine: the caller supplies the time. A share stays where it is from `open` until it has no lane.
 class fair_shares {
@@ -62,6 +67,7 @@ class fair_shares {
   /// What it still has in the driver is charged, and holds nobody back.
   void close(share& account);
   void set_weight(share& account, std::uint64_t weight);
+  [[nodiscard]] bool has_equal_weights() const { return m_weights.size() <= 1; }
 
   /// Comes before any of the following that happen at `now`.
   void pass_time(time_point now);

@@ -20,7 +20,7 @@ std::string job_text(const job& node) {
   return common::printable(node.name.empty() ? kind : "'" + node.name + "'");
 }
 
-bool may_have_used_variables(const built_program& program) {
+bool can_use_variables(const built_program& program) {
   return program.has_variables && (program.obstacles.empty() || std::ranges::count(program.obstacles, "") != 0);
 }
 
@@ -35,7 +35,12 @@ client_session::client_session(session_terms terms, const v1::Device& device, en
       m_engine{&runner},
       m_reports{&reports},
       m_move{std::move(move)},
-      m_entries{m_identity.id, m_objects, device, runner, [this](const v1::Entry& note) { read_note(note); }},
+      m_entries{m_identity.id,
+                m_objects,
+                device,
+                runner,
+                [this](const v1::Entry& note) { read_note(note); },
+                progress_writer{std::move(terms.progress)}},
       m_monitor{m_identity.id, terms.tracing, reports} {
   if (m_transport.ring() != nullptr && terms.version >= 2) m_objects.spares.open(m_transport.ring()->layout());
 }
@@ -125,8 +130,12 @@ void client_session::describe_progress(v1::Handover& handover) {
     if (!is_internal(node)) handover.add_abandoned()->set_node(common::raw(node));
   }
   m_transport.keep_completions(handover);
-  handover.set_variables_untouched(std::ranges::none_of(
-      m_objects.programs.all(), [](const auto& entry) { return may_have_used_variables(*entry.second); }));
+  handover.set_variables_untouched(!may_have_used_variables());
+}
+
+bool client_session::may_have_used_variables() {
+  return m_has_launched && std::ranges::any_of(m_objects.programs.all(),
+                                               [](const auto& entry) { return can_use_variables(*entry.second); });
 }
 
 common::result<> client_session::hand_over(v1::Handover handover, const common::descriptor& contents) {
@@ -145,22 +154,45 @@ common::result<> client_session::hand_over(v1::Handover handover, const common::
   return {};
 }
 
-void client_session::stay(v1::Outcome outcome) {
+void client_session::stay(internal::Move::Cause cause, v1::Outcome outcome) {
   m_move_stage = move_stage::none;
   internal::Report message;
   message.set_session_stays(common::raw(m_identity.id));
   m_reports->put(std::move(message));
   if (std::exchange(m_frozen, false)) m_engine->thaw(m_identity.id);
-  m_engine->refuse_obstructed(m_identity.id, outcome);
+  if (cause == internal::Move::CAUSE_OBSTACLE) m_engine->refuse_obstructed(m_identity.id, outcome);
+  if (cause == internal::Move::CAUSE_SUSPECT) m_engine->tolerate(m_identity.id);
+  m_engine->stay(m_identity.id);
 }
 
 void client_session::on_obstacle(const launch_command& launch) {
-  if (std::exchange(m_move_stage, move_stage::begun) != move_stage::none) return;
+  const std::string kernel = launch.signature().name().substr(0, common::max_name_size);
+  if (!has_obstacle(launch)) {
+    return ask_to_move(internal::Move::CAUSE_SUSPECT, fmt::format("kernel '{}' is suspected of a crash", kernel),
+                       launch.program->hash);
+  }
+  ask_to_move(internal::Move::CAUSE_OBSTACLE,
+              fmt::format("kernel '{}' {}", kernel,
+                          launch.program->obstacle_to(launch.kernel).substr(0, common::max_name_size)));
+}
+
+void client_session::on_holding_up() {
+  ask_to_move(internal::Move::CAUSE_LONG_KERNELS, "its long kernels were holding up other processes' brief ones");
+}
+
+void client_session::go_back_unless_it_has(std::span<const program_hash> suspects) {
+  const auto is_suspect = [&](const auto& entry) { return std::ranges::count(suspects, entry.second->hash) != 0; };
+  if (m_running && std::ranges::none_of(m_objects.programs.all(), is_suspect))
+    ask_to_move(internal::Move::CAUSE_CLEARED, "its program is no longer suspected of a crash");
+}
+
+void client_session::ask_to_move(internal::Move::Cause cause, std::string reason, program_hash suspect) {
+  if (m_move_stage != move_stage::none) return;
+  m_move_stage = move_stage::begun;
   internal::Move wanted;
-  // It runs whatever the device's compiler builds.
-  wanted.set_backend(internal::BACKEND_OPENCL);
-  wanted.set_reason(fmt::format("kernel '{}' {}", launch.signature().name().substr(0, common::max_name_size),
-                                launch.program->obstacle_to(launch.kernel).substr(0, common::max_name_size)));
+  wanted.set_cause(cause);
+  wanted.set_reason(std::move(reason));
+  wanted.set_program(common::raw(suspect));
   m_move(std::move(wanted));
 }
 
@@ -194,6 +226,11 @@ void client_session::leave_engine() {
   }
   m_objects.close();
   answer_lease_requests(false);
+}
+
+void client_session::on_start(const job& started) {
+  m_has_launched |= started.is_replay() || std::holds_alternative<launch_command>(started.work);
+  m_entries.node_started(started);
 }
 
 void client_session::on_end(const job& ended, const common::completion_record& record) {

@@ -33,6 +33,8 @@ struct session_terms {
   internal::Tracing tracing = internal::TRACING_OFF;
   /// Of the protocol.
   std::uint32_t version = 0;
+  /// For its `progress_writer`.
+  std::optional<common::mapping> progress;
 };
 
 /// What a session leaves behind when its worker retires.
@@ -100,30 +102,38 @@ class client_session final : public session_listener {
   /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
   /// lease, or has been handed over.
   std::optional<sealed_session> seal();
-  /// Whether the driver has nothing of it.
-  [[nodiscard]] bool is_drained() const { return m_engine->enqueued(m_identity.id).empty(); }
+  /// It is drained when there are none.
+  [[nodiscard]] std::size_t count_in_driver() const { return m_engine->enqueued(m_identity.id).size(); }
   /// Those that the device has contents for. While it is frozen and drained, the contents do not change.
   [[nodiscard]] buffer_table::contents device_buffers();
   /// For one that is frozen and drained. It is then as if sealed, and `close` sends the client on. A failure changes
   /// nothing.
   common::result<> hand_over(v1::Handover handover, const common::descriptor& contents);
-  /// Gives a move up. The nodes that needed it fail with that outcome, and the others go on.
-  void stay(v1::Outcome outcome);
+  /// Gives a move up. The nodes that this back end cannot run fail with that outcome, and the others go on.
+  void stay(internal::Move::Cause cause, v1::Outcome outcome);
+  /// See `internal::Separation::sends_back`.
+  void go_back_unless_it_has(std::span<const program_hash> suspects);
+  /// Whether a move would lose the values of a program's variables.
+  [[nodiscard]] bool may_have_used_variables();
   /// Cancels what the driver has not seen, and lets go of all its objects. It may be called again.
   void leave_engine();
   /// The one way in which a session ends. `cause` is null when the client has gone.
   void close(const common::error* cause);
 
+  void on_start(const job& started) override;
   void on_end(const job& ended, const common::completion_record& record) override;
   void on_output(std::string_view text) override;
   void on_lease_granted() override { answer_lease_requests(true); }
   void on_obstacle(const launch_command& launch) override;
+  void on_holding_up() override;
   [[nodiscard]] bool awaits_ends() const override { return m_transport.awaits_ends(); }
 
  private:
   [[nodiscard]] buffer_table::contents with_contents(buffer_table::contents buffers) const;
   /// Adds what has become of its nodes and its programs.
   void describe_progress(v1::Handover& handover);
+  /// Does nothing while another move is under way.
+  void ask_to_move(internal::Move::Cause cause, std::string reason, program_hash suspect = {});
   void answer_lease_requests(bool granted);
   void apply_tracing();
   void read_note(const v1::Entry& note);
@@ -153,6 +163,7 @@ class client_session final : public session_listener {
   bool m_open = true;
   bool m_frozen = false;
   enum class move_stage : std::uint8_t { none, begun, handed_over } m_move_stage = move_stage::none;
+  bool m_has_launched = false;
   bool m_has_news = false;
   bool m_driver_error = false;
 };

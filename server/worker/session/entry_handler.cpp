@@ -59,7 +59,10 @@ result<> entry_handler::act_on(const v1::Entry& entry) {
 }
 
 void entry_handler::node_ended(const job& ended, bool succeeded) {
-  if (!is_internal(ended.id)) --m_pending;
+  if (!is_internal(ended.id)) {
+    --m_pending;
+    m_progress.end(ended.slot, ended.id, succeeded);
+  }
   const auto* fill = std::get_if<fill_command>(&ended.work);
   if (fill == nullptr || fill->buffer->clearing != ended.id) return;
   fill->buffer->clearing = {};
@@ -98,6 +101,7 @@ result<> entry_handler::add_node() {
   });
   if (auto* transfer = std::get_if<transfer_command>(&added.work)) add_leading_pieces(*transfer);
   ++m_pending;
+  added.slot = m_progress.accept(id);
   m_engine->add(m_session, std::move(added), m_edges);
   return {};
 }

@@ -6,6 +6,7 @@
 
 #include "clmux/v1/device.pb.h"
 #include "server/worker/scheduler/engine.hpp"
+#include "server/worker/session/progress_writer.hpp"
 #include "server/worker/session/translator.hpp"
 
 namespace clmux::server {
@@ -17,16 +18,20 @@ class entry_handler {
   using note_reader = std::function<void(const v1::Entry&)>;
 
   entry_handler(common::session_id session, session_objects& objects, const v1::Device& device, engine& runner,
-                note_reader on_note)
+                note_reader on_note, progress_writer progress = progress_writer{})
       : m_session{session},
         m_objects{&objects},
         m_translator{objects, device},
         m_engine{&runner},
-        m_on_note{std::move(on_note)} {}
+        m_on_note{std::move(on_note)},
+        m_progress{std::move(progress)} {}
 
   /// A failure means that the client has broken the protocol, and its session must end.
   common::result<> accept(std::string_view encoded);
 
+  void node_started(const job& started) {
+    if (!is_internal(started.id)) m_progress.start(started.slot);
+  }
   void node_ended(const job& ended, bool succeeded);
   [[nodiscard]] std::uint32_t pending() const { return m_pending; }
 
@@ -45,6 +50,7 @@ class entry_handler {
   translator m_translator;
   engine* m_engine;
   note_reader m_on_note;
+  progress_writer m_progress;
   std::uint64_t m_sequence = 0;
   std::uint64_t m_last_internal = common::raw(first_internal);
   std::uint32_t m_pending = 0;

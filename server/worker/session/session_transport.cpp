@@ -25,9 +25,10 @@ session_transport::session_transport(common::descriptor socket, std::optional<se
   if (m_ring) m_channel.emplace(m_ring->layout());
 }
 
-bool session_transport::send_welcome(v1::Welcome welcome, const common::descriptor& rpc) const {
-  const std::array handed{rpc.get(), m_ring ? m_ring->doorbell.get() : -1};
-  const auto sent = common::send_packet(m_socket, welcome, common::blocking::no, {handed.data(), m_ring ? 2U : 1U});
+bool session_transport::send_welcome(v1::Welcome welcome, const welcome_files& files) const {
+  std::vector handed{files.rpc.get(), m_ring ? m_ring->doorbell.get() : -1, files.progress.get()};
+  std::erase(handed, -1);
+  const auto sent = common::send_packet(m_socket, welcome, common::blocking::no, handed);
   if (sent) return true;
   common::error cause{common::error_code::limit_exceeded,
                       fmt::format("the device's worker {}: try again later", sent.error().message)};

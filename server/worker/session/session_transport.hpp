@@ -23,6 +23,13 @@ struct session_ring {
   }
 };
 
+/// The descriptors that a Welcome hands over, beside the ring's doorbell.
+struct welcome_files {
+  common::descriptor rpc;
+  /// Empty unless the client has asked for one.
+  common::descriptor progress;
+};
+
 void to_wire(const common::completion_record& record, v1::Completion& completion);
 
 /// A session's socket and its carrier. Nothing here waits for the client.
@@ -36,8 +43,8 @@ class session_transport {
   [[nodiscard]] const common::descriptor& socket() const { return m_socket; }
   /// Null if it has none.
   [[nodiscard]] const session_ring* ring() const { return m_ring ? &*m_ring : nullptr; }
-  /// With `rpc` and the doorbell. If those cannot be passed, the client gets a refusal instead, and this gives false.
-  [[nodiscard]] bool send_welcome(v1::Welcome welcome, const common::descriptor& rpc) const;
+  /// If its descriptors cannot be passed, the client gets a refusal instead, and this gives false.
+  [[nodiscard]] bool send_welcome(v1::Welcome welcome, const welcome_files& files) const;
   /// The descriptor that the client has offered under this number.
   common::result<common::descriptor> claim_segment(std::uint64_t number);
   common::result<> send_published(const common::descriptor& file) const;

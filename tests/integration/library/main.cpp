@@ -112,6 +112,8 @@ int run_tests() {
   const auto server = private_daemon();
   running_daemon = server.get();
   ::setenv("CLMUX_DIR", server->dir().c_str(), 1);
+  // Or one test's crash would keep the later tests' processes apart.
+  const changed_limit no_suspects{"suspect_time", "off"};
   testing::UnitTest::GetInstance()->listeners().Append(new watchdog);
   const int status = RUN_ALL_TESTS();
   if (status != 0) std::cerr << "the daemon's log:\n" << server->log();

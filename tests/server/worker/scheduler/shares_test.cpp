@@ -28,7 +28,7 @@ class backlog : public dispatch {
         const double part = static_cast<double>(step.count()) / static_cast<double>(busy);
         for (std::size_t index = 0; index < loads.size(); ++index)
           got[index] += loads[index].session == owner ? part : 0;
-        if ((left -= part) <= 0) driver.ends[lane.front()] = {};
+        if ((left -= part) <= 0) driver.ends[lane.front()] = {.end_ns = m_lengths.at(owner)};
       }
     }
     const double first = got.front();
@@ -38,6 +38,7 @@ class backlog : public dispatch {
 
  private:
   void top_up(const load& each) {
+    m_lengths[each.session] = static_cast<std::uint64_t>(std::chrono::nanoseconds{each.kernel}.count());
     numbers& sent = m_sent[each.session];
     while (sent.size() - heard[each.session].outcomes.size() < each.outstanding) {
       const number node = m_work.size() + 1;
@@ -50,6 +51,7 @@ class backlog : public dispatch {
   /// Each kernel's session, and the microseconds that it still needs.
   std::map<number, std::pair<session_id, double>> m_work;
   std::map<session_id, numbers> m_sent;
+  std::map<session_id, std::uint64_t> m_lengths;
 };
 
 TEST_F(backlog, turns_go_by_device_time_however_much_each_has_waiting) {
@@ -64,6 +66,12 @@ TEST_F(backlog, weights_divide_the_device_though_there_are_lanes_for_all) {
   for (const bool chained : {false, true})
     EXPECT_NEAR(run({{.session = ann, .chained = chained}, {.session = bob, .weight = 3, .chained = chained}})[1], 3,
                 0.15);
+}
+
+TEST_F(backlog, many_queues_get_no_more_of_a_device_that_they_fill_than_one) {
+  chosen.filling_items = 1;
+  start(15);
+  EXPECT_NEAR(run({{.session = ann, .chained = true}, {bob}})[1], 1, 0.1);
 }
 
 TEST_F(backlog, a_session_that_was_idle_has_no_credit) {

@@ -1,0 +1,46 @@
+#include "server/worker/scheduler/hold_ups.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace clmux::server {
+namespace {
+
+/// A kernel is brief beside one that is so many times as long.
+constexpr int brevity = 8;
+/// A move costs a worker, so it takes at least this much blame, from at least four kernels.
+constexpr std::chrono::milliseconds blame_for_a_move{200};
+constexpr auto most_blame_for_a_kernel = blame_for_a_move / 4;
+
+hold_ups::duration between(std::uint64_t from_ns, std::uint64_t to_ns) {
+  return hold_ups::duration{to_ns - std::min(from_ns, to_ns)};
+}
+
+}  // namespace
+
+bool hold_ups::note(const ended_kernel& kernel) {
+  const duration latency = between(kernel.ready_ns, kernel.end_ns);
+  if (latency >= m_long_kernel / 2 && latency >= brevity * kernel.least)
+    m_delays.insert_or_assign(kernel.session, delay{kernel.least, kernel.end_ns});
+
+  const duration taken = between(kernel.start_ns, kernel.end_ns);
+  const duration length = std::min(kernel.least, taken);
+  if (!kernel.fills_device || length < m_long_kernel) return false;
+  // A kernel that this one delayed has yet to end, so the evidence is from the last one or two before it.
+  const bool delays_others = std::ranges::any_of(m_delays, [&](const auto& each) {
+    const auto& [victim, latest] = each;
+    return victim != kernel.session && brevity * latest.least <= length &&
+           between(latest.end_ns, kernel.end_ns) <= 3 * latency;
+  });
+  record& own = m_records[kernel.session];
+  const duration step = std::min<duration>(taken, most_blame_for_a_kernel);
+  own.blame = delays_others ? own.blame + step : std::max(own.blame - step / 2, duration{});
+  return own.blame >= blame_for_a_move && !std::exchange(own.is_named, true);
+}
+
+void hold_ups::forget(common::session_id session) {
+  m_delays.erase(session);
+  m_records.erase(session);
+}
+
+}  // namespace clmux::server

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+
+#include "common/base/ids.hpp"
+
+namespace clmux::server {
+
+/// Finds the sessions whose long kernels keep delaying other sessions' brief ones. Times are in nanoseconds.
+class hold_ups {
+ public:
+  using duration = std::chrono::nanoseconds;
+
+  struct ended_kernel {
+    common::session_id session{};
+    /// What it is forecast to take with the device to itself.
+    duration least{};
+    bool fills_device = false;
+    /// When it had nothing left to wait for but the device.
+    std::uint64_t ready_ns = 0;
+    std::uint64_t start_ns = 0;
+    std::uint64_t end_ns = 0;
+  };
+
+  /// A kernel is long from `long_kernel` on.
+  explicit hold_ups(duration long_kernel) : m_long_kernel{long_kernel} {}
+
+  /// True, once for a session, when it has held others up so often that it should have a worker of its own.
+  [[nodiscard]] bool note(const ended_kernel& kernel);
+  void forget(common::session_id session);
+
+ private:
+  struct delay {
+    duration least{};
+    std::uint64_t end_ns = 0;
+  };
+  struct record {
+    /// Grows with each long kernel beside a delay, and shrinks with each other one.
+    duration blame{};
+    bool is_named = false;
+  };
+
+  duration m_long_kernel;
+  /// Each session's latest kernel that took far longer than its forecast.
+  std::map<common::session_id, delay> m_delays;
+  std::map<common::session_id, record> m_records;
+};
+
+}  // namespace clmux::server
