@@ -205,6 +205,8 @@ class examination {
     probe& user = m_probes.emplace_back(m_signals, arguments, std::to_string(device.index()));
     if (const auto fault = user.next_fault()) return note("kernel", failed, name + ": " + printable(*fault));
     note("kernel", ok, name + (device.has_compiler() ? " ran a kernel" : " has no compiler, and filled a buffer"));
+    if (device.type() == v1::DEVICE_TYPE_CPU)
+      note("affinity", ok, name + " runs kernels on the daemon's CPUs, whichever a client is bound to");
     if (device.has_locations() && device.locations().empty())
       note("locations", warning,
            name + " can place buffers, but no size is checked: list its `locations` in `[[device]]`");

@@ -194,6 +194,15 @@ result<> worker::lease(client_session& session) {
   return session_has_ended();
 }
 
+result<> worker::note_variable_access(client_session& session) {
+  result<> noted;
+  m_dispatcher->call([&] {
+    session.note_program_use();
+    if (!session.is_running()) noted = session_has_ended();
+  });
+  return noted;
+}
+
 void worker::accept(client_session& session, const v1::EntryBatch& batch) {
   m_dispatcher->call([&] {
     for (const std::string& entry : batch.entries()) m_dispatcher->accept(session, entry);

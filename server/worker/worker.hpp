@@ -48,6 +48,8 @@ class worker {
   [[nodiscard]] std::shared_ptr<client_session> find_session(common::session_id id) const;
   [[nodiscard]] std::size_t session_count() const;
   common::result<> lease(client_session& session);
+  /// Comes before the access, so that no handover says that the variables are untouched. It fails after a handover.
+  common::result<> note_variable_access(client_session& session);
   void accept(client_session& session, const v1::EntryBatch& batch);
 
   /// Releases the native queues, if what is running ends within `grace`, and exits.

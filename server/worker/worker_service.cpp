@@ -120,6 +120,7 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   grpc::Status AccessVariable(grpc::ServerContext* call, const v1::AccessVariableRequest* request,
                               v1::AccessVariableReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
+      if (auto noted = m_worker->note_variable_access(session); !noted) return noted;
       return session.objects().programs.find(common::program_id{request->program()}).and_then([&](const auto& program) {
         return m_worker->factory().device().access_variable(*program, *request, *reply);
       });

@@ -134,8 +134,8 @@ void client_session::describe_progress(v1::Handover& handover) {
 }
 
 bool client_session::may_have_used_variables() {
-  return m_has_launched && std::ranges::any_of(m_objects.programs.all(),
-                                               [](const auto& entry) { return can_use_variables(*entry.second); });
+  return m_has_used_programs && std::ranges::any_of(m_objects.programs.all(),
+                                                    [](const auto& entry) { return can_use_variables(*entry.second); });
 }
 
 common::result<> client_session::hand_over(v1::Handover handover, const common::descriptor& contents) {
@@ -229,7 +229,7 @@ void client_session::leave_engine() {
 }
 
 void client_session::on_start(const job& started) {
-  m_has_launched |= started.is_replay() || std::holds_alternative<launch_command>(started.work);
+  if (started.is_replay() || std::holds_alternative<launch_command>(started.work)) note_program_use();
   m_entries.node_started(started);
 }
 

@@ -113,6 +113,8 @@ class client_session final : public session_listener {
   void stay(internal::Move::Cause cause, v1::Outcome outcome);
   /// See `internal::Separation::sends_back`.
   void go_back_unless_it_has(std::span<const program_hash> suspects);
+  /// A launch, or an access to a variable.
+  void note_program_use() { m_has_used_programs = true; }
   /// Whether a move would lose the values of a program's variables.
   [[nodiscard]] bool may_have_used_variables();
   /// Cancels what the driver has not seen, and lets go of all its objects. It may be called again.
@@ -163,7 +165,7 @@ class client_session final : public session_listener {
   bool m_open = true;
   bool m_frozen = false;
   enum class move_stage : std::uint8_t { none, begun, handed_over } m_move_stage = move_stage::none;
-  bool m_has_launched = false;
+  bool m_has_used_programs = false;
   bool m_has_news = false;
   bool m_driver_error = false;
 };
