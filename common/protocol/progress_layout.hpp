@@ -13,7 +13,7 @@ namespace clmux::common {
 enum class progress_fact : std::uint8_t {
   /// The worker has taken so many nodes from its carrier.
   accepted = 1,
-  /// The driver has had no part of the node of this id.
+  /// The node of this id can be sent again: the driver has had no part of it, or only the start of a transfer.
   waiting = 2,
   succeeded = 3,
 };

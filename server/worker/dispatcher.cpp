@@ -27,6 +27,9 @@ constexpr auto event_interval = 50us;
 /// With no core to spare, each side yields for a moment before it sleeps, since waking costs more than a tiny kernel.
 constexpr auto client_yield_time = 30us;
 constexpr auto dispatch_yield_time = 60us;
+/// After a yield that takes this long, neither side yields for a while.
+constexpr auto slow_yield_time = 2ms;
+constexpr auto no_yield_time = 100ms;
 /// A lost context may set no flag and make no callback.
 constexpr auto check_interval = 50ms;
 constexpr auto idle_time = 30s;
@@ -49,8 +52,9 @@ engine::settings settings_for(const v1::Device& device, const lane_policy& polic
   // On a CPU even the briefest kernels gain nothing from running side by side, as each has all the cores.
   engine::settings chosen{
       .is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us, .forks = !is_cpu};
-  // A GPU's driver slices time between contexts at about 2 ms, so a move gains nothing beside shorter kernels.
-  if (policy.is_first_come) chosen.long_kernel = is_cpu ? 2ms : 5ms;
+  // Linux and a GPU's driver slice time between workers every few milliseconds, so shorter kernels are no reason to
+  // move.
+  if (policy.is_first_come) chosen.long_kernel = 5ms;
   constexpr std::uint32_t compute_units = 0x1002;
   if (const std::uint64_t units = common::number_of(device, compute_units); units != 0 && !policy.is_board)
     chosen.filling_items = units * (is_cpu ? 64 : 1024);
@@ -113,19 +117,25 @@ void dispatcher::run() {
     check_device(now);
     report_when_due(now, progressed);
 
-    const clock::duration spin = m_policy.spare_cores != 0 ? m_policy.spin : dispatch_yield_time;
+    const clock::duration spin = m_policy.spare_cores != 0 ? m_policy.spin : may_yield(now) ? dispatch_yield_time : 0us;
     if (now - m_last_progress < spin) {
       if (now - last_events >= event_interval) {
         last_events = now;
         handle_events();
         stop_watching(now - spin);
       }
-      if (!progressed) m_policy.spare_cores != 0 ? common::relax() : std::this_thread::yield();
+      if (!progressed) m_policy.spare_cores != 0 ? common::relax() : yield(now);
     } else {
       if (stop_watching(time_point::max())) sleep(sleep_time(now));
       handle_events();
     }
   }
+}
+
+/// Beside a thread that computes, a yield gives up a whole time slice, where a sleeper would be woken at once.
+void dispatcher::yield(time_point now) {
+  std::this_thread::yield();
+  if (const time_point after = clock::now(); after - now > slow_yield_time) m_no_yield_until = after + no_yield_time;
 }
 
 std::future<void> dispatcher::post(std::function<void()> task) {
@@ -285,7 +295,7 @@ void dispatcher::announce() {
   common::spinning client_spin;
   if (m_policy.spare_cores == 0) {
     // A lone client would only take a core from its own kernel.
-    if (m_watched.size() > 1) client_spin = {client_yield_time, true};
+    if (m_watched.size() > 1 && may_yield(m_last_progress)) client_spin = {client_yield_time, true};
   } else if (m_watched.size() <= m_policy.spare_cores) {
     client_spin = {client_spin_time, false};
   }

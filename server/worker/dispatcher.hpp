@@ -89,6 +89,9 @@ class dispatcher {
   bool run_tasks();
   bool read_rings(time_point now);
   void announce();
+  /// In a crowd, a slow yield has most likely gone to the clients, which is what it is for.
+  [[nodiscard]] bool may_yield(time_point now) const { return now >= m_no_yield_until || m_watched.size() > 2; }
+  void yield(time_point now);
   void check_device(time_point now);
   void review_pool(time_point now, bool may_have_freed);
   void report_when_due(time_point now, bool progressed);
@@ -118,6 +121,7 @@ class dispatcher {
   std::unordered_map<common::session_id, std::shared_ptr<client_session>> m_sessions;
   std::vector<watched_session> m_watched;
   std::uint64_t m_departed_launches = 0;
+  time_point m_no_yield_until;
   time_point m_last_progress;
   time_point m_last_check;
   bool m_frozen = false;

@@ -11,6 +11,7 @@ common::result<std::shared_ptr<lease>> lease::take(const std::shared_ptr<link>& 
 lease::lease(std::shared_ptr<link> through) : m_link{std::move(through)} {
   const runtime::transaction counting;
   ++m_link->leases;
+  m_after = counting.graph().last_id();
 }
 
 /// Kernels that have been submitted may not have been sent yet, and still need the lease.

@@ -20,9 +20,12 @@ class lease {
   ~lease();
 
   [[nodiscard]] bool is_on(const link& through) const { return m_link.get() == &through; }
+  /// Whether it was taken before that node was made.
+  [[nodiscard]] bool precedes(common::node_id node) const { return node > m_after; }
 
  private:
   std::shared_ptr<link> m_link;
+  common::node_id m_after{};
 };
 
 }  // namespace clmux::detail

@@ -45,7 +45,7 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
                                               "daemon's `lease_time` (take a new lease)"};
     case v1::OUTCOME_MOVE_BARRED:
       return cannot_move(error_code::feature_not_supported, "it holds a lease or is on a board",
-                         "launch it once before taking a lease");
+                         "launch it once before taking a lease, unset CLMUX_LEASE");
     case v1::OUTCOME_MOVE_WORKER_LIMIT:
       return cannot_move(error_code::limit_exceeded, "the daemon's `user_workers` or open files allow no more workers",
                          "use fewer labels at once, have the limit raised");

@@ -47,6 +47,7 @@ class task_graph {
 
   [[nodiscard]] node_table& nodes() { return m_nodes; }
   [[nodiscard]] const node_table& nodes() const { return m_nodes; }
+  [[nodiscard]] common::node_id last_id() const { return common::node_id{m_last_id}; }
 
   // For staging and recovery.
 

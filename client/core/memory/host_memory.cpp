@@ -247,7 +247,9 @@ result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::
   const bool is_staggered = size >= least_staggered && staggers.load(std::memory_order_relaxed);
   const std::size_t period = is_staggered ? page_size : alignment;
   const std::size_t phase = is_staggered ? next_phase.fetch_add(phase_step) % page_size / alignment * alignment : 0;
-  const std::size_t padded = round_up(size, common::buffer_alignment) + (period - common::buffer_alignment);
+  // A pointer just past an allocation must not be one into the next.
+  const std::size_t gap = addressed_on ? 1 : 0;
+  const std::size_t padded = round_up(size + gap, common::buffer_alignment) + (period - common::buffer_alignment);
   return allocator::get(addressed_on != nullptr).take(padded, addressed_on).map([&](allocator::taken space) {
     const std::size_t start = space.range.offset + (phase - space.range.offset) % period;
     return std::unique_ptr<host_block>{new host_block{std::move(space.segment), space.range, {start, size}}};

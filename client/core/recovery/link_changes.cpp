@@ -27,6 +27,14 @@ void offer_again(task_graph& graph, const link& through) {
   graph.has_changed = true;
 }
 
+/// It would fail as it ended, so it need not run on half-written memory and perhaps crash the next worker too.
+void doom_if_input_is_spoilt(node& sent) {
+  for (const node_ref& writer : sent.suspects) {
+    if (writer->has_spoilt_memory()) sent.doom(writer->failure);
+    if (writer->unfinished != nullptr) sent.doom(writer->unfinished->doomed_by());
+  }
+}
+
 /// For what a living worker may still write to, with no way to report its end. It must never be used again.
 void forfeit(const node& sent) {
   static auto& forfeited = *new std::vector<std::shared_ptr<storage>>;
@@ -106,6 +114,7 @@ bool has_nodes_on(const task_graph& graph, const link& through) {
 
 void resume_link(task_graph& graph, link& moved) {
   moved.is_paused = false;
+  for (node& sent : moved.window.sent()) doom_if_input_is_spoilt(sent);
   moved.window.send_again();
   offer_again(graph, moved);
 }

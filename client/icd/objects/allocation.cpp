@@ -92,13 +92,14 @@ detail::node_list free_allocation(context& home, const void* start) {
   freed->abandon();
 
   detail::node_list users;
-  // Any kernel may reach it through a stored pointer, and any copy as ordinary memory.
+  // Any kernel may reach it through a stored pointer, and any copy or variable's transfer as ordinary memory.
   detail::node_request keeper{.uses = {{freed, {0, freed->size()}, detail::use_kind::order_as_reader}},
                               .kind = "a release"};
   {
     const detail::runtime::transaction freeing{process()};
     for (const auto& [id, each] : freeing.graph().nodes()) {
-      if (detail::link_for(each) != nullptr || std::holds_alternative<detail::copy_work>(each.work))
+      if (detail::link_for(each) != nullptr || std::holds_alternative<detail::copy_work>(each.work) ||
+          std::holds_alternative<detail::host_work>(each.work))
         keeper.dependencies.add(each.state, false);
       if (std::ranges::any_of(each.uses, [&](const detail::use& used) { return used.data == freed; }))
         users.push_back(each.state);

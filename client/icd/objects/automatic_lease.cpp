@@ -24,6 +24,13 @@ common::result<std::shared_ptr<detail::lease>> automatic_lease::hold(const std::
   return taken;
 }
 
+void automatic_lease::note_end(common::node_id seen) {
+  if (!m_is_wanted) return;
+  std::shared_ptr<detail::lease> ends_after_the_lock;
+  const std::lock_guard lock{m_mutex};
+  if (m_held && m_held->precedes(seen)) ends_after_the_lock.swap(m_held);
+}
+
 void automatic_lease::replace(std::shared_ptr<detail::lease> next) {
   // The old one ends after the lock does.
   const std::lock_guard lock{m_mutex};

@@ -16,10 +16,12 @@ class automatic_lease {
   [[nodiscard]] bool is_wanted() const { return m_is_wanted; }
   /// Keep the result until the launch is in the graph.
   common::result<std::shared_ptr<detail::lease>> hold(const std::shared_ptr<detail::link>& through);
-  /// The program has seen a command end.
   void note_wait() {
     if (m_is_wanted) replace(nullptr);
   }
+  /// The program has seen this node end. One from before the lease does not count, as its callback may come at any
+  /// time.
+  void note_end(common::node_id seen);
 
  private:
   void replace(std::shared_ptr<detail::lease> next);

@@ -44,7 +44,8 @@ void wait_for_events(cl_uint count, const cl_event* handles) {
 /// The status, for the program. It then knows of a refusal, so other queues' waits need not tell it.
 cl_int tell_status(const event& asked) {
   const cl_int status = asked.status();
-  if (status <= CL_COMPLETE && asked.source && !detail::is_cut_off()) asked.owner().target.lease.note_wait();
+  if (status <= CL_COMPLETE && asked.source && !detail::is_cut_off())
+    asked.owner().target.lease.note_end(asked.parts.last->id);
   if (status < 0 && asked.source && asked.parts.last->failure->is_refusal) {
     const std::lock_guard lock{process().mutex()};
     std::erase_if(asked.owner().refusals->untold,

@@ -26,6 +26,9 @@ cl_int ask_driver(const open_device& device, const opencl_program& program, cons
   if (!device.info.sub_groups()) return CL_INVALID_OPERATION;
   cl_kernel kernel = program.kernels[request.kernel()]();
   const std::vector<std::size_t> input{request.input().begin(), request.input().end()};
+  if (request.name() == CL_KERNEL_COMPILE_SUB_GROUP_SIZE_INTEL &&
+      !has_extension(device.info, "cl_intel_required_subgroup_size"))
+    return CL_INVALID_VALUE;
   switch (request.name()) {
     case CL_KERNEL_SPILL_MEM_SIZE_INTEL:
       return clGetKernelWorkGroupInfo(kernel, device.device(), request.name(), values.size_bytes(), values.data(),
@@ -33,7 +36,8 @@ cl_int ask_driver(const open_device& device, const opencl_program& program, cons
     case CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE:
     case CL_KERNEL_SUB_GROUP_COUNT_FOR_NDRANGE:
     case CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT:
-      if (input.empty()) return CL_INVALID_VALUE;
+      // PoCL divides by them.
+      if (input.empty() || std::ranges::count(input, 0U) != 0) return CL_INVALID_VALUE;
       [[fallthrough]];
     case CL_KERNEL_MAX_NUM_SUB_GROUPS:
     case CL_KERNEL_COMPILE_NUM_SUB_GROUPS:
@@ -71,8 +75,9 @@ common::result<> access_named_variable(const open_device& device, const built_pr
     return common::fail(error_code::invalid, "the device or the program has no such variable");
   const std::string action =
       fmt::format("{} the variable '{}'", writes ? "write" : "read", common::printable(request.name()));
+  // Not `device_lost`, which would have the client wait for the next worker.
   if (program.variables_lost)
-    return common::fail(error_code::device_lost, "cannot {}, which went with an earlier worker", action);
+    return common::fail(error_code::runtime, "cannot {}, which went with an earlier worker", action);
   // Sessions share such a program.
   if (writes && !program.has_variables)
     return common::fail(error_code::invalid, "cannot {}, as the program has none that can change", action);

@@ -30,8 +30,8 @@ class spare_policy {
  private:
   void keep(std::map<tenancy, watch>& among, const tenancy& home, std::chrono::milliseconds time) {
     among[home] = m_loop.after(time, [this, &among, home] {
+      among.erase(home);
       m_on_change();
-      among.erase(tenancy{home});
     });
   }
 

@@ -45,7 +45,7 @@ void suspects::clear(const tenancy& home, server::program_hash program) {
   entry.reason.clear();
   entry.timer = m_loop.after(longest_term, [this, home, program] {
     const auto known = m_records.find(home);
-    known->second.erase(server::program_hash{program});
+    known->second.erase(program);
     if (known->second.empty()) m_records.erase(known);
   });
   m_on_cleared();

@@ -306,7 +306,12 @@ std::vector<bool> worker_pool::health() const {
 }
 
 void worker_pool::reap() {
-  for (auto& [key, home] : m_domains) home.reap();
+  // Spares come first, so that no other domain takes one that has died.
+  for (const bool spares : {true, false}) {
+    for (auto& [key, home] : m_domains) {
+      if ((key.first.role == worker_role::spare) == spares) home.reap();
+    }
+  }
 }
 
 void worker_pool::set_drained(std::uint32_t device, drain drained, std::set<process_id> incumbents) {

@@ -110,8 +110,9 @@ class session_move {
   bool hand_over(buffer_table::contents on_device) {
     saved_buffers buffers{std::move(on_device)};
     const common::result<> saved = buffers.is_empty() ? common::result<>{} : save(buffers);
-    step([this] { check(); });
     step([&] {
+      check();
+      if (m_is_over) return;
       const common::result<> sent = saved.and_then([&] {
         v1::Handover handover;
         handover.set_reason(m_wanted.reason());

@@ -53,9 +53,9 @@ retirement_cause watchdog::watch() {
     time_point first_since = time_point::max();
     for (std::size_t index = 0; index < max_lanes; ++index) {
       auto cause = inspect_lane(index, now);
-      if (!cause || m_sightings[index].value().since >= first_since) continue;
+      if (!cause || m_sightings[index].value().first_seen >= first_since) continue;
       first = std::move(cause);
-      first_since = m_sightings[index].value().since;
+      first_since = m_sightings[index].value().first_seen;
     }
     if (first) return *first;
     lock.lock();
@@ -65,7 +65,7 @@ retirement_cause watchdog::watch() {
 /// Only a kernel that was there first counts, so that a stream of brief ones cannot hide an endless one.
 void watchdog::note_end(const sighting& ended, time_point now) {
   for (std::optional<sighting>& other : m_sightings) {
-    if (other && other->session == ended.session && other->first_seen >= ended.first_seen) other->since = now;
+    if (other && other->first_seen >= ended.first_seen) other->since = now;
   }
 }
 

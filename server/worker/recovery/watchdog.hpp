@@ -70,7 +70,7 @@ class watchdog {
     time_point since;
     /// It holds for all of that session's commands on the lane.
     std::optional<time_point> orphaned_since;
-    /// When it became the oldest. `since` is later if it may have been waiting for its own session's kernels.
+    /// When it became the oldest. `since` is later if it may have been waiting for earlier kernels.
     time_point first_seen = since;
   };
 
@@ -81,7 +81,7 @@ class watchdog {
   };
 
   [[nodiscard]] std::shared_ptr<client_session> living(common::session_id session) const;
-  /// Restarts the clocks of the session's other kernels that may have been waiting for this one.
+  /// Restarts the clocks of the other kernels that may have been waiting for this one.
   void note_end(const sighting& ended, time_point now);
   std::optional<retirement_cause> inspect_lane(std::size_t index, time_point now);
   std::optional<retirement_cause> inspect_builds(time_point now);

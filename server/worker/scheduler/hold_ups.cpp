@@ -19,28 +19,32 @@ hold_ups::duration between(std::uint64_t from_ns, std::uint64_t to_ns) {
 }  // namespace
 
 bool hold_ups::note(const ended_kernel& kernel) {
-  const duration latency = between(kernel.ready_ns, kernel.end_ns);
-  if (latency >= m_long_kernel / 2 && latency >= brevity * kernel.least)
-    m_delays.insert_or_assign(kernel.session, delay{kernel.least, kernel.end_ns});
-
-  const duration taken = between(kernel.start_ns, kernel.end_ns);
-  const duration length = std::min(kernel.least, taken);
-  if (!kernel.fills_device || length < m_long_kernel) return false;
-  // A kernel that this one delayed has yet to end, so the evidence is from the last one or two before it.
-  const bool delays_others = std::ranges::any_of(m_delays, [&](const auto& each) {
-    const auto& [victim, latest] = each;
-    return victim != kernel.session && brevity * latest.least <= length &&
-           between(latest.end_ns, kernel.end_ns) <= 3 * latency;
-  });
   record& own = m_records[kernel.session];
+  const duration taken = between(kernel.start_ns, kernel.end_ns);
+  own.taken = {taken, own.taken[0], own.taken[1]};
+  const duration latency = between(kernel.ready_ns, kernel.end_ns);
+  if (latency < m_long_kernel / 2) return false;
+
+  const duration steady = std::ranges::min(own.taken);
+  if (latency >= brevity * kernel.least) {
+    own.delayed_least = kernel.least;
+    own.delayed_steady = steady;
+    own.delayed_until_ns = kernel.end_ns;
+  }
+  const duration least = std::min(kernel.least, taken);
+  if (!kernel.fills_device || std::max(least, steady) < m_long_kernel) return false;
+  const auto outlasts = [&](duration length, duration other) {
+    return length >= m_long_kernel && length / brevity >= other;
+  };
+  // A kernel that this one delayed has yet to end, so the evidence is from the last one or two before it.
+  const bool delays_others = std::ranges::any_of(m_records, [&](const auto& each) {
+    const auto& [session, other] = each;
+    return session != kernel.session && between(other.delayed_until_ns, kernel.end_ns) <= 3 * latency &&
+           (outlasts(least, other.delayed_least) || outlasts(steady, other.delayed_steady));
+  });
   const duration step = std::min<duration>(taken, most_blame_for_a_kernel);
   own.blame = delays_others ? own.blame + step : std::max(own.blame - step / 2, duration{});
   return own.blame >= blame_for_a_move && !std::exchange(own.is_named, true);
-}
-
-void hold_ups::forget(common::session_id session) {
-  m_delays.erase(session);
-  m_records.erase(session);
 }
 
 }  // namespace clmux::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <map>
 
@@ -28,22 +29,22 @@ class hold_ups {
 
   /// True, once for a session, when it has held others up so often that it should have a worker of its own.
   [[nodiscard]] bool note(const ended_kernel& kernel);
-  void forget(common::session_id session);
+  void forget(common::session_id session) { m_records.erase(session); }
 
  private:
-  struct delay {
-    duration least{};
-    std::uint64_t end_ns = 0;
-  };
   struct record {
-    /// Grows with each long kernel beside a delay, and shrinks with each other one.
+    /// What its last few kernels took. It knows of a change of length sooner than a forecast does.
+    std::array<duration, 3> taken{};
+    /// Its latest kernel that took far longer than it must: the forecast, the least of `taken`, and the end.
+    duration delayed_least = duration::max();
+    duration delayed_steady = duration::max();
+    std::uint64_t delayed_until_ns = 0;
+    /// Grows with each long kernel beside another session's delay, and shrinks with each other one.
     duration blame{};
     bool is_named = false;
   };
 
   duration m_long_kernel;
-  /// Each session's latest kernel that took far longer than its forecast.
-  std::map<common::session_id, delay> m_delays;
   std::map<common::session_id, record> m_records;
 };
 

@@ -7,6 +7,9 @@
 namespace clmux::test {
 namespace {
 
+using variable_function = cl_int (*)(cl_command_queue, cl_program, const char*, cl_bool, std::size_t, std::size_t,
+                                     void*, cl_uint, const cl_event*, cl_event*);
+
 struct chain_link {
   chain_link* next;
   cl_int* value;
@@ -116,8 +119,6 @@ void describe_other_features(const std::string& /*argument*/) {
   counting.build("-cl-std=CL3.0");
   print({static_cast<cl_int>(counting.getBuildInfo<CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE>(bench.device))});
 
-  using variable_function = cl_int (*)(cl_command_queue, cl_program, const char*, cl_bool, std::size_t, std::size_t,
-                                       void*, cl_uint, const cl_event*, cl_event*);
   numbers counts{40, 50};
   const auto move_counts = [&](const char* function, cl_bool blocking) {
     return extension_of<variable_function>(bench.device, function)(bench.queue(), counting(), "counts", blocking,
@@ -139,6 +140,21 @@ void describe_other_features(const std::string& /*argument*/) {
     kernel.setArg(0, out);
     print({error_of([&] { bench.queue.enqueueNDRangeKernel(kernel, cl::NullRange, 5, 3); })});
     print(bench.contents(out));
+  }
+}
+
+/// For each line of input it starts to read a variable, says so, and then says whether that has worked.
+void read_variable(const std::string& /*argument*/) {
+  const workbench bench;
+  const cl::Program program{bench.context, "global int total; kernel void count() { ++total; }"};
+  program.build("-cl-std=CL3.0");
+  bench.queue.enqueueNDRangeKernel(cl::Kernel{program, "count"}, cl::NullRange, 1);
+  const auto read = extension_of<variable_function>(bench.device, "clEnqueueReadGlobalVariableINTEL");
+  cl_int total = 0;
+  for (std::string line; std::getline(std::cin, line);) {
+    read(bench.queue(), program(), "total", CL_FALSE, sizeof total, 0, &total, 0, nullptr, nullptr);
+    std::cout << "reading" << std::endl;
+    std::cout << (clFinish(bench.queue()) == CL_SUCCESS ? std::to_string(total) : "lost") << std::endl;
   }
 }
 
@@ -172,6 +188,7 @@ role_table feature_roles() {
           {"allocate_svm", allocate_svm},
           {"describe_other_features", describe_other_features},
           {"describe_sub_groups", describe_sub_groups},
+          {"read_variable", read_variable},
           {"stream_through_channel", stream_through_channel}};
 }
 

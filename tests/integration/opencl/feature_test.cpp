@@ -99,6 +99,22 @@ TEST_F(opencl_features, the_host_is_told_of_sub_groups_uneven_groups_and_variabl
   }
 }
 
+TEST_F(opencl_features, the_reading_of_a_variable_fails_if_its_worker_dies_meanwhile) {
+  const environment driver = intel_driver("cpu", "libintelocl.so");
+  if (driver.empty()) GTEST_SKIP() << "it needs CLMUX_INTEL_RUNTIMES";
+  const daemon server{"", driver};
+  process client{playing("read_variable"), server.opencl_environment()};
+  EXPECT_EQ(next_line(client), "reading");
+  EXPECT_EQ(client.read_line(), "1");
+  const pid_t worker = server.status().at("workers").at(0).at("pid");
+  ::kill(worker, SIGSTOP);
+  const auto is_silent = [](const nlohmann::json& now) { return !now.at("workers").at(0).at("responding"); };
+  server.await_status(is_silent);
+  EXPECT_EQ(next_line(client), "reading");
+  ::kill(worker, SIGKILL);
+  EXPECT_EQ(client.read_line(), "lost");
+}
+
 TEST_F(opencl_features, programs_whose_kernels_need_each_other_take_turns_under_automatic_leases) {
   const environment driver = intel_driver("fpga-emulator", "libintelocl_emu.so");
   if (driver.empty()) GTEST_SKIP() << "it needs CLMUX_INTEL_RUNTIMES";

@@ -1,5 +1,7 @@
 // SVM and USM.
 
+#include <set>
+
 #include <nlohmann/json.hpp>
 
 #include "tests/integration/opencl/fixture.hpp"
@@ -60,6 +62,15 @@ TEST_F(opencl_pointers, a_kernel_gets_the_hosts_own_address_from_anywhere_up_to_
     queue.finish();
     EXPECT_EQ(*out, at);
   }
+}
+
+TEST_F(opencl_pointers, the_end_of_one_allocation_is_never_the_start_of_another) {
+  std::set<const cl_int*> bounds;
+  for (int count = 0; count < 8; ++count) {
+    const cl_int* values = shared(numbers(1024));
+    bounds.insert({values, values + 1024});
+  }
+  EXPECT_EQ(bounds.size(), 16U);
 }
 
 TEST_F(opencl_pointers, copies_fills_and_mappings_keep_their_order_among_kernels) {

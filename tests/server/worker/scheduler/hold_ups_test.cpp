@@ -29,5 +29,19 @@ TEST(hold_ups, a_session_is_named_once_and_only_for_long_filling_kernels_that_de
   EXPECT_EQ(namings(3ms, true, 20us, true), 0) << "too little harm so far";
 }
 
+TEST(hold_ups, a_forecast_that_is_out_of_date_neither_hides_a_long_kernel_nor_makes_equals_victims) {
+  for (const bool is_bob_brief : {true, false}) {
+    hold_ups watched{5ms};
+    int count = 0;
+    constexpr std::uint64_t length = 25'000'000;
+    for (std::uint64_t now = length; now < 20 * length; now += length) {
+      count += watched.note({ann, 20us, true, now - length, now - length, now}) ? 1 : 0;
+      count += watched.note({bob, 20us, true, now - length, now - length, now}) ? 1 : 0;
+      if (is_bob_brief) count += watched.note({bob, 20us, true, now, now, now + 20'000}) ? 1 : 0;
+    }
+    EXPECT_EQ(count, is_bob_brief ? 1 : 0);
+  }
+}
+
 }  // namespace
 }  // namespace clmux::server::test
