@@ -19,6 +19,8 @@ SUITE_SECONDS = 900
 SKIPPED = 77
 # In the first release it passes only for root: it forgets that a daemon's own user is an administrator.
 WATCH_OPTIONS = [] if os.geteuid() == 0 else ["--gtest_filter=-end.by_label_ends_that_jobs_sessions_and_worker_alone"]
+# These assert that the library has no SVM, and that it loads gRPC. Their present forms are in `./run test`.
+OUTGROWN = ["*.no_slot_of_the_table_is_null_*", "*.a_wrapped_command_sees_only_clmux_*"]
 
 
 def check_suite(tree: Tree, name: str, carrier: str, *options: str) -> str:
@@ -99,8 +101,15 @@ def checks(pair: Pair) -> dict[str, Callable[[], str]]:
                 ("opencl_test", ["--discrete", "--gtest_filter=-opencl_process.*"]),
             ]:
                 options = discrete if memory == "discrete" else []
-                found[f"{name}, {age} library, {carrier}, {memory}"] = partial(
-                    check_suite, tree, name, carrier, *options
-                )
+                filters = {"": []}
+                if name == "library_test":
+                    # A crash has programs kept apart for a while, and the later tests expect one worker.
+                    filters = {"": ["--gtest_filter=-*wild_store*"], "'s crash": ["--gtest_filter=*wild_store*"]}
+                elif age == "new" and memory == "in place":
+                    filters = {"": [f"--gtest_filter=-{':'.join(OUTGROWN)}"]}
+                for part, chosen in filters.items():
+                    found[f"{name}{part}, {age} library, {carrier}, {memory}"] = partial(
+                        check_suite, tree, name, carrier, *options, *chosen
+                    )
         found[f"fpga_test, {age} library"] = partial(check_suite, tree, "fpga_test", "ring")
     return found
