@@ -40,6 +40,7 @@ clmux_proto_library(clmux_compilation FILES clmux/internal/compilation LINK clmu
 clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_drains FILES clmux/internal/drains LINK protobuf::libprotobuf)
+clmux_proto_library(clmux_grants FILES clmux/internal/grants LINK clmux_messages)
 
 # gRPC serves health without these definitions, but reflection cannot describe it.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)

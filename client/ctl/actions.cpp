@@ -52,6 +52,22 @@ result<v1::Target> parse_target(const target_options& typed) {
   return parsed.map([&] { return target; });
 }
 
+result<> parse_settings(const std::vector<std::string>& settings,
+                        google::protobuf::RepeatedPtrField<v1::LimitText>& changes) {
+  for (const std::string& setting : settings) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) {
+      return common::fail(error_code::invalid,
+                          "`{}` is not KEY=VALUE: write each with no spaces, as in `session_memory=4GiB`",
+                          common::printable(setting));
+    }
+    v1::LimitText& change = *changes.Add();
+    change.set_key(setting.substr(0, equals));
+    change.set_value(setting.substr(equals + 1));
+  }
+  return {};
+}
+
 }  // namespace
 
 result<> show_devices(style form) {
@@ -74,17 +90,7 @@ result<> change_limits(const target_options& typed, const std::vector<std::strin
   if (!target) return pass_on(target);
   v1::ChangeLimitsRequest request;
   *request.mutable_target() = *target;
-  for (const std::string& setting : settings) {
-    const std::size_t equals = setting.find('=');
-    if (equals == std::string::npos) {
-      return common::fail(error_code::invalid,
-                          "`{}` is not KEY=VALUE: write each with no spaces, as in `session_memory=4GiB`",
-                          common::printable(setting));
-    }
-    v1::LimitText& change = *request.add_changes();
-    change.set_key(setting.substr(0, equals));
-    change.set_value(setting.substr(equals + 1));
-  }
+  if (auto parsed = parse_settings(settings, *request.mutable_changes()); !parsed) return parsed;
   return call_admin(request).and_then([&](const v1::ChangeLimitsReply& limits) {
     return form == style::json || settings.empty() ? show(limits, form) : result<>{};
   });
@@ -158,6 +164,23 @@ result<> resume(const std::string& devices) {
   v1::DrainRequest request;
   request.set_devices(devices);
   return call_admin(request).map([](const v1::DrainReply&) {});
+}
+
+result<> make_grant(const grant_options& chosen, const std::vector<std::string>& settings, style form) {
+  v1::MakeGrantRequest request;
+  request.set_name(chosen.name);
+  request.set_device(chosen.device);
+  request.set_domain(chosen.domain);
+  if (auto parsed = parse_settings(settings, *request.mutable_limits()); !parsed) return parsed;
+  return call_admin(request).and_then([&](const v1::MakeGrantReply& reply) {
+    return print(form == style::json ? as_json(reply.grant()) : reply.grant().directory() + '\n');
+  });
+}
+
+result<> end_grant(const std::string& name) {
+  v1::EndGrantRequest request;
+  request.set_name(name);
+  return call_admin(request).map([](const v1::EndGrantReply&) {});
 }
 
 result<> reload() {

@@ -21,6 +21,12 @@ struct drain_options {
   bool wait = false;
 };
 
+struct grant_options {
+  std::string name;
+  std::string device;
+  std::string domain;
+};
+
 common::result<> show_devices(style form);
 common::result<> show_status(style form);
 common::result<> show_accounts(style form);
@@ -29,6 +35,8 @@ common::result<> end_sessions(const target_options& typed, const std::optional<s
 common::result<> explain(const target_options& typed, const std::optional<std::string>& dot_file, style form);
 common::result<> drain(const drain_options& chosen);
 common::result<> resume(const std::string& devices);
+common::result<> make_grant(const grant_options& chosen, const std::vector<std::string>& settings, style form);
+common::result<> end_grant(const std::string& name);
 common::result<> reload();
 /// The daemon reads the file, and says what is wrong with it. Returns its status.
 common::result<ending> check_configuration(const std::string& path);

@@ -144,6 +144,14 @@ result<v1::DrainReply> admin::call(const v1::DrainRequest& request) const {
   return m_channel->ask(&v1::Admin::Stub::Drain, request);
 }
 
+result<v1::MakeGrantReply> admin::call(const v1::MakeGrantRequest& request) const {
+  return m_channel->ask(&v1::Admin::Stub::MakeGrant, request);
+}
+
+result<v1::EndGrantReply> admin::call(const v1::EndGrantRequest& request) const {
+  return m_channel->ask(&v1::Admin::Stub::EndGrant, request);
+}
+
 result<v1::ExplainReply> admin::call(const v1::ExplainRequest& request) const {
   return m_channel->ask(&v1::Admin::Stub::Explain, request);
 }

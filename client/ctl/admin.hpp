@@ -23,6 +23,8 @@ class admin {
   [[nodiscard]] common::result<v1::EndSessionsReply> call(const v1::EndSessionsRequest& request) const;
   [[nodiscard]] common::result<v1::ReloadReply> call(const v1::ReloadRequest& request) const;
   [[nodiscard]] common::result<v1::DrainReply> call(const v1::DrainRequest& request) const;
+  [[nodiscard]] common::result<v1::MakeGrantReply> call(const v1::MakeGrantRequest& request) const;
+  [[nodiscard]] common::result<v1::EndGrantReply> call(const v1::EndGrantRequest& request) const;
   [[nodiscard]] common::result<v1::ExplainReply> call(const v1::ExplainRequest& request) const;
   [[nodiscard]] common::result<v1::StartRecordingReply> call(const v1::StartRecordingRequest& request) const;
   [[nodiscard]] common::result<v1::ReadRecordingReply> call(const v1::ReadRecordingRequest& request) const;

@@ -54,6 +54,7 @@ class command_line {
     add_runners();
     add_listings();
     add_controls();
+    add_grants();
     m_app.footer("CLMUX_DIR names the daemon's directory, if it is not the user's or the system's.");
   }
 
@@ -181,6 +182,18 @@ class command_line {
     add_optional(check, "file", m_file, "FILE", "A TOML file")->required();
   }
 
+  void add_grants() {
+    CLI::App& maker = add_listing("grant", "Make a socket directory for a container, and print its path",
+                                  [this] { return make_grant(m_grant, m_settings, m_style); });
+    CLI::App& ender = add("revoke", "End a grant and its sessions", [this] { return end_grant(m_grant.name); });
+    for (CLI::App* each : {&maker, &ender})
+      each->add_option("name", m_grant.name, "What status and the accounts call it")->type_name("NAME")->required();
+    maker.add_option("limits", m_settings, "Such as user_memory=4GiB or weight=2")->type_name("KEY=VALUE");
+    maker.add_option("--device", m_grant.device, "An index, a type or part of a name")->type_name("DEVICE");
+    maker.add_option("--domain", m_grant.domain, "Share a context with the other grants of this domain")
+        ->type_name("DOMAIN");
+  }
+
   CLI::App m_app{"Inspects and controls a clmux daemon, or runs a command with one of its own.", "clmuxctl"};
   std::map<const CLI::App*, std::function<result<ending>()>> m_actions;
 
@@ -192,6 +205,7 @@ class command_line {
   words m_settings;
   top_options m_top;
   drain_options m_drain;
+  grant_options m_grant;
   recording_plan m_plan;
 };
 

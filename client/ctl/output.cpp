@@ -56,6 +56,12 @@ std::string document(const json& contents) {
 
 std::string json_string(std::string_view text) { return encode(json(text), -1); }
 
+json text_or_null(const std::string& text) { return text.empty() ? json(nullptr) : json(text); }
+
+std::string owner_text(std::uint32_t uid, const std::string& grant) {
+  return grant.empty() ? common::user_text(uid) : grant;
+}
+
 std::string duration_text(double nanoseconds) {
   constexpr std::array units{"ns", "us", "ms", "s"};
   std::size_t unit = 0;

@@ -34,6 +34,10 @@ class table {
 std::string document(const json& contents);
 /// Users' text as a JSON string.
 std::string json_string(std::string_view text);
+/// Null for an empty one.
+json text_or_null(const std::string& text);
+/// The grant's name, if there is one, and otherwise the user's.
+std::string owner_text(std::uint32_t uid, const std::string& grant);
 /// Three figures and a unit, such as "55.2 us".
 std::string duration_text(double nanoseconds);
 

@@ -30,8 +30,6 @@ std::string confinement_text(const v1::WorkerStatus& worker) {
   return seccomp ? "no Landlock" : "no Landlock, no seccomp";
 }
 
-json text_or_null(const std::string& text) { return text.empty() ? json(nullptr) : json(text); }
-
 json describe(const v1::Device& device) {
   json locations = json::array();
   for (const v1::Location& each : device.locations()) {
@@ -54,7 +52,8 @@ json describe(const v1::Limits& limits) {
   json fields = json::object();
   for (int at = 0; at < v1::Limits::descriptor()->field_count(); ++at) {
     const auto* field = v1::Limits::descriptor()->field(at);
-    fields[field->name()] = v1::Limits::GetReflection()->GetUInt64(limits, field);
+    if (v1::Limits::GetReflection()->HasField(limits, field))
+      fields[field->name()] = v1::Limits::GetReflection()->GetUInt64(limits, field);
   }
   return fields;
 }
@@ -64,6 +63,7 @@ json describe(const v1::SessionStatus& session) {
   return {{"id", session.id()},
           {"pid", session.pid()},
           {"uid", session.uid()},
+          {"grant", text_or_null(session.grant())},
           {"name", session.name()},
           {"label", session.label()},
           {"device", session.device()},
@@ -118,6 +118,7 @@ json describe(const v1::DeviceStatus& device) {
 json describe(const v1::Account& account) {
   const v1::Tally& tally = account.tally();
   return {{"uid", account.uid()},
+          {"grant", text_or_null(account.grant())},
           {"label", account.label()},
           {"device", account.device()},
           {"device_id", text_or_null(account.device_id())},
@@ -128,6 +129,32 @@ json describe(const v1::Account& account) {
           {"uploaded_bytes", tally.uploaded_bytes()},
           {"downloaded_bytes", tally.downloaded_bytes()},
           {"last_used", account.last_used()}};
+}
+
+json describe(const v1::Grant& grant) {
+  return {{"name", grant.name()},
+          {"directory", grant.directory()},
+          {"uid", grant.uid()},
+          {"device", grant.has_device() ? json(grant.device()) : json(nullptr)},
+          {"device_id", grant.device_id()},
+          {"domain", text_or_null(grant.domain())},
+          {"worker_uid", grant.worker_uid()},
+          {"limits", describe(grant.limits())}};
+}
+
+/// With an empty line before it, unless there are none.
+std::string grants_table(const v1::Status& status) {
+  table rows{{"UID", "DEVICE", "MEMORY", "LIMIT", "DOMAIN", "GRANT"}};
+  for (const v1::Grant& grant : status.grants()) {
+    std::uint64_t bytes = 0;
+    for (const v1::SessionStatus& session : status.sessions()) {
+      if (session.uid() == grant.uid()) bytes += session.usage().buffer_bytes();
+    }
+    const std::uint64_t most = grant.limits().user_memory();
+    rows.add({to_string(grant.uid()), grant.has_device() ? to_string(grant.device()) : "missing", size_text(bytes),
+              most == 0 ? "" : size_text(most), grant.domain(), grant.name()});
+  }
+  return rows.has_rows() ? '\n' + rows.text() : "";
 }
 
 std::string unfit_devices(const v1::Status& status) {
@@ -198,9 +225,10 @@ std::string as_tables(const v1::Status& status) {
   }
   for (const v1::WorkerStatus& spare : status.spare_workers())
     notes += fmt::format("Worker {} is a spare for device {}.\n", spare.pid(), spare.device());
-  if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n" + notes;
+  if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n" + notes + grants_table(status);
   return unfit_devices(status) + workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
-         (sessions.has_rows() ? sessions.text() : "No sessions.\n") + (notes.empty() ? "" : '\n' + notes);
+         (sessions.has_rows() ? sessions.text() : "No sessions.\n") + grants_table(status) +
+         (notes.empty() ? "" : '\n' + notes);
 }
 
 std::string as_tables(const v1::ChangeLimitsReply& limits) {
@@ -213,7 +241,7 @@ std::string as_tables(const v1::AccountList& list) {
   table rows{{"USER", "DEVICE", "SESSIONS", "LAUNCHES", "TIME", "WAITING", "UP", "DOWN", "LAST USED", "LABEL"}};
   for (const v1::Account& account : list.accounts()) {
     const v1::Tally& tally = account.tally();
-    rows.add({common::user_text(account.uid()), to_string(account.device()), to_string(tally.sessions()),
+    rows.add({owner_text(account.uid(), account.grant()), to_string(account.device()), to_string(tally.sessions()),
               to_string(tally.launches()), duration_text(static_cast<double>(tally.device_time_ns())),
               duration_text(static_cast<double>(tally.waiting_ns())), size_text(tally.uploaded_bytes()),
               size_text(tally.downloaded_bytes()),
@@ -228,10 +256,13 @@ std::string as_json(const v1::ChangeLimitsReply& limits) { return document({{"li
 
 std::string as_json(const v1::DeviceList& list) { return document({{"devices", describe_all(list.devices())}}); }
 
+std::string as_json(const v1::Grant& grant) { return document({{"grant", describe(grant)}}); }
+
 std::string as_json(const v1::Status& status) {
   return document({{"sessions", describe_all(status.sessions())},
                    {"workers", describe_all(status.workers())},
                    {"spare_workers", describe_all(status.spare_workers())},
+                   {"grants", describe_all(status.grants())},
                    {"devices", describe_all(status.devices())}});
 }
 

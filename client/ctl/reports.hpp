@@ -17,6 +17,7 @@ std::string as_tables(const v1::ChangeLimitsReply& limits);
 std::string as_tables(const v1::AccountList& list);
 
 std::string as_json(const v1::DeviceList& list);
+std::string as_json(const v1::Grant& grant);
 std::string as_json(const v1::Status& status);
 std::string as_json(const v1::ChangeLimitsReply& limits);
 std::string as_json(const v1::AccountList& list);

@@ -26,6 +26,7 @@ struct load {
   std::uint32_t pid = 0;
   std::string name;
   std::string label;
+  std::string grant;
   bool drained = false;
   v1::Tally done;
   std::uint64_t sessions = 0;
@@ -75,9 +76,13 @@ interval between(const v1::Status& before, const v1::Status& after) {
   }
 
   std::map<user_key, load> users;
+  std::map<std::uint32_t, std::string> grants;
+  for (const v1::Account& each : after.accounts().accounts()) grants[each.uid()] = each.grant();
+  for (const v1::SessionStatus& each : after.sessions()) grants[each.uid()] = each.grant();
   const auto user_of = [&](const user_key& key) -> load& {
-    const auto [entry, is_new] = users.try_emplace(key, load{.device = key.second, .uid = key.first});
-    if (is_new) entry->second.name = common::user_text(key.first);
+    const auto [entry, is_new] =
+        users.try_emplace(key, load{.device = key.second, .uid = key.first, .grant = grants[key.first]});
+    if (is_new) entry->second.name = owner_text(key.first, entry->second.grant);
     return entry->second;
   };
   auto earlier = tallies_of_users(before);
@@ -88,7 +93,8 @@ interval between(const v1::Status& before, const v1::Status& after) {
   // A process has one session on each device.
   std::map<std::uint64_t, load> processes;
   for (const v1::SessionStatus& each : after.sessions()) {
-    load& process = processes[each.id()] = {each.device(), each.uid(), each.pid(), each.name(), each.label()};
+    load& process =
+        processes[each.id()] = {each.device(), each.uid(), each.pid(), each.name(), each.label(), each.grant()};
     common::add_growth(process.done, usages[each.id()], each.usage());
     for (load* holder : {&process, &user_of({each.uid(), each.device()})}) {
       ++holder->sessions;
@@ -124,11 +130,11 @@ std::string as_json(const interval& passed) {
     return json{{"device", each.device}, {"name", each.name}, {"drained", each.drained}};
   };
   const auto user = [](const load& each) {
-    return json{{"device", each.device}, {"uid", each.uid}, {"name", each.name}};
+    return json{{"device", each.device}, {"uid", each.uid}, {"grant", text_or_null(each.grant)}, {"name", each.name}};
   };
   const auto process = [](const load& each) {
-    return json{
-        {"device", each.device}, {"uid", each.uid}, {"pid", each.pid}, {"name", each.name}, {"label", each.label}};
+    return json{{"device", each.device}, {"uid", each.uid},   {"grant", text_or_null(each.grant)},
+                {"pid", each.pid},       {"name", each.name}, {"label", each.label}};
   };
   return document({{"seconds", passed.seconds},
                    {"devices", list(passed.devices, device)},
@@ -164,7 +170,7 @@ std::string as_tables(const interval& passed) {
     users.add(row({each.name, to_string(each.device)}, figures(each), {to_string(each.sessions)}));
   table processes{row({"PID", "USER", "DEVICE"}, headings, {"LABEL", "NAME"})};
   for (const load& each : passed.processes) {
-    processes.add(row({to_string(each.pid), common::user_text(each.uid), to_string(each.device)}, figures(each),
+    processes.add(row({to_string(each.pid), owner_text(each.uid, each.grant), to_string(each.device)}, figures(each),
                       {each.label, each.name}));
   }
   return devices.text() + (users.has_rows() ? '\n' + users.text() : "") + '\n' +

@@ -84,7 +84,8 @@ class trace_writer final : public span_sink {
     if (tracks == nullptr) {
       tracks = &m_processes.insert(m_pid, {});
       const std::string label = session.label().empty() ? "" : ", " + session.label();
-      write_name("process", 0, fmt::format("{} ({}{})", session.name(), common::user_text(session.uid()), label));
+      write_name("process", 0,
+                 fmt::format("{} ({}{})", session.name(), owner_text(session.uid(), session.grant()), label));
     }
     for (const v1::Span& span : list.spans()) {
       if (span.kind() != v1::COMMAND_KIND_JOIN || !span.after().empty())

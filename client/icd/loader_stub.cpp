@@ -15,8 +15,9 @@
 
 namespace {
 
-bool has_socket(const std::string& directory) {
-  return ::access((directory + '/' + clmux::common::session_socket_name).c_str(), W_OK) == 0;
+bool has_daemon(const std::string& directory) {
+  return ::access((directory + '/' + clmux::common::session_socket_name).c_str(), W_OK) == 0 ||
+         ::access((directory + '/' + clmux::common::grant_file_name).c_str(), F_OK) == 0;
 }
 
 /// Not by `$ORIGIN`, which under a sanitizer means the folder of that one's library.
@@ -28,7 +29,7 @@ std::string library_path() {
 }
 
 const cl_icd_dispatch* load_driver() {
-  if (std::ranges::none_of(clmux::common::daemon_directories(), has_socket)) return nullptr;
+  if (std::ranges::none_of(clmux::common::daemon_directories(), has_daemon)) return nullptr;
   void* library = ::dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   void* table = library != nullptr ? ::dlsym(library, "clmux_opencl_driver") : nullptr;
   if (table != nullptr) return reinterpret_cast<const cl_icd_dispatch* (*)()>(table)();

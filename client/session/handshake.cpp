@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <thread>
 
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
@@ -57,16 +58,7 @@ std::string absolute_directory(const std::string& name) {
   return std::filesystem::current_path(unknown) / name;
 }
 
-}  // namespace
-
-std::string daemon_directory() {
-  const std::vector<std::string> candidates = common::daemon_directories();
-  return absolute_directory(*std::find_if(candidates.begin(), candidates.end() - 1, [](const std::string& directory) {
-    return connect_to_daemon(directory).has_value();
-  }));
-}
-
-result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
+result<common::descriptor> connect_once(const std::string& directory, std::chrono::seconds patience) {
   auto address = common::socket_address(directory + "/" + common::session_socket_name);
   // The daemon may have been given a short, relative name for a directory whose full one does not fit in an address.
   const auto open_directory = [&] { return ::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); };
@@ -95,6 +87,26 @@ result<common::descriptor> connect_to_daemon(const std::string& directory, std::
            common::printable(directory), std::generic_category().message(cause));
   absent.value().state = cause == ENOENT || cause == ECONNREFUSED ? condition::nobody_listens : condition::unanswered;
   return absent;
+}
+
+}  // namespace
+
+std::string daemon_directory() {
+  const std::vector<std::string> candidates = common::daemon_directories();
+  return absolute_directory(*std::find_if(candidates.begin(), candidates.end() - 1, [](const std::string& directory) {
+    return connect_to_daemon(directory).has_value();
+  }));
+}
+
+result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
+  constexpr std::chrono::milliseconds retry_interval{50};
+  // Nothing holds a grant's socket between two daemons, as systemd holds the daemon's own.
+  for (const auto deadline = common::clock::now() + patience;; std::this_thread::sleep_for(retry_interval)) {
+    auto socket = connect_once(directory, patience);
+    if (!failed_as(socket, condition::nobody_listens) || common::clock::now() >= deadline ||
+        ::access(fmt::format("{}/{}", directory, common::grant_file_name).c_str(), F_OK) != 0)
+      return socket;
+  }
 }
 
 result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments,

@@ -13,6 +13,8 @@ inline constexpr std::uint32_t protocol_version = 2;
 inline constexpr const char* system_directory = "/run/clmux";
 inline constexpr const char* session_socket_name = "session.sock";
 inline constexpr const char* control_socket_name = "control.sock";
+/// An empty file in a grant's directory. While it is there, a daemon that has gone is expected back.
+inline constexpr const char* grant_file_name = "granted";
 
 /// The gRPC metadata that carries a caller's token.
 inline constexpr const char* token_key = "clmux-token";

@@ -4,6 +4,7 @@ add_library(clmux_supervisor STATIC
   admin/administration.cpp
   admin/drains.cpp
   admin/folders.cpp
+  admin/grants.cpp
   admin/state_file.cpp
   workers/device_meter.cpp
   config/device_identity.cpp
@@ -36,7 +37,7 @@ add_library(clmux_supervisor STATIC
   workers/worker_pool.cpp
   workers/worker_process.cpp)
 target_link_libraries(clmux_supervisor PUBLIC
-  clmux_common clmux_control_rpc clmux_drains clmux_health clmux_supervision
+  clmux_common clmux_control_rpc clmux_drains clmux_grants clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
 set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 19)
 

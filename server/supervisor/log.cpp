@@ -23,10 +23,12 @@ void log_session_end(const v1::SessionStatus& session, std::string_view ending, 
   const v1::SessionUsage& usage = session.usage();
   const std::string name = common::printable(session.name());
   const std::string label = common::printable(session.label());
+  const std::string grant = common::printable(session.grant());
+  const std::string owner = grant.empty() ? fmt::format("user {}", session.uid()) : fmt::format("grant `{}`", grant);
   const std::string line = fmt::format(
-      "session {} {}: process {} ({}) of user {}{} on device {}: {} launches, {} on the device, {} up, {} down",
-      session.id(), ending, session.pid(), name, session.uid(), label.empty() ? "" : " with label " + label,
-      session.device(), usage.launches(), common::time_text(std::chrono::nanoseconds{usage.device_time_ns()}),
+      "session {} {}: process {} ({}) of {}{} on device {}: {} launches, {} on the device, {} up, {} down",
+      session.id(), ending, session.pid(), name, owner, label.empty() ? "" : " with label " + label, session.device(),
+      usage.launches(), common::time_text(std::chrono::nanoseconds{usage.device_time_ns()}),
       common::size_text(usage.uploaded_bytes()), common::size_text(usage.downloaded_bytes()));
   if (!server::logs_to_journal()) return spdlog::info(line);
 
@@ -41,6 +43,7 @@ void log_session_end(const v1::SessionStatus& session, std::string_view ending, 
   add("UID", session.uid());
   add("NAME", name);
   add("LABEL", label);
+  if (!grant.empty()) add("GRANT", grant);
   add("DEVICE", session.device());
   add("LENGTH_NS", length_ns);
   add("LAUNCHES", usage.launches());

@@ -54,7 +54,7 @@ int main(int argc, char** argv) {
   app.add_option("--dir", chosen.directory, "Where the sockets go")->type_name("DIR")->capture_default_str();
   app.add_option_function<std::string>(
          "--state-dir", [&](const std::string& path) { chosen.state_directory = path; },
-         "Where to keep the accounts and drains from one run to the next")
+         "Where to keep the accounts, drains and grants from one run to the next")
       ->type_name("DIR");
   app.add_option("--log-level", log_level, "The least severe messages to log")
       ->type_name("LEVEL")

@@ -149,22 +149,25 @@ class lifecycle {
       spdlog::info("device {}: {} ({})", device.index(), printable(device.name()), common::type_name(device.type()));
     }
     m_pool.emplace(m_loop, std::move(plans), m_limits, m_config.idle_timeout, [this] { review(); });
-    m_administration.emplace(m_loop, *m_pool, m_limits, m_options.state_directory, [this] { return reload(); });
+    acceptor::handlers notify{
+        .on_hello = [this](caller guest, const v1::Hello& hello) { m_hello_handler->receive(std::move(guest), hello); },
+        .on_anonymous = [this](common::descriptor connection) { m_rpc->serve_anonymous(std::move(connection)); }};
+    m_acceptor.emplace(m_loop, m_config.access, m_limits, std::move(notify));
+    m_grants.emplace(*m_pool, m_limits, *m_acceptor, m_sockets.path());
+    m_administration.emplace(m_loop, *m_pool, m_limits, *m_grants, m_options.state_directory,
+                             [this] { return reload(); });
     // A daemon that has lost its directory may have a successor, whose accounts these would replace.
     if (m_options.state_directory)
       m_outcome =
           m_pool->watchers().books.keep_in(*m_options.state_directory, [this] { return !m_sockets.lost_file(); });
-    if (m_outcome) m_outcome = m_administration->keep_drains_in(m_options.state_directory.value_or(m_sockets.path()));
+    const std::string orders_directory = m_options.state_directory.value_or(m_sockets.path());
+    if (m_outcome) m_outcome = m_administration->keep_drains_in(orders_directory);
     if (!m_outcome) return stop();
     m_outcome = rpc_server::start(m_loop, *m_administration, devices).and_then([&](std::unique_ptr<rpc_server> rpc) {
       m_rpc = std::move(rpc);
       review();
       m_hello_handler.emplace(m_loop, *m_pool, *m_rpc, devices);
-      acceptor::handlers notify{
-          .on_hello = [this](caller guest,
-                             const v1::Hello& hello) { m_hello_handler->receive(std::move(guest), hello); },
-          .on_anonymous = [this](common::descriptor connection) { m_rpc->serve_anonymous(std::move(connection)); }};
-      return m_acceptor.emplace(m_loop, m_config.access, m_limits, std::move(notify)).open(m_sockets);
+      return m_acceptor->open(m_sockets).and_then([&] { return m_grants->keep_in(orders_directory); });
     });
     if (!m_outcome) return stop();
 
@@ -195,6 +198,7 @@ class lifecycle {
 
   void review() {
     if (m_rpc) m_rpc->publish_health(m_pool->health());
+    m_grants->review();
     m_administration->review();
   }
 
@@ -246,6 +250,7 @@ class lifecycle {
   std::optional<v1::DeviceList> m_listed;
   std::optional<std::string> m_load_failures;
   std::optional<worker_pool> m_pool;
+  std::optional<grants> m_grants;
   std::unique_ptr<rpc_server> m_rpc;
   /// It goes before the server, whose threads may be waiting for its replies.
   std::optional<administration> m_administration;

@@ -34,6 +34,25 @@ common::result<> acceptor::open(const socket_directory& sockets) {
   return {};
 }
 
+common::result<std::unique_ptr<acceptor::entrance>> acceptor::open_grant(
+    const descriptor& socket, const std::shared_ptr<const v1::Grant>& grant) {
+  auto door = std::make_unique<entrance>();
+  auto arrivals = m_loop.on_input(socket, [this, &socket, grant, opened = door.get()] {
+    if (auto connection = accept(socket, *opened, 0)) await_hello(std::move(connection), grant);
+  });
+  if (!arrivals) return common::pass_on(arrivals);
+  door->arrivals = std::move(*arrivals);
+  return door;
+}
+
+void acceptor::refuse_visitors(uid_t user, const common::error& cause) {
+  std::erase_if(m_visitors, [&](const auto& each) {
+    const caller& guest = each.second.guest;
+    if (guest.who.uid == user) guest.refuse(cause);
+    return guest.who.uid == user;
+  });
+}
+
 descriptor acceptor::accept(const descriptor& socket, entrance& door, int flags) {
   descriptor connection{::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC | flags)};
   if (connection || errno == EAGAIN || errno == ECONNABORTED) return connection;
@@ -47,9 +66,9 @@ descriptor acceptor::accept(const descriptor& socket, entrance& door, int flags)
   return {};
 }
 
-void acceptor::await_hello(descriptor connection) {
+void acceptor::await_hello(descriptor connection, const std::shared_ptr<const v1::Grant>& grant) {
   caller guest{std::move(connection)};
-  const auto who = m_access.admit(guest.connection);
+  const auto who = grant ? admit_to_grant(guest.connection, grant) : m_access.admit(guest.connection);
   if (!who) return guest.refuse(who.error());
   guest.who = *who;
 

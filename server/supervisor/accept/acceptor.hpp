@@ -18,18 +18,7 @@ class acceptor {
     std::function<void(common::descriptor)> on_anonymous;
   };
 
-  acceptor(event_loop& loop, const access_rules& access, const limit_policy& limits, handlers notify)
-      : m_loop{loop}, m_access{access}, m_limits{limits}, m_notify{std::move(notify)} {}
-
-  /// The sockets must outlive this.
-  common::result<> open(const socket_directory& sockets);
-  /// Leaves new connections in the sockets' queues.
-  void close() {
-    m_sessions = {};
-    m_control = {};
-  }
-
- private:
+  /// Connections to a socket are accepted while this lasts.
   struct entrance {
     watch arrivals;
     /// Runs while no descriptor at all is free, and `arrivals` is off.
@@ -37,6 +26,23 @@ class acceptor {
     bool warned = false;
   };
 
+  acceptor(event_loop& loop, const access_rules& access, const limit_policy& limits, handlers notify)
+      : m_loop{loop}, m_access{access}, m_limits{limits}, m_notify{std::move(notify)} {}
+
+  /// The sockets must outlive this.
+  common::result<> open(const socket_directory& sockets);
+  /// The socket must outlive the entrance.
+  common::result<std::unique_ptr<entrance>> open_grant(const common::descriptor& socket,
+                                                       const std::shared_ptr<const v1::Grant>& grant);
+  /// Those of that user's connections whose Hello has not been read.
+  void refuse_visitors(uid_t user, const common::error& cause);
+  /// Leaves new connections in the queues of the daemon's own sockets.
+  void close() {
+    m_sessions = {};
+    m_control = {};
+  }
+
+ private:
   struct visitor {
     caller guest;
     /// Whether its descriptor is one that a newcomer may not keep.
@@ -47,7 +53,7 @@ class acceptor {
 
   /// Empty if there is no connection to take now.
   common::descriptor accept(const common::descriptor& socket, entrance& door, int flags);
-  void await_hello(common::descriptor connection);
+  void await_hello(common::descriptor connection, const std::shared_ptr<const v1::Grant>& grant = {});
   /// Returns whether the connection no longer waits here.
   bool read_hello(std::uint64_t arrival);
   /// Unless its Hello has just come.

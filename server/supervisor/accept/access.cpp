@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/text.hpp"
+#include "common/protocol/grant_uids.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -28,13 +29,36 @@ result<std::vector<gid_t>> supplementary_groups(const common::descriptor& connec
   return groups;
 }
 
-}  // namespace
-
-result<peer> access_rules::admit(const common::descriptor& connection) const {
+result<ucred> credentials_of(const common::descriptor& connection) {
   ucred credentials{};
   socklen_t size = sizeof credentials;
   if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
     return common::fail_system(unidentified, error_code::permission_denied);
+  }
+  return credentials;
+}
+
+}  // namespace
+
+result<peer> admit_to_grant(const common::descriptor& connection, std::shared_ptr<const v1::Grant> grant) {
+  return credentials_of(connection).map([&](const ucred& credentials) {
+    return peer{.pid = credentials.pid, .uid = grant->uid(), .grant = std::move(grant)};
+  });
+}
+
+common::error grant_has_ended(const v1::Grant& grant) {
+  return {error_code::device_lost, fmt::format("the grant `{}` has been revoked: ask an administrator for another",
+                                               common::printable(grant.name()))};
+}
+
+result<peer> access_rules::admit(const common::descriptor& connection) const {
+  const auto known = credentials_of(connection);
+  if (!known) return common::pass_on(known);
+  const ucred& credentials = *known;
+  if (common::is_grant_uid(credentials.uid)) {
+    return fail(error_code::permission_denied,
+                "the clmux daemon keeps the uids from {} to {} for its grants: run as another user, or use a grant",
+                common::first_grant_uid, common::last_grant_uid);
   }
   peer caller{credentials.pid, credentials.uid,
               credentials.uid == 0 || (owner_administers && credentials.uid == ::geteuid())};

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
 #include "server/supervisor/accept/descriptor_budget.hpp"
 
@@ -18,6 +19,26 @@ using common::fail;
 using common::result;
 
 constexpr std::chrono::seconds inquiry_time{2};
+
+/// The grant stands for the device's file, which a container need not have.
+v1::DeviceList devices_of(const v1::Grant& grant, const v1::DeviceList& all) {
+  v1::DeviceList given;
+  if (!grant.has_device()) return given;
+  v1::Device& device = *given.add_devices() = all.devices(static_cast<int>(grant.device()));
+  device.clear_node();
+  return given;
+}
+
+/// Replaces what the client says of itself, since each label would get a context of its own.
+result<> hold_to(const v1::Grant& grant, v1::Hello::Attach& request) {
+  if (!grant.has_device() || request.device() != grant.device()) {
+    return fail(error_code::permission_denied,
+                "the grant `{}` is not for device {}: choose the one that `clmuxctl devices` lists",
+                common::printable(grant.name()), request.device());
+  }
+  request.set_label(grant.domain());
+  return {};
+}
 
 }  // namespace
 
@@ -47,7 +68,7 @@ result<> hello_handler::direct(caller& guest, const v1::Hello& hello) {
                 "the Hello has no purpose that this clmux daemon knows: set one, or upgrade the daemon");
   }
   v1::Welcome welcome;
-  *welcome.mutable_devices() = m_devices;
+  *welcome.mutable_devices() = guest.who.grant ? devices_of(*guest.who.grant, m_devices) : m_devices;
   guest.answer(std::move(welcome));
   return {};
 }
@@ -66,6 +87,9 @@ result<> hello_handler::attach(caller& guest, v1::Hello::Attach request) {
     return fail(error_code::invalid, "there is no device {}: choose one that `clmuxctl devices` lists",
                 request.device());
   }
+  if (guest.who.grant) {
+    if (auto held = hold_to(*guest.who.grant, request); !held) return held;
+  }
   if (request.label().size() > common::max_label_size) {
     return fail(error_code::invalid, "the label is longer than {} bytes: shorten CLMUX_DOMAIN", common::max_label_size);
   }
@@ -79,7 +103,8 @@ result<> hello_handler::attach(caller& guest, v1::Hello::Attach request) {
     guest.attachments.pop_back();
     request.clear_node();
   }
-  if (const std::string& node = m_devices.devices(static_cast<int>(request.device())).node(); !node.empty()) {
+  const std::string& node = m_devices.devices(static_cast<int>(request.device())).node();
+  if (!node.empty() && !guest.who.grant) {
     if (auto allowed = check_device_node(node, offered); !allowed) return allowed;
   }
   offered.reset();

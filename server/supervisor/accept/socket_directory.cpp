@@ -54,6 +54,14 @@ result<std::unique_ptr<socket_directory>> socket_directory::claim(const std::str
       .map([&] { return std::move(claimed); });
 }
 
+result<std::unique_ptr<socket_directory>> socket_directory::for_grant(const std::string& path) {
+  auto made = std::make_unique<socket_directory>();
+  made->m_path = path;
+  return made->listen(made->m_session_socket, common::session_socket_name, SOCK_SEQPACKET, 0666).map([&] {
+    return std::move(made);
+  });
+}
+
 socket_directory::~socket_directory() {
   // The lock's file goes last, or a successor's sockets could be removed.
   for (auto file = m_files.rbegin(); file != m_files.rend(); ++file) {

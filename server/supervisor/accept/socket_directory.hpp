@@ -21,6 +21,8 @@ class socket_directory {
  public:
   /// If another daemon has the directory, this fails and touches nothing.
   static common::result<std::unique_ptr<socket_directory>> claim(const std::string& path);
+  /// Only a session socket, open to all, in a directory below one that has been claimed.
+  static common::result<std::unique_ptr<socket_directory>> for_grant(const std::string& path);
   ~socket_directory();
 
   [[nodiscard]] const std::string& path() const { return m_path; }

@@ -9,6 +9,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/text.hpp"
+#include "common/protocol/grant_uids.hpp"
 #include "common/protocol/tally.hpp"
 #include "server/supervisor/admin/state_file.hpp"
 
@@ -113,6 +114,7 @@ void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {
   if (more.ByteSizeLong() == 0) return;
   v1::Account change;
   change.set_uid(session.uid());
+  change.set_grant(session.grant());
   change.set_label(session.label());
   change.set_device(session.device());
   change.set_device_id(m_device_ids.at(session.device()));
@@ -121,7 +123,7 @@ void accounts::charge(const v1::SessionStatus& session, const v1::Tally& more) {
   const std::size_t count = m_accounts.size();
   add(change);
   common::add(m_by_device[session.device()], more);
-  if (m_accounts.size() != count) trim(session.uid());
+  if (m_accounts.size() != count) session.grant().empty() ? trim(session.uid()) : trim_grants();
   save_soon();
 }
 
@@ -143,6 +145,24 @@ void accounts::trim(std::uint32_t uid) {
   v1::Account folded = std::move(m_accounts.extract(oldest).mapped());
   folded.clear_label();
   add(folded);
+}
+
+void accounts::trim_grants() {
+  const auto first = m_accounts.lower_bound({common::first_grant_uid + 1, "", 0});
+  const auto last = m_accounts.lower_bound({common::last_grant_uid + 1, "", 0});
+  if (std::cmp_less_equal(std::distance(first, last), max_granted)) return;
+  const auto oldest =
+      std::ranges::min_element(first, last, {}, [](const auto& each) { return each.second.last_used(); });
+  v1::Account folded = std::move(m_accounts.extract(oldest).mapped());
+  folded.set_uid(common::first_grant_uid);
+  folded.set_grant("(earlier grants)");
+  folded.clear_label();
+  add(folded);
+}
+
+bool accounts::knows(std::uint32_t uid) const {
+  const auto found = m_accounts.lower_bound({uid, "", 0});
+  return found != m_accounts.end() && found->second.uid() == uid;
 }
 
 v1::AccountList accounts::seen_by(const peer& viewer) const {

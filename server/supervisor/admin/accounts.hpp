@@ -16,6 +16,8 @@ class accounts {
  public:
   /// Past this many accounts with labels, a user's longest unused one joins that with none.
   static constexpr std::size_t max_labelled = 1000;
+  /// Past this many accounts of grants, the longest unused one joins that of `common::first_grant_uid`.
+  static constexpr std::size_t max_granted = 10'000;
 
   /// `device_ids` has each device's `v1::Device::id`, by its index.
   accounts(event_loop& loop, std::vector<std::string> device_ids) : m_loop{loop}, m_device_ids{std::move(device_ids)} {}
@@ -29,6 +31,7 @@ class accounts {
   void charge(const v1::SessionStatus& session, const v1::Tally& more);
 
   [[nodiscard]] v1::AccountList seen_by(const peer& viewer) const;
+  [[nodiscard]] bool knows(std::uint32_t uid) const;
   [[nodiscard]] v1::Tally total_of(std::uint32_t device) const;
 
  private:
@@ -38,6 +41,7 @@ class accounts {
   void add(const v1::Account& more);
   void save_soon();
   void trim(std::uint32_t uid);
+  void trim_grants();
 
   event_loop& m_loop;
   std::vector<std::string> m_device_ids;

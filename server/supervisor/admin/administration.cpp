@@ -44,6 +44,43 @@ common::error only_for_administrators(std::string_view action) {
           fmt::format("only an administrator may {}: run this as root, or as a member of `admin_group`", action)};
 }
 
+result<std::string> find_one_device(const std::vector<device_state>& devices, const std::string& filter) {
+  std::vector<std::string> picked;
+  for (const device_state& device : devices) {
+    const v1::Device& listed = device.plan.start.device();
+    if (listed.id() == filter) return filter;
+    if (common::matches(listed, filter)) picked.push_back(listed.id());
+  }
+  if (picked.size() == 1) return picked.front();
+  return fail(error_code::invalid,
+              "a grant is for one device, and {} {}: give --device an index from `clmuxctl devices`",
+              filter.empty() ? "the node has" : fmt::format("`{}` picks", printable(filter)), picked.size());
+}
+
+result<v1::Grant> parse_grant(const v1::MakeGrantRequest& request, const std::vector<device_state>& devices) {
+  constexpr std::size_t longest_name = 1024;
+  if (request.name().empty() || request.name().size() > longest_name)
+    return fail(error_code::invalid, "the grant's name has {} bytes: give it from 1 to {}", request.name().size(),
+                longest_name);
+  if (request.domain().size() > common::max_label_size)
+    return fail(error_code::invalid, "the domain is longer than {} bytes: shorten it", common::max_label_size);
+  v1::Grant wanted;
+  wanted.set_name(request.name());
+  wanted.set_domain(request.domain());
+  for (const v1::LimitText& text : request.limits()) {
+    const auto change = parse_change(text);
+    if (!change) return common::pass_on(change);
+    if (change->key->scope == limit_scope::node)
+      return fail(error_code::invalid, "`{}` holds for the whole node: set it with `clmuxctl limit`",
+                  change->key->name);
+    change->key->set(*wanted.mutable_limits(), change->value);
+  }
+  return find_one_device(devices, request.device()).map([&](const std::string& id) {
+    wanted.set_device_id(id);
+    return wanted;
+  });
+}
+
 }  // namespace
 
 v1::Totals administration::totals() const {
@@ -255,6 +292,28 @@ void administration::drain(const peer& author, const v1::DrainRequest& request,
   if (const auto saved = m_drains.save(); !saved)
     spdlog::error("a restart will undo that: {}: check its disk", saved.error().message);
   deliver(reply);
+}
+
+void administration::make_grant(const peer& author, const v1::MakeGrantRequest& request,
+                                const delivery<v1::MakeGrantReply>& deliver) {
+  if (!author.administrator) return deliver(refusal<v1::MakeGrantReply>(only_for_administrators("make a grant")));
+  const auto made =
+      parse_grant(request, m_pool.devices()).and_then([&](const v1::Grant& wanted) { return m_grants.make(wanted); });
+  if (!made) return deliver(refusal<v1::MakeGrantReply>(made.error()));
+  spdlog::info("user {} granted device {} to `{}`, as user {}", author.uid, made->device(), printable(made->name()),
+               made->uid());
+  v1::MakeGrantReply reply;
+  *reply.mutable_grant() = *made;
+  deliver(reply);
+}
+
+void administration::end_grant(const peer& author, const v1::EndGrantRequest& request,
+                               const delivery<v1::EndGrantReply>& deliver) {
+  if (!author.administrator) return deliver(refusal<v1::EndGrantReply>(only_for_administrators("revoke a grant")));
+  const auto ended = m_grants.end(request.name());
+  if (!ended) return deliver(refusal<v1::EndGrantReply>(ended.error()));
+  spdlog::info("user {} revoked the grant `{}`", author.uid, printable(request.name()));
+  await([this, uid = *ended] { return m_pool.count_sessions(uid) == 0; }, [deliver] { deliver({}); });
 }
 
 void administration::after_census(const std::vector<worker*>& asked, const std::function<void(std::uint64_t)>& finish) {

@@ -5,6 +5,7 @@
 #include "clmux/v1/control.pb.h"
 #include "common/protocol/wire_error.hpp"
 #include "server/supervisor/admin/drains.hpp"
+#include "server/supervisor/admin/grants.hpp"
 
 namespace clmux::supervisor {
 
@@ -16,11 +17,12 @@ class administration {
  public:
   using reloader = std::function<v1::ReloadReply()>;
 
-  administration(event_loop& loop, worker_pool& pool, limit_policy& limits, std::optional<std::string> state_directory,
-                 reloader reload)
+  administration(event_loop& loop, worker_pool& pool, limit_policy& limits, grants& granted,
+                 std::optional<std::string> state_directory, reloader reload)
       : m_loop{loop},
         m_pool{pool},
         m_limits{limits},
+        m_grants{granted},
         m_state_directory{std::move(state_directory)},
         m_reload{std::move(reload)} {}
 
@@ -35,6 +37,8 @@ class administration {
                     const delivery<v1::EndSessionsReply>& deliver);
   void reload(const peer& author, const v1::ReloadRequest& request, const delivery<v1::ReloadReply>& deliver);
   void drain(const peer& author, const v1::DrainRequest& request, const delivery<v1::DrainReply>& deliver);
+  void make_grant(const peer& author, const v1::MakeGrantRequest& request, const delivery<v1::MakeGrantReply>& deliver);
+  void end_grant(const peer& author, const v1::EndGrantRequest& request, const delivery<v1::EndGrantReply>& deliver);
 
   // observation.cpp: those that change nothing for the clients.
   void get_status(const peer& viewer, const v1::GetStatusRequest& request, const delivery<v1::Status>& deliver);
@@ -65,7 +69,9 @@ class administration {
     common::to_wire(cause, *reply.mutable_error());
     return reply;
   }
-  static bool may_see(const peer& viewer, const tenancy& key) { return !key.uid || viewer.oversees(*key.uid); }
+  static bool may_see(const peer& viewer, const tenancy& key) {
+    return !key.uid || viewer.administrator || key.uid == viewer.worker_uid();
+  }
 
   /// The oldest first. It fails if `viewer` may see none.
   [[nodiscard]] common::result<std::vector<found_session>> find_sessions(const peer& viewer,
@@ -85,6 +91,7 @@ class administration {
   event_loop& m_loop;
   worker_pool& m_pool;
   limit_policy& m_limits;
+  grants& m_grants;
   std::optional<std::string> m_state_directory;
   reloader m_reload;
   drains m_drains{m_pool};

@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <spdlog/spdlog.h>
+
 #include "common/os/descriptor.hpp"
+#include "common/os/thread.hpp"
 #include "server/shared/cache_root.hpp"
 
 namespace clmux::supervisor {
@@ -45,6 +48,18 @@ void describe_folders(uid_t user, const std::optional<std::string>& state_direct
   std::error_code ignored;
   add_folder("the workers' scratch folder", "TMPDIR", std::filesystem::temp_directory_path(ignored), status);
   if (state_directory) add_folder("the accounts' folder", "--state-dir", *state_directory, status);
+}
+
+void remove_caches(uid_t user) {
+  const std::array roots{server::cache_root(), server::directory_named_by("POCL_CACHE_DIR"),
+                         server::directory_named_by("CUDA_CACHE_PATH")};
+  const auto started = common::start_thread("clmuxd-caches", [roots, own = fmt::format("user-{}", user)] {
+    std::error_code ignored;
+    for (const auto& root : roots) {
+      if (root) remove_all(*root / own, ignored);
+    }
+  });
+  if (!started) spdlog::warn("the caches of user {} stay: {}", user, started.error().message);
 }
 
 }  // namespace clmux::supervisor

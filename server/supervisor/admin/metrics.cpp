@@ -85,18 +85,51 @@ void add_users(const v1::Status& status, exposition& out) {
   };
   const auto now = static_cast<std::uint64_t>(std::time(nullptr));
   for (const v1::Account& account : status.accounts().accounts()) {
+    if (!account.grant().empty()) continue;
     common::add(users[{account.uid(), account.device()}].tally, account.tally());
     if (account.label().empty() || account.last_used() + label_seconds < now) continue;
     labels about = labels_of(account.uid(), account.device());
     about.push_back({"label", printable(account.label())});
     out.add_tally("label", about, account.tally());
   }
-  for (const v1::SessionStatus& session : status.sessions())
-    users[{session.uid(), session.device()}].buffer_bytes += session.usage().buffer_bytes();
+  for (const v1::SessionStatus& session : status.sessions()) {
+    if (session.grant().empty())
+      users[{session.uid(), session.device()}].buffer_bytes += session.usage().buffer_bytes();
+  }
   for (const auto& [whose, held] : users) {
     const labels about = labels_of(whose.first, whose.second);
     out.add_tally("user", about, held.tally);
     out.add("user_buffer_bytes", MetricType::Gauge, "Memory that a user's sessions hold.", about, held.buffer_bytes);
+  }
+}
+
+/// By name, which a grant that is made again keeps.
+void add_grants(const v1::Status& status, exposition& out) {
+  struct holdings {
+    v1::Tally tally;
+    std::uint64_t buffer_bytes = 0;
+    bool is_current = false;
+  };
+  std::map<std::pair<std::string, std::uint32_t>, holdings> all;
+  const auto now = static_cast<std::uint64_t>(std::time(nullptr));
+  for (const v1::Account& account : status.accounts().accounts()) {
+    if (account.grant().empty()) continue;
+    holdings& held = all[{account.grant(), account.device()}];
+    common::add(held.tally, account.tally());
+    held.is_current |= account.last_used() + label_seconds >= now;
+  }
+  for (const v1::Grant& grant : status.grants()) {
+    if (grant.has_device()) all[{grant.name(), grant.device()}].is_current = true;
+  }
+  for (const v1::SessionStatus& session : status.sessions()) {
+    if (!session.grant().empty())
+      all[{session.grant(), session.device()}].buffer_bytes += session.usage().buffer_bytes();
+  }
+  for (const auto& [whose, held] : all) {
+    if (!held.is_current) continue;
+    const labels about{{"device", std::to_string(whose.second)}, {"grant", printable(whose.first)}};
+    out.add_tally("grant", about, held.tally);
+    out.add("grant_buffer_bytes", MetricType::Gauge, "Memory that a grant's sessions hold.", about, held.buffer_bytes);
   }
 }
 
@@ -122,6 +155,7 @@ class status_collector final : public prometheus::Collectable {
     exposition out;
     add_devices(status, out);
     add_users(status, out);
+    add_grants(status, out);
     return out.take();
   }
 

@@ -35,7 +35,7 @@ void administration::get_status(const peer& viewer, const v1::GetStatusRequest& 
   after_census(visible, [this, viewer, request, deliver](std::uint64_t census) {
     v1::Status status = describe(viewer, census);
     if (request.accounts()) *status.mutable_accounts() = m_pool.watchers().books.seen_by(viewer);
-    if (request.folders()) describe_folders(viewer.uid, m_state_directory, status);
+    if (request.folders()) describe_folders(viewer.worker_uid(), m_state_directory, status);
     deliver(status);
   });
 }
@@ -44,6 +44,7 @@ v1::Status administration::describe(const peer& viewer, std::uint64_t census) co
   v1::Status status;
   status.set_time_ns(common::now_ns());
   describe_devices(status);
+  m_grants.describe(viewer, status);
   for (const auto& [key, counted] : m_pool.workers()) {
     if (!may_see(viewer, key)) continue;
     v1::WorkerStatus& entry = key.role == worker_role::spare ? *status.add_spare_workers() : *status.add_workers();

@@ -111,6 +111,16 @@ class admin_service final : public v1::Admin::Service {
     return forward(*call, *request, *reply, &administration::drain);
   }
 
+  grpc::Status MakeGrant(grpc::ServerContext* call, const v1::MakeGrantRequest* request,
+                         v1::MakeGrantReply* reply) override {
+    return forward(*call, *request, *reply, &administration::make_grant);
+  }
+
+  grpc::Status EndGrant(grpc::ServerContext* call, const v1::EndGrantRequest* request,
+                        v1::EndGrantReply* reply) override {
+    return forward(*call, *request, *reply, &administration::end_grant);
+  }
+
   grpc::Status Explain(grpc::ServerContext* call, const v1::ExplainRequest* request, v1::ExplainReply* reply) override {
     return forward(*call, *request, *reply, &administration::explain);
   }

@@ -1,5 +1,7 @@
 #include "server/supervisor/config/limit_policy.hpp"
 
+#include "common/protocol/grant_uids.hpp"
+
 namespace clmux::supervisor {
 
 using common::error_code;
@@ -7,9 +9,17 @@ using common::fail;
 using common::result;
 
 void limit_policy::configure(const configuration& config) {
-  for (auto& [holder, each] : m_layers) each.configured.Clear();
+  for (auto& [holder, each] : m_layers) {
+    if (!common::is_grant_uid(holder.user.value_or(0))) each.configured.Clear();
+  }
   m_layers[{}].configured = config.limits;
-  for (const user_rule& rule : config.users) m_layers[{rule.uid}].configured.MergeFrom(rule.limits);
+  for (const user_rule& rule : config.users) {
+    if (!common::is_grant_uid(rule.uid)) m_layers[{rule.uid}].configured.MergeFrom(rule.limits);
+  }
+}
+
+void limit_policy::forget(uid_t grant) {
+  std::erase_if(m_layers, [&](const auto& entry) { return entry.first.user == grant; });
 }
 
 limit_policy::resolution limit_policy::resolve(const limit_holder& holder) const {

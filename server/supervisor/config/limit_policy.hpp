@@ -36,6 +36,11 @@ class limit_policy {
   /// What has been changed while the daemon runs still stands.
   void configure(const configuration& config);
 
+  /// For a grant's uid, these stand where a `[[user]]` entry would.
+  void set_terms(uid_t grant, const v1::Limits& limits) { m_layers[{grant}].configured = limits; }
+  /// Drops all that was set for a grant that has ended.
+  void forget(uid_t grant);
+
   /// Complete.
   [[nodiscard]] v1::Limits of(const limit_holder& holder) const { return resolve(holder).in_force; }
 

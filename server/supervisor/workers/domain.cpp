@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/text.hpp"
+#include "common/protocol/grant_uids.hpp"
 
 namespace clmux::supervisor {
 namespace {
@@ -20,7 +21,8 @@ bool is_harmless(const client& served) { return served.who.uid == 0 && served.at
 }  // namespace
 
 void domain_commons::turn_away(const caller& guest) const {
-  if (!has_successor)
+  // The service manager holds no grant's socket.
+  if (!has_successor || guest.who.grant)
     guest.refuse({error_code::daemon_unavailable, "the clmux daemon is stopping: try again once it is back"});
 }
 
@@ -61,7 +63,9 @@ std::optional<clock::time_point> domain::idle_since() const {
 
 std::size_t domain::count_sessions(uid_t user) const {
   const std::size_t open = m_worker && m_worker->is_staying() ? m_worker->sessions().size() : 0;
-  if (m_key.first.uid) return *m_key.first.uid == user ? open + m_waiting.size() : 0;
+  if (m_key.first.uid == user) return open + m_waiting.size();
+  // Several grants may share a worker, under a uid that is none of theirs.
+  if (m_key.first.uid && !(common::is_grant_uid(*m_key.first.uid) && common::is_grant_uid(user))) return 0;
   std::size_t count = 0;
   for (const client& each : m_waiting) count += each.who.uid == user ? 1 : 0;
   if (open == 0) return count;

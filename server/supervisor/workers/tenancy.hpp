@@ -23,7 +23,7 @@ enum class worker_role : std::uint8_t {
 /// Whose workers follow one another on a device, and so share a record of failures.
 struct tenancy {
   std::uint32_t device = 0;
-  /// Absent under `shared` isolation.
+  /// A `peer::worker_uid`. Absent under `shared` isolation.
   std::optional<uid_t> uid;
   std::string label;
   worker_role role = worker_role::shared;

@@ -34,6 +34,7 @@ v1::SessionStatus status_of(const client& newcomer, pid_t worker_pid) {
   status.set_id(raw(newcomer.session));
   status.set_pid(static_cast<std::uint32_t>(newcomer.who.pid));
   status.set_uid(newcomer.who.uid);
+  if (newcomer.who.grant) status.set_grant(newcomer.who.grant->name());
   status.set_name(newcomer.name);
   status.set_label(newcomer.attach.label());
   status.set_device(newcomer.attach.device());
@@ -129,6 +130,7 @@ result<> worker::adopt(const client& newcomer, const limit_policy& limits, ledge
   }
   const ledger_line& line = *m_lines.at(user);
   account opened{holder_of(newcomer), status_of(newcomer, pid()), newcomer.missed_workers, newcomer.attach.tag()};
+  opened.grant = newcomer.who.grant;
   opened.tracing = m_watchers.traces.wanted_for(opened.as_recordable());
   opened.status.set_backend(backend_name(m_backend.backend()));
   *opened.status.mutable_limits() = limits.of(opened.holder);
@@ -372,6 +374,7 @@ std::vector<client> worker::take_back_unserved() {
     if (!closed || descriptors->empty()) continue;
     const process_id& process = closed.mapped().holder.process.value();
     caller from{std::move(descriptors->front()), {process.pid, adoption.uid()}, {}, adoption.version()};
+    from.who.grant = closed.mapped().grant;
     if (adoption.attach().ring()) from.attachments.push_back(std::move(descriptors->back()));
     if (!may_keep(from.connection, claim::returning_client)) {
       from.refuse(descriptor_shortage());

@@ -42,6 +42,7 @@ class worker {
     /// The device time that the worker has reported, of which `status` has the part that was charged.
     std::uint64_t claimed_ns = 0;
     bool has_moved = false;
+    std::shared_ptr<const v1::Grant> grant;
 
     [[nodiscard]] recordable as_recordable() const { return {status, tag}; }
   };

@@ -50,7 +50,7 @@ void worker_pool::attach(caller from, v1::Hello::Attach request) {
   device_state& device = m_devices.at(newcomer.attach.device());
   domain_key key{{newcomer.attach.device()}, {}};
   if (device.plan.domains != isolation::shared) {
-    key.first.uid = user;
+    key.first.uid = newcomer.who.worker_uid();
     key.first.label = newcomer.attach.label();
   }
   if (device.plan.domains == isolation::session) key.second = newcomer.session;
@@ -228,10 +228,15 @@ result<> worker_pool::check_descriptors(const client& newcomer, bool needs_worke
   return tl::unexpected{descriptor_shortage()};
 }
 
-result<> worker_pool::check_sessions(const peer& who, std::uint64_t most) const {
-  const uid_t user = who.uid;
+std::size_t worker_pool::count_sessions(uid_t user) const {
   std::size_t count = 0;
   for (const auto& [key, home] : m_domains) count += home.count_sessions(user);
+  return count;
+}
+
+result<> worker_pool::check_sessions(const peer& who, std::uint64_t most) const {
+  const uid_t user = who.uid;
+  const std::size_t count = count_sessions(user);
   // A newcomer may have taken the place of a client that was between two workers.
   if (count < most || (count / 2 < most && is_returning(who))) return {};
   return fail(

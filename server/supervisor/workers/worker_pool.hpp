@@ -21,6 +21,8 @@ class worker_pool {
   };
   /// Every worker that has not been reaped, in the order of their devices.
   [[nodiscard]] std::vector<member> workers() const;
+  /// With the user's clients that wait for a worker, and without the sessions of workers that are leaving.
+  [[nodiscard]] std::size_t count_sessions(uid_t user) const;
   [[nodiscard]] const exit_history& history() const { return m_commons.history; }
   [[nodiscard]] const std::vector<device_state>& devices() const { return m_devices; }
   [[nodiscard]] displaced_clients& absent() { return m_commons.absent; }

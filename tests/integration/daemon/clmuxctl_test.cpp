@@ -157,7 +157,8 @@ TEST(clmuxctl, the_table_of_devices_is_aligned_and_agrees_with_the_json) {
 TEST(clmuxctl, an_idle_daemons_status_prints_its_empty_lists) {
   const temporary_directory empty;
   EXPECT_EQ(daemon({}, without_drivers(empty)).status(),
-            json::parse(R"({"schema_version": 1, "sessions": [], "workers": [], "spare_workers": [], "devices": []})"));
+            json::parse(R"({"schema_version": 1, "sessions": [], "workers": [], "spare_workers": [], "grants": [],
+                "devices": []})"));
 }
 
 TEST(clmuxctl, no_device_gets_one_line_or_an_empty_list) {

@@ -118,7 +118,8 @@ TEST(status, a_session_and_its_worker_have_every_field_with_zeros_printed) {
   const json& worker = status.at("workers").at(0);
   json session = json::parse(R"({"id": 1, "name": "daemon_test", "label": "", "device": 0, "transport": "grpc",
       "buffers": 0, "buffer_bytes": 0, "programs": 0, "pending": 0, "launches": 0, "uploaded_bytes": 0,
-      "downloaded_bytes": 0, "device_time_ns": 0, "waiting_ns": 0, "holds_lease": false, "moved_because": null})");
+      "downloaded_bytes": 0, "device_time_ns": 0, "waiting_ns": 0, "holds_lease": false, "moved_because": null,
+      "grant": null})");
   session.update({{"pid", ::getpid()}, {"uid", ::geteuid()}, {"worker_pid", worker.at("pid")}});
   session["backend"] = worker.at("backend");
   EXPECT_TRUE(worker.at("backend") == "opencl" || worker.at("backend") == "cuda");

@@ -81,7 +81,7 @@ completions() {
 
 completion_and_the_manual_pages_know_every_command_and_option() {
   local page word option manual
-  expect 'resume reload' completions clmuxctl re
+  expect 'resume reload revoke' completions clmuxctl re
   expect '--evict' completions clmuxctl drain --e
   expect 'kernel_time=' completions clmuxctl limit ker
   expect 0 completions clmuxctl resume 0

@@ -65,6 +65,19 @@ a_container_outlives_a_restart_of_the_service_and_its_sockets() {
   finish
 }
 
+a_container_with_a_grant_needs_no_node_and_outlives_a_restart() {
+  local directory
+  configure '[[device]]' "node = \"$node\"" 'memory = "discrete"' 'multi_user = true'
+  restart
+  directory=$(clmuxctl grant box --device 0)
+  refused "error *may not use*" as alice env CLMUX_DIR="$directory" "$client" known
+  begin contained "$directory" env CLMUX_DIR="$directory" "$client" keep
+  expect box json '.sessions[0].grant' clmuxctl status --json
+  restart clmuxd.socket
+  finish
+  clmuxctl revoke box
+}
+
 install_packages
 add_users
 
@@ -75,3 +88,4 @@ check top_and_why_show_a_waiting_client
 check a_container_needs_only_the_socket_directory
 check a_container_also_needs_the_node_if_one_is_configured
 check a_container_outlives_a_restart_of_the_service_and_its_sockets
+check a_container_with_a_grant_needs_no_node_and_outlives_a_restart

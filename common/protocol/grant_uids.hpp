@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+namespace clmux::common {
+
+// A grant's clients are known by a uid of the grant's own, from a range that is far above those that systems give out.
+// The first is no grant's: it has the accounts of those that ended long ago.
+inline constexpr std::uint32_t first_grant_uid = 0xE000'0000;
+inline constexpr std::uint32_t last_grant_uid = 0xEFFF'FFFF;
+
+constexpr bool is_grant_uid(std::uint32_t uid) { return uid >= first_grant_uid && uid <= last_grant_uid; }
+
+}  // namespace clmux::common
