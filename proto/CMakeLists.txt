@@ -41,6 +41,10 @@ clmux_proto_library(clmux_worker_rpc SERVICES FILES clmux/v1/worker LINK clmux_m
 clmux_proto_library(clmux_control_rpc SERVICES FILES clmux/v1/control LINK clmux_messages gRPC::grpc++)
 clmux_proto_library(clmux_drains FILES clmux/internal/drains LINK protobuf::libprotobuf)
 clmux_proto_library(clmux_grants FILES clmux/internal/grants LINK clmux_messages)
+clmux_proto_library(clmux_kubelet_rpc SERVICES FILES clmux/kubelet/device_plugin clmux/kubelet/pod_resources
+  LINK protobuf::libprotobuf gRPC::grpc++)
+# Only the device plugin has these, and it makes few calls.
+target_compile_options(clmux_kubelet_rpc PRIVATE -O0)
 
 # gRPC serves health without these definitions, but reflection cannot describe it.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)

@@ -1,3 +1,4 @@
 add_subdirectory(device)
 add_subdirectory(worker)
 add_subdirectory(supervisor)
+add_subdirectory(kubernetes)

@@ -1,0 +1,92 @@
+#include "server/kubernetes/pod_grants.hpp"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include "common/base/text.hpp"
+#include "server/kubernetes/pod_files.hpp"
+
+namespace clmux::kubernetes {
+namespace {
+
+using common::result;
+
+/// Tells the plugin's grants from an administrator's.
+constexpr std::string_view grant_prefix = "pod:";
+
+std::string grant_name(const pod& owner) {
+  return fmt::format("{}{}/{}", grant_prefix, owner.full_name(), fmt::join(owner.containers, ","));
+}
+
+result<> revoke(const daemon_link& daemon, const std::string& name, const char* reason) {
+  return daemon.end_grant(name).map(
+      [&] { spdlog::info("ended the grant `{}`, as {}", common::printable(name), reason); });
+}
+
+}  // namespace
+
+result<> pod_grants::prepare(const share_set& shares) {
+  if (auto usable = check_shares(shares); !usable) return usable;
+  const auto pods = list_pods(m_settings);
+  if (!pods) return common::pass_on(pods);
+  const auto owner =
+      std::ranges::find_if(*pods, [&](const pod& each) { return std::ranges::includes(each.shares, shares); });
+  if (owner == pods->end()) {
+    return common::fail(common::error_code::invalid,
+                        "the kubelet lists no pod with these shares, as happens when an init container has more than "
+                        "the pod's other containers: give those at least as many");
+  }
+  const auto daemon = daemon_link::open(m_settings.daemon_directory);
+  if (!daemon) return common::pass_on(daemon);
+  const auto grant = grant_for(*daemon, *owner);
+  if (!grant) return common::pass_on(grant);
+  // A pod's containers start one after another, and no other pod has these shares.
+  return link_share(m_settings, *shares.begin(), grant->directory());
+}
+
+result<v1::Grant> pod_grants::grant_for(const daemon_link& daemon, const pod& owner) {
+  auto terms =
+      daemon.devices().and_then([&](const v1::DeviceList& all) { return terms_for(m_settings, all, owner.shares); });
+  if (!terms) return common::pass_on(terms);
+  terms->set_name(grant_name(owner));
+  if (std::ranges::count(m_settings.sharing_namespaces, owner.name_space) != 0)
+    terms->set_domain("namespace:" + owner.name_space);
+
+  const std::lock_guard lock{m_mutex};
+  m_missed.erase(terms->name());
+  const auto status = daemon.status();
+  if (!status) return common::pass_on(status);
+  for (const v1::Grant& earlier : status->grants()) {
+    if (earlier.name() != terms->name()) continue;
+    // The pod's other containers may be using it.
+    if (earlier.device_id() == terms->device() && earlier.limits().weight() == owner.shares.size()) return earlier;
+    if (const auto ended = revoke(daemon, earlier.name(), "a new pod has its name"); !ended)
+      return common::pass_on(ended);
+  }
+  return daemon.make_grant(*terms);
+}
+
+result<> pod_grants::sweep(const daemon_link& daemon, const v1::Status& status) {
+  const std::lock_guard lock{m_mutex};
+  const auto earlier = std::exchange(m_missed, {});
+  const auto pods = list_pods(m_settings);
+  if (!pods) return common::pass_on(pods);
+  // A kubelet that has restarted lists none of the API server's pods until it has reached that, though they still run.
+  if (!m_settings.own_pod.empty() && std::ranges::find(*pods, m_settings.own_pod, &pod::full_name) == pods->end()) {
+    return common::fail(common::error_code::runtime,
+                        "the kubelet does not list {}, so no grant is ended: let it reach the API server, or correct "
+                        "--own-pod",
+                        common::printable(m_settings.own_pod));
+  }
+  const auto now = common::clock::now();
+  for (const v1::Grant& grant : status.grants()) {
+    const std::string& name = grant.name();
+    if (!name.starts_with(grant_prefix) || std::ranges::find(*pods, name, grant_name) != pods->end()) continue;
+    const auto since = m_missed[name] = earlier.contains(name) ? earlier.at(name) : now;
+    if (now - since < std::chrono::duration<double>{m_settings.grace_seconds}) continue;
+    if (auto ended = revoke(daemon, name, "its pod has gone"); !ended) return ended;
+  }
+  return {};
+}
+
+}  // namespace clmux::kubernetes

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "clmux/v1/control.pb.h"
+#include "common/base/result.hpp"
+#include "server/kubernetes/settings.hpp"
+
+// A share's id is its device's key, a dash and a number. The kubelet keeps ids across restarts, so the key comes from
+// `v1::Device::id`, and not from the index.
+namespace clmux::kubernetes {
+
+using share_set = std::set<std::string>;
+/// Whether each share is healthy.
+using share_health = std::map<std::string, bool>;
+
+share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status);
+
+/// `count` shares of one device, with all of `required`: of the fullest that has room, which leaves the others to
+/// larger pods. Empty if none has.
+share_set prefer_shares(const share_set& available, const share_set& required, std::size_t count);
+
+/// Fails unless they are of one device, and could be ids of this plugin's.
+common::result<> check_shares(const share_set& shares);
+
+/// The device and the limits of a grant for a pod that has these shares.
+common::result<v1::MakeGrantRequest> terms_for(const settings& chosen, const v1::DeviceList& devices,
+                                               const share_set& shares);
+
+}  // namespace clmux::kubernetes
