@@ -2,10 +2,18 @@
 set(debian "${CMAKE_CURRENT_LIST_DIR}/debian")
 set(library_package "libclmux${PROJECT_VERSION_MAJOR}")
 
+# The maintainer is whom Debian's own tools would name, or else the author of the last commit.
+if(DEFINED ENV{DEBFULLNAME} AND DEFINED ENV{DEBEMAIL})
+  set(CPACK_DEBIAN_PACKAGE_MAINTAINER "$ENV{DEBFULLNAME} <$ENV{DEBEMAIL}>")
+else()
+  execute_process(COMMAND git log -1 "--format=%an <%ae>" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    OUTPUT_VARIABLE CPACK_DEBIAN_PACKAGE_MAINTAINER OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+set(CPACK_PACKAGE_CONTACT "The clmux maintainers <root@localhost>" CACHE STRING "The maintainer, if neither is known")
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
 set(CPACK_VERBATIM_VARIABLES ON)
-set(CPACK_PACKAGE_CONTACT "The clmux maintainers <root@localhost>" CACHE STRING "The packages' maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "many processes share one OpenCL device")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PRE_BUILD_SCRIPTS "${debian}/finish_staging.cmake")

@@ -83,3 +83,6 @@ add_test(NAME docs.every_example_has_a_test
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/count_examples.sh" ${pages_of_examples}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 set_tests_properties(docs.every_example_has_a_test PROPERTIES TIMEOUT 60)
+
+add_test(NAME docs.links COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_links.sh" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/docs")
+set_tests_properties(docs.links PROPERTIES TIMEOUT 60)
