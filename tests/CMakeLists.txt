@@ -14,6 +14,7 @@ add_subdirectory(stress)
 add_subdirectory(fuzz)
 add_subdirectory(bench)
 add_subdirectory(install)
+add_subdirectory(kubernetes)
 add_subdirectory(service)
 add_subdirectory(docs)
 
