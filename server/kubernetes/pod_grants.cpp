@@ -59,7 +59,12 @@ result<v1::Grant> pod_grants::grant_for(const daemon_link& daemon, const pod& ow
   for (const v1::Grant& earlier : status->grants()) {
     if (earlier.name() != terms->name()) continue;
     // The pod's other containers may be using it.
-    if (earlier.device_id() == terms->device() && earlier.limits().weight() == owner.shares.size()) return earlier;
+    if (earlier.device_id() == terms->device() && earlier.limits().weight() == owner.shares.size() &&
+        earlier.domain() == terms->domain()) {
+      // This opens one that has lost its socket. It is refused if the device's memory, and so the limit, has changed.
+      const auto again = daemon.make_grant(*terms);
+      return again || again.error().code != common::error_code::invalid ? again : earlier;
+    }
     if (const auto ended = revoke(daemon, earlier.name(), "a new pod has its name"); !ended)
       return common::pass_on(ended);
   }

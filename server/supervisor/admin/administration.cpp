@@ -75,6 +75,9 @@ result<v1::Grant> parse_grant(const v1::MakeGrantRequest& request, const std::ve
                   change->key->name);
     change->key->set(*wanted.mutable_limits(), change->value);
   }
+  if (!wanted.domain().empty() && wanted.limits().has_user_workers())
+    return fail(error_code::invalid,
+                "the grants of a domain share their workers: leave out `user_workers` or the domain");
   return find_one_device(devices, request.device()).map([&](const std::string& id) {
     wanted.set_device_id(id);
     return wanted;

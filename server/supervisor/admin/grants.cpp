@@ -210,6 +210,7 @@ bool grants::wind_up(ended_grant& grant) {
   }
   if (!is_over) return false;
   m_limits.forget(terms.uid());
+  for (const auto& each : m_pool.workers()) each.process.forget(terms.uid());
   if (is_last_of_domain) remove_caches(terms.worker_uid());
   return true;
 }

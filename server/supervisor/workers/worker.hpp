@@ -90,6 +90,8 @@ class worker {
   [[nodiscard]] bool is_failing() const { return !m_process->is_connected() && !m_retirement && !m_dismissed; }
   [[nodiscard]] bool is_stuck() const { return m_process->is_stuck(); }
   [[nodiscard]] bool has_served(uid_t user) const { return m_lines.contains(user); }
+  /// Gives up its line in the ledger of a user who has no session, and will never have one again.
+  void forget(uid_t user) { m_lines.erase(user); }
   [[nodiscard]] const std::map<common::session_id, account>& sessions() const { return m_sessions; }
   /// Its latest answer.
   [[nodiscard]] const internal::Census& census() const { return m_census; }

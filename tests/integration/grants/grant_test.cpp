@@ -173,6 +173,7 @@ TEST(grants, refuse_bad_terms_with_the_cure) {
   EXPECT_TRUE(complained(refusal({""}), 1, {"name", "from 1"}));
   EXPECT_TRUE(complained(refusal({"a", "user_memory=lots"}), 1, {"`user_memory`", "16GiB"}));
   EXPECT_TRUE(complained(refusal({"a", "drain_time=1s"}), 1, {"whole node"}));
+  EXPECT_TRUE(complained(refusal({"a", "--domain", "d", "user_workers=1"}), 1, {"share their workers"}));
   EXPECT_TRUE(complained(refusal({"a", "--domain", std::string(257, 'x')}), 1, {"domain", "256"}));
   EXPECT_TRUE(complained(ctl(server, {"grant", "a", "--device", "99"}), 1, {"`99` picks 0"}));
   EXPECT_TRUE(complained(ctl(server, {"revoke", "a"}), 1, {"no grant `a`"}));

@@ -177,6 +177,8 @@ TEST(workers, one_that_is_stopped_is_noticed_and_continued) {
     for (const pid_t each : {server.pid(), worker}) ASSERT_EQ(::kill(each, signal), 0);
   }
   ASSERT_EQ(::kill(worker, SIGSTOP), 0);
+  // A signal takes a moment to stop every thread.
+  server.await_status([](const json& status) { return !status.at("workers").at(0).at("responding"); });
   client.write("\n");
   EXPECT_EQ(client.read_line(), "right");
   EXPECT_TRUE(mentions(server.log(), {"worker " + std::to_string(worker) + " has been stopped"}));
