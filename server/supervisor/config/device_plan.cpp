@@ -76,9 +76,8 @@ std::vector<device_plan> plan_devices(const configuration& config, const v1::Dev
   std::vector<device_plan> plans;
   for (const v1::Device& device : listed.devices()) {
     device_plan& plan = plans.emplace_back();
-    // Only one process at a time can open an FPGA board.
-    if (device.type() == v1::DEVICE_TYPE_ACCELERATOR) plan.domains = isolation::shared;
     v1::Device& planned = *plan.start.mutable_device() = device;
+    if (plan.is_board()) plan.domains = isolation::shared;
     planned.set_id(device_id(device, listed));
     planned.set_node(find_device_node(device));
     plan.start.set_lanes(default_lanes);
