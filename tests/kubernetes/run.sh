@@ -2,7 +2,7 @@
 # usage: run.sh BUILD_DIR TOOLS_DIR
 #
 # Runs pods through the Helm chart on a cluster of one node, in namespaces and cgroups that end with this script.
-# It needs root, the image in BUILD_DIR, and what install.sh puts in TOOLS_DIR.
+# It needs root, the image in BUILD_DIR, and Kubernetes, etcd and Helm in TOOLS_DIR.
 set -euo pipefail
 shopt -s inherit_errexit
 
