@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace clmux::server {
 
@@ -22,5 +25,16 @@ inline std::optional<std::filesystem::path> cache_root() {
   if (const auto home = directory_named_by("HOME")) return *home / ".cache/clmux";
   return std::nullopt;
 }
+
+/// A driver that has a cache of its own, below a worker's unless the daemon's `variable` names another root.
+struct driver_cache_place {
+  const char* variable;
+  const char* folder;
+};
+inline constexpr std::array<driver_cache_place, 2> driver_cache_places{
+    {{"POCL_CACHE_DIR", "pocl"}, {"CUDA_CACHE_PATH", "nvidia"}}};
+
+/// The folder of a user's workers, in each root.
+inline std::string cache_folder_of(std::uint32_t user) { return "user-" + std::to_string(user); }
 
 }  // namespace clmux::server

@@ -36,28 +36,36 @@ void add_folder(const char* purpose, const char* setting, std::filesystem::path 
   folder.set_full(refuses_a_file(path));
 }
 
+struct cache {
+  const char* purpose;
+  const char* setting;
+  std::filesystem::path path;
+};
+
+std::vector<cache> caches_of(uid_t user) {
+  std::vector<cache> all;
+  const std::string own = server::cache_folder_of(user);
+  if (const auto root = server::cache_root()) all.push_back({"the drivers' cache", "CACHE_DIRECTORY", *root / own});
+  for (const server::driver_cache_place& each : server::driver_cache_places) {
+    if (const auto root = server::directory_named_by(each.variable))
+      all.push_back({"a driver's cache", each.variable, *root / own});
+  }
+  return all;
+}
+
 }  // namespace
 
 void describe_folders(uid_t user, const std::optional<std::string>& state_directory, v1::Status& status) {
-  const std::string own = fmt::format("user-{}", user);
-  if (const auto root = server::cache_root()) add_folder("the drivers' cache", "CACHE_DIRECTORY", *root / own, status);
-  for (const char* variable : {"POCL_CACHE_DIR", "CUDA_CACHE_PATH"}) {
-    if (const auto chosen = server::directory_named_by(variable))
-      add_folder("a driver's cache", variable, *chosen / own, status);
-  }
+  for (const cache& each : caches_of(user)) add_folder(each.purpose, each.setting, each.path, status);
   std::error_code ignored;
   add_folder("the workers' scratch folder", "TMPDIR", std::filesystem::temp_directory_path(ignored), status);
   if (state_directory) add_folder("the accounts' folder", "--state-dir", *state_directory, status);
 }
 
 void remove_caches(uid_t user) {
-  const std::array roots{server::cache_root(), server::directory_named_by("POCL_CACHE_DIR"),
-                         server::directory_named_by("CUDA_CACHE_PATH")};
-  const auto started = common::start_thread("clmuxd-caches", [roots, own = fmt::format("user-{}", user)] {
+  const auto started = common::start_thread("clmuxd-caches", [caches = caches_of(user)] {
     std::error_code ignored;
-    for (const auto& root : roots) {
-      if (root) remove_all(*root / own, ignored);
-    }
+    for (const cache& each : caches) remove_all(each.path, ignored);
   });
   if (!started) spdlog::warn("the caches of user {} stay: {}", user, started.error().message);
 }

@@ -72,64 +72,48 @@ void add_devices(const v1::Status& status, exposition& out) {
   }
 }
 
-void add_users(const v1::Status& status, exposition& out) {
-  struct holdings {
-    v1::Tally tally;
-    std::uint64_t buffer_bytes = 0;
-  };
-  std::map<std::pair<std::uint32_t, std::uint32_t>, holdings> users;
-  std::map<std::uint32_t, std::string> names;
-  const auto labels_of = [&](std::uint32_t uid, std::uint32_t device) {
-    if (!names.contains(uid)) names.emplace(uid, printable(common::user_text(uid)));
-    return labels{{"device", std::to_string(device)}, {"uid", std::to_string(uid)}, {"user", names.at(uid)}};
-  };
-  const auto now = static_cast<std::uint64_t>(std::time(nullptr));
-  for (const v1::Account& account : status.accounts().accounts()) {
-    if (!account.grant().empty()) continue;
-    common::add(users[{account.uid(), account.device()}].tally, account.tally());
-    if (account.label().empty() || account.last_used() + label_seconds < now) continue;
-    labels about = labels_of(account.uid(), account.device());
-    about.push_back({"label", printable(account.label())});
-    out.add_tally("label", about, account.tally());
-  }
-  for (const v1::SessionStatus& session : status.sessions()) {
-    if (session.grant().empty())
-      users[{session.uid(), session.device()}].buffer_bytes += session.usage().buffer_bytes();
-  }
-  for (const auto& [whose, held] : users) {
-    const labels about = labels_of(whose.first, whose.second);
-    out.add_tally("user", about, held.tally);
-    out.add("user_buffer_bytes", MetricType::Gauge, "Memory that a user's sessions hold.", about, held.buffer_bytes);
-  }
-}
-
-/// By name, which a grant that is made again keeps.
-void add_grants(const v1::Status& status, exposition& out) {
+/// Sums the accounts and the sessions of each user and each grant.
+void add_owners(const v1::Status& status, exposition& out) {
   struct holdings {
     v1::Tally tally;
     std::uint64_t buffer_bytes = 0;
     bool is_current = false;
   };
-  std::map<std::pair<std::string, std::uint32_t>, holdings> all;
+  // A grant goes by its name, which it keeps if it is made again.
+  std::map<std::tuple<std::string, std::uint32_t, std::uint32_t>, holdings> owners;
+  const auto holdings_of = [&](const auto& whose) -> holdings& {
+    return owners[{whose.grant(), whose.grant().empty() ? whose.uid() : 0, whose.device()}];
+  };
+  std::map<std::uint32_t, std::string> names;
+  const auto labels_of = [&](const std::string& grant, std::uint32_t uid, std::uint32_t device) {
+    if (!grant.empty()) return labels{{"device", std::to_string(device)}, {"grant", printable(grant)}};
+    if (!names.contains(uid)) names.emplace(uid, printable(common::user_text(uid)));
+    return labels{{"device", std::to_string(device)}, {"uid", std::to_string(uid)}, {"user", names.at(uid)}};
+  };
+
   const auto now = static_cast<std::uint64_t>(std::time(nullptr));
   for (const v1::Account& account : status.accounts().accounts()) {
-    if (account.grant().empty()) continue;
-    holdings& held = all[{account.grant(), account.device()}];
-    common::add(held.tally, account.tally());
-    held.is_current |= account.last_used() + label_seconds >= now;
+    const bool is_recent = account.last_used() + label_seconds >= now;
+    common::add(holdings_of(account).tally, account.tally());
+    holdings_of(account).is_current |= is_recent;
+    if (!is_recent || account.label().empty() || !account.grant().empty()) continue;
+    labels about = labels_of("", account.uid(), account.device());
+    about.push_back({"label", printable(account.label())});
+    out.add_tally("label", about, account.tally());
   }
   for (const v1::Grant& grant : status.grants()) {
-    if (grant.has_device()) all[{grant.name(), grant.device()}].is_current = true;
+    if (grant.has_device()) owners[{grant.name(), 0, grant.device()}].is_current = true;
   }
-  for (const v1::SessionStatus& session : status.sessions()) {
-    if (!session.grant().empty())
-      all[{session.grant(), session.device()}].buffer_bytes += session.usage().buffer_bytes();
-  }
-  for (const auto& [whose, held] : all) {
-    if (!held.is_current) continue;
-    const labels about{{"device", std::to_string(whose.second)}, {"grant", printable(whose.first)}};
-    out.add_tally("grant", about, held.tally);
-    out.add("grant_buffer_bytes", MetricType::Gauge, "Memory that a grant's sessions hold.", about, held.buffer_bytes);
+  for (const v1::SessionStatus& session : status.sessions())
+    holdings_of(session).buffer_bytes += session.usage().buffer_bytes();
+
+  for (const auto& [whose, held] : owners) {
+    const std::string scope = std::get<0>(whose).empty() ? "user" : "grant";
+    if (scope == "grant" && !held.is_current) continue;
+    const labels about = std::apply(labels_of, whose);
+    out.add_tally(scope, about, held.tally);
+    out.add(scope + "_buffer_bytes", MetricType::Gauge, fmt::format("Memory that a {}'s sessions hold.", scope), about,
+            held.buffer_bytes);
   }
 }
 
@@ -154,8 +138,7 @@ class status_collector final : public prometheus::Collectable {
     const v1::Status status = answer.get();
     exposition out;
     add_devices(status, out);
-    add_users(status, out);
-    add_grants(status, out);
+    add_owners(status, out);
     return out.take();
   }
 

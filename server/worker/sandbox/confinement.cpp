@@ -14,6 +14,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
+#include "server/shared/cache_root.hpp"
 #include "server/worker/sandbox/driver_paths.hpp"
 #include "server/worker/sandbox/system_call_filter.hpp"
 
@@ -96,7 +97,7 @@ result<confinement> confinement::plan(const internal::Start& settings) {
 
   const fs::path scratch = settings.scratch_directory();
   const driver_cache& cache = made.m_cache = prepare_driver_cache(
-      settings.has_uid() ? fmt::format("user-{}", settings.uid()) : fmt::format("device-{}", settings.device().index()),
+      settings.has_uid() ? cache_folder_of(settings.uid()) : fmt::format("device-{}", settings.device().index()),
       scratch);
   if (settings.trial()) {
     for (const std::string& problem : cache.problems) spdlog::warn("{}", problem);

@@ -78,7 +78,7 @@ driver_cache prepare_driver_cache(const std::string& owner, const fs::path& scra
   cache.home = root ? claim(*root, "CACHE_DIRECTORY").value_or(scratch) : scratch;
 
   // Drivers make their folders below `home` themselves, once confined: an earlier worker may have left links there.
-  for (const auto& [variable, folder] : {std::pair{"POCL_CACHE_DIR", "pocl"}, {"CUDA_CACHE_PATH", "nvidia"}}) {
+  for (const auto& [variable, folder] : driver_cache_places) {
     const auto chosen = directory_named_by(variable);
     const auto own = chosen ? claim(*chosen, variable) : std::nullopt;
     ::setenv(variable, own.value_or(cache.home / folder).c_str(), 1);
