@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/protocol/grant_uids.hpp"
 #include "server/worker/scheduler/pending_report.hpp"
 
 namespace clmux::server {
@@ -24,7 +25,8 @@ void engine::open_session(const activity& client, session_listener& listener) {
   owner.uid = client.uid;
   owner.lengths = forecast{m_settings.filling_items};
   owner.listener = &listener;
-  m_shares.open(owner.account);
+  // A container must gain nothing by starting more processes.
+  m_shares.open(owner.account, common::is_grant_uid(client.uid) ? std::optional{client.uid} : std::nullopt);
 }
 
 void engine::set_weight(session_id session, std::uint64_t weight) {
@@ -429,6 +431,7 @@ void engine::finish(session_state& owner, job_state& node, const command_end& en
   mark_dirty(owner);
   job_state* whole = node.whole;
   owner.jobs.erase(id);
+  if (owner.jobs.empty()) fair_shares::rest(owner.account);
   if (whole == nullptr) return;
 
   whole->run->piece_ended(outcome, end);

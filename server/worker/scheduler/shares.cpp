@@ -25,14 +25,22 @@ constexpr std::chrono::milliseconds least_to_take_turns{1};
 
 }  // namespace
 
-void fair_shares::open(share& account) {
+void fair_shares::open(share& account, std::optional<std::uint32_t> pool) {
   account.m_open = true;
+  account.m_pool = pool ? &m_pools[*pool] : nullptr;
+  ++m_open_shares;
+  if (!pool || ++account.m_pool->open == 1) ++m_parties;
   count_weight(account, 1);
 }
 
 void fair_shares::close(share& account) {
   count_weight(account, -1);
   account.m_open = false;
+  rest(account);
+  --m_open_shares;
+  if (account.m_pool == nullptr || --account.m_pool->open == 0) --m_parties;
+  account.m_pool = nullptr;
+  std::erase_if(m_pools, [](const auto& each) { return each.second.open == 0; });
   if (account.m_lanes == 0) std::erase(m_active, &account);
 }
 
@@ -54,7 +62,7 @@ void fair_shares::pass_time(time_point now) {
   // A device that is kept idle for a session counts against it, or one that is slow to come back would keep it so.
   for (share* each : m_active) {
     if (m_busy_lanes == 0 && is_sliced(*each))
-      each->m_position += since_before(std::min(now, each->m_expected_until)) / each->m_weight;
+      each->m_position += since_before(std::min(now, each->m_expected_until)) / each->weight();
   }
   std::erase_if(m_active, [now](const share* each) { return each->m_lanes == 0 && each->m_expected_until <= now; });
   if (m_busy_lanes == 0) return;
@@ -64,7 +72,7 @@ void fair_shares::pass_time(time_point now) {
   for (share* each : m_active) {
     const double charge = per_lane * static_cast<double>(each->m_lanes);
     each->m_charged += charge;
-    each->m_position += charge / each->m_weight;
+    each->m_position += charge / each->weight();
     hindmost = std::min(hindmost, each->m_position);
   }
   m_floor = std::max(m_floor, hindmost);
@@ -72,7 +80,12 @@ void fair_shares::pass_time(time_point now) {
 
 void fair_shares::arrive(share& account) {
   account.m_is_wide = false;
+  if (!std::exchange(account.m_has_work, true) && account.m_pool != nullptr) ++account.m_pool->with_work;
   if (account.m_expected_until <= m_now) account.m_position = std::max(account.m_position, m_floor);
+}
+
+void fair_shares::rest(share& account) {
+  if (std::exchange(account.m_has_work, false) && account.m_pool != nullptr) --account.m_pool->with_work;
 }
 
 void fair_shares::take_lane(share& account) {
@@ -114,7 +127,7 @@ void fair_shares::end_kernel(share& account, filling_time filling) {
 }
 
 bool fair_shares::are_unlike(const share& one, const share& other) const {
-  if (one.m_weight != other.m_weight) return true;
+  if (one.weight() != other.weight()) return true;
   const auto [shorter, longer] = std::minmax(one.m_filling_time, other.m_filling_time);
   if ((one.m_is_wide || other.m_is_wide) && shorter != filling_time{}) return true;
   return is_sliced(one) && is_sliced(other) && longer > unlike_lengths * shorter;

@@ -9,12 +9,18 @@
 
 namespace clmux::server {
 
+/// Sessions that have one weight between them. Those that have work divide it.
+struct share_pool {
+  std::size_t open = 0;
+  std::size_t with_work = 0;
+};
+
 /// One session's account of device time, which only `fair_shares` changes.
 class share {
  public:
   /// The device time that it has had and is about to have, over its weight. The least has the next turn.
   [[nodiscard]] double standing() const {
-    return m_position + static_cast<double>(m_kernels) * m_kernel_cost / m_weight;
+    return m_position + static_cast<double>(m_kernels) * m_kernel_cost / weight();
   }
   [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
   [[nodiscard]] std::size_t lanes() const { return m_lanes; }
@@ -24,7 +30,13 @@ class share {
  private:
   friend class fair_shares;
 
+  [[nodiscard]] double weight() const {
+    return m_pool != nullptr && m_pool->with_work > 1 ? m_weight / static_cast<double>(m_pool->with_work) : m_weight;
+  }
+
   double m_weight = 1;
+  /// Only while it is open, and may be null.
+  share_pool* m_pool = nullptr;
   // In nanoseconds.
   double m_charged = 0;
   double m_position = 0;
@@ -34,6 +46,7 @@ class share {
 
   bool m_cost_known = false;
   bool m_open = false;
+  bool m_has_work = false;
   /// Whether it has had long kernels that fill the device on several lanes at once, since it was last idle.
   bool m_is_wide = false;
   std::size_t m_lanes = 0;
@@ -63,17 +76,22 @@ class fair_shares {
   /// `slices_time` is for a CPU, whose driver runs kernels in turn where the system would slice time among processes.
   explicit fair_shares(bool slices_time) : m_slices_time{slices_time} {}
 
-  void open(share& account);
+  /// The shares that are opened with the same `pool` have one weight between them.
+  void open(share& account, std::optional<std::uint32_t> pool);
   /// What it still has in the driver is charged, and holds nobody back.
   void close(share& account);
   void set_weight(share& account, std::uint64_t weight);
-  [[nodiscard]] bool has_equal_weights() const { return m_weights.size() <= 1; }
+  [[nodiscard]] bool has_equal_weights() const {
+    return m_weights.size() <= 1 && (m_parties <= 1 || m_parties == m_open_shares);
+  }
 
   /// Comes before any of the following that happen at `now`.
   void pass_time(time_point now);
 
   /// For a session that had no nodes and now has. Its idleness earns it nothing.
   void arrive(share& account);
+  /// For one that now has none.
+  static void rest(share& account);
   void take_lane(share& account);
   void leave_lane(share& account);
   static void start_kernel(share& account, filling_time filling);
@@ -95,6 +113,10 @@ class fair_shares {
   bool m_slices_time;
   /// How many open shares have each weight.
   std::map<double, int> m_weights;
+  std::map<std::uint32_t, share_pool> m_pools;
+  std::size_t m_open_shares = 0;
+  /// The pools, and the open shares that are in none.
+  std::size_t m_parties = 0;
   /// Those that have a lane, or are expected.
   std::vector<share*> m_active;
   std::size_t m_busy_lanes = 0;

@@ -1,3 +1,4 @@
+#include "common/protocol/grant_uids.hpp"
 #include "tests/server/worker/scheduler/engine_fixture.hpp"
 
 namespace clmux::server::test {
@@ -66,6 +67,19 @@ TEST_F(backlog, weights_divide_the_device_though_there_are_lanes_for_all) {
   for (const bool chained : {false, true})
     EXPECT_NEAR(run({{.session = ann, .chained = chained}, {.session = bob, .weight = 3, .chained = chained}})[1], 3,
                 0.15);
+}
+
+TEST_F(backlog, the_sessions_of_a_grant_that_have_work_divide_its_weight) {
+  start(15);
+  const std::array granted{session_id{4}, session_id{5}, session_id{6}};
+  for (const session_id each : granted) core->open_session({each, 0, common::last_grant_uid}, heard[each]);
+  const auto chain = [](session_id session) { return load{.session = session, .chained = true}; };
+  const auto got = run({chain(ann), chain(granted[0]), chain(granted[1])});
+  EXPECT_NEAR(got[1], 0.5, 0.05);
+  EXPECT_NEAR(got[2], 0.5, 0.05);
+  // The second runs out of work.
+  run({chain(ann), chain(granted[0])}, 1s);
+  EXPECT_NEAR(run({chain(ann), chain(granted[0])})[1], 1, 0.1);
 }
 
 TEST_F(backlog, many_queues_get_no_more_of_a_device_that_they_fill_than_one) {
