@@ -15,6 +15,7 @@ set(sources
   protocol/channel.cpp
   protocol/commands.cpp
   protocol/device_filter.cpp
+  protocol/handshake.cpp
   protocol/images.cpp
   protocol/launch_check.cpp
   protocol/locations.cpp
@@ -25,6 +26,9 @@ target_link_libraries(clmux_common PUBLIC clmux_messages fmt::fmt)
 # For the client library, which shares no C++ library but the standard one with the program that loads it.
 add_library(clmux_compact_common STATIC ${sources})
 target_link_libraries(clmux_compact_common PUBLIC clmux_compact_messages fmt::fmt-header-only)
+
+add_library(clmux_admin STATIC admin/admin.cpp)
+target_link_libraries(clmux_admin PUBLIC clmux_common clmux_control_rpc)
 
 foreach(target IN ITEMS clmux_common clmux_compact_common)
   target_include_directories(${target} PUBLIC "${PROJECT_SOURCE_DIR}")

@@ -3,11 +3,11 @@
 
 #include "client/api/device_impl.hpp"
 #include "client/api/errors.hpp"
-#include "client/session/handshake.hpp"
 #include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
 #include "common/protocol/device_filter.hpp"
 #include "common/protocol/device_info.hpp"
+#include "common/protocol/handshake.hpp"
 
 namespace clmux {
 namespace {
@@ -26,12 +26,12 @@ class catalogue {
   }
 
   common::result<device_list> list() {
-    const std::string directory = detail::daemon_directory();
+    const std::string directory = common::daemon_directory();
     std::unique_lock lock{m_mutex};
     // A daemon's devices never change, and a live session shows that it is still the same daemon.
     if (directory == m_directory && std::ranges::any_of(m_latest, &device_impl::is_attached)) return m_latest;
     lock.unlock();
-    const auto listed = detail::list_devices(directory);
+    const auto listed = common::list_devices(directory);
     if (!listed) return common::pass_on(listed);
     lock.lock();
     m_directory = directory;

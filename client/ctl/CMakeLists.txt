@@ -1,7 +1,7 @@
 add_executable(clmuxctl
-  actions.cpp admin.cpp child.cpp doctor.cpp main.cpp opencl_front.cpp output.cpp private_daemon.cpp profile.cpp recording.cpp
+  actions.cpp child.cpp doctor.cpp main.cpp opencl_front.cpp output.cpp private_daemon.cpp profile.cpp recording.cpp
   reports.cpp signal_relay.cpp signal_witness.cpp top.cpp trace_file.cpp why.cpp)
-target_link_libraries(clmuxctl PRIVATE clmux_handshake clmux_control_rpc CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(clmuxctl PRIVATE clmux_admin CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
 # It only parses the command line, and optimising CLI11 takes far longer than it saves.
 set_property(SOURCE main.cpp PROPERTY COMPILE_OPTIONS -O0)

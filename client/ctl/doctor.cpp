@@ -13,12 +13,12 @@
 
 #include "client/ctl/admin.hpp"
 #include "client/ctl/private_daemon.hpp"
-#include "client/session/handshake.hpp"
 #include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
 #include "common/os/icd_files.hpp"
 #include "common/os/program_path.hpp"
 #include "common/protocol/constants.hpp"
+#include "common/protocol/handshake.hpp"
 
 namespace clmux::ctl {
 namespace {
@@ -131,7 +131,7 @@ class examination {
   /// The devices of the daemon that is there, or else of a private one.
   result<v1::DeviceList> check_daemon(const result<v1::DeviceList>& devices) {
     if (devices || devices.error().code == error_code::permission_denied) {
-      note("socket", ok, "a daemon is in " + printable(detail::daemon_directory()));
+      note("socket", ok, "a daemon is in " + printable(common::daemon_directory()));
       note("permissions", devices ? ok : failed,
            devices ? "user " + printable(common::user_text(::geteuid())) + " may use it" : devices.error().message);
       return devices;

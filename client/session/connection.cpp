@@ -5,13 +5,13 @@
 
 #include <cstdlib>
 
-#include "client/session/handshake.hpp"
 #include "client/session/ring_carrier.hpp"
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/shortage.hpp"
 #include "common/os/standard_numbers.hpp"
 #include "common/protocol/constants.hpp"
+#include "common/protocol/handshake.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -61,14 +61,13 @@ result<common::descriptor> open_node(const v1::Device& device) {
 result<std::shared_ptr<connection>> connection::open(const destination& target) {
   const result<bool> ring = wants_ring();
   if (!ring) return pass_on(ring);
-  // The daemon may hand a connection to a worker whose death or retirement it has not yet seen.
-  for (int tries_left = 5;; --tries_left) {
-    auto socket = connect_to_daemon(target.directory);
+  for (common::hello_retries retries;;) {
+    auto socket = common::connect_to_daemon(target.directory);
     if (!socket) return pass_on(socket);
     std::shared_ptr<connection> made{new connection{std::move(*socket)}};
     const result<> greeted = made->greet(target, *ring);
     if (greeted) return made;
-    if (!failed_as(greeted, common::condition::hung_up) || tries_left == 1) return pass_on(greeted);
+    if (!retries.allow_another(greeted.error())) return pass_on(greeted);
   }
 }
 
@@ -89,7 +88,7 @@ result<> connection::greet(const destination& target, bool ring) {
   hello.mutable_attach()->set_progress(true);
   hello.mutable_attach()->set_node(static_cast<bool>(*node));
   if (const char* tag = variable(common::tag_variable)) hello.mutable_attach()->set_tag(std::strtoull(tag, nullptr, 0));
-  auto answer = say_hello(m_socket, hello, offered);
+  auto answer = common::say_hello(m_socket, hello, offered);
   if (!answer) return pass_on(answer);
   m_terms = answer->welcome.attached();
   m_traced = m_terms.traced();

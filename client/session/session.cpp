@@ -4,9 +4,9 @@
 
 #include <boost/scope_exit.hpp>
 
-#include "client/session/handshake.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
+#include "common/protocol/handshake.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -252,7 +252,7 @@ void session::end(const common::error& cause) {
 }
 
 std::string session::exit_report_of(const connection& lost) const {
-  const result<std::string> fate = inquire(m_target.directory, lost.terms().worker());
+  const result<std::string> fate = common::inquire(m_target.directory, lost.terms().worker());
   return fmt::format("the worker for '{}' {}", common::printable(m_device.name()),
                      fate.value_or("has gone, and its daemon does not answer"));
 }

@@ -41,6 +41,8 @@ enum class condition {
   nobody_listens,
   /// A request did not get through, though its receiver may still be there.
   unanswered,
+  /// The daemon is stopping, and expects another to follow it.
+  restarting,
 };
 
 constexpr condition condition_of(int system_code) {

@@ -36,7 +36,8 @@ result<std::vector<pod>> list_pods(const settings& chosen) {
   if (!listed) return common::pass_on(listed);
   std::vector<pod> pods;
   for (const ::v1::PodResources& each : listed->pods()) {
-    pod& found = pods.emplace_back(pod{each.namespace_name(), each.name()});
+    pod& found =
+        pods.emplace_back(pod{each.namespace_name(), each.name(), static_cast<std::size_t>(each.containers_size())});
     for (const ::v1::ContainerResources& container : each.containers()) {
       for (const ::v1::ContainerDevices& held : container.devices()) {
         if (held.resource_name() != resource_name) continue;

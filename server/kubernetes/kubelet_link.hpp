@@ -12,6 +12,7 @@ namespace clmux::kubernetes {
 struct pod {
   std::string name_space;
   std::string name;
+  std::size_t container_count = 0;
   /// Those that have shares.
   std::set<std::string> containers;
   /// Of all its containers.

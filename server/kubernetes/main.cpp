@@ -33,9 +33,9 @@ class plugin {
   }
 
   result<> follow_daemon() {
-    const auto daemon = daemon_link::open(m_settings.daemon_directory);
-    const auto devices = daemon.and_then([](const daemon_link& link) { return link.devices(); });
-    const auto status = devices.and_then([&](const v1::DeviceList&) { return daemon->status(); });
+    const auto daemon = connect_admin(m_settings);
+    const auto devices = daemon.and_then([](const common::admin& link) { return link.call(v1::ListDevicesRequest{}); });
+    const auto status = devices.and_then([&](const v1::DeviceList&) { return daemon->call(v1::GetStatusRequest{}); });
     if (!status) {
       if (m_shares) {
         for (auto& [id, is_healthy] : *m_shares) is_healthy = false;
@@ -53,7 +53,7 @@ class plugin {
     // A kubelet that starts deletes every plugin's socket.
     if (std::error_code unknown; !m_server || !exists(m_settings.plugin_socket(), unknown)) {
       m_server.reset();
-      auto started = plugin_server::start(m_settings, m_grants, *m_shares);
+      auto started = plugin_server::start(m_settings, m_pods, m_grants, *m_shares);
       if (!started) return common::pass_on(started);
       m_server = std::move(*started);
       m_next_registration = {};
@@ -67,7 +67,8 @@ class plugin {
   }
 
   const settings& m_settings;
-  pod_grants m_grants{m_settings};
+  pod_list m_pods{m_settings};
+  pod_grants m_grants{m_settings, m_pods};
   /// Absent until the daemon has first answered.
   std::optional<share_health> m_shares;
   std::unique_ptr<plugin_server> m_server;

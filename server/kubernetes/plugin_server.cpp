@@ -31,9 +31,9 @@ v1beta1::ListAndWatchResponse as_message(const share_health& shares) {
 
 }  // namespace
 
-common::result<std::unique_ptr<plugin_server>> plugin_server::start(const settings& chosen, pod_grants& grants,
-                                                                    share_health shares) {
-  auto made = std::make_unique<plugin_server>(chosen, grants);
+common::result<std::unique_ptr<plugin_server>> plugin_server::start(const settings& chosen, pod_list& pods,
+                                                                    pod_grants& grants, share_health shares) {
+  auto made = std::make_unique<plugin_server>(chosen, pods, grants);
   made->m_shares = std::move(shares);
   const std::string socket = chosen.plugin_socket();
   made->m_server = grpc::ServerBuilder{}
@@ -85,9 +85,11 @@ grpc::Status plugin_server::ListAndWatch(grpc::ServerContext* call, const v1beta
 grpc::Status plugin_server::GetPreferredAllocation(grpc::ServerContext*,
                                                    const v1beta1::PreferredAllocationRequest* request,
                                                    v1beta1::PreferredAllocationResponse* reply) {
+  std::optional<share_set> held;
+  if (const auto newcomer = m_pods.newcomer_with_several_containers()) held = newcomer->shares;
   for (const auto& container : request->containers()) {
     const share_set picked = prefer_shares(as_set(container.available()), as_set(container.must_include()),
-                                           static_cast<std::size_t>(container.size()));
+                                           static_cast<std::size_t>(container.size()), held);
     reply->add_containers()->mutable_ids()->Assign(picked.begin(), picked.end());
   }
   return grpc::Status::OK;
@@ -97,7 +99,9 @@ grpc::Status plugin_server::Allocate(grpc::ServerContext*, const v1beta1::Alloca
                                      v1beta1::AllocateResponse* reply) {
   for (const v1beta1::DeviceIds& container : request->containers()) {
     const share_set shares = as_set(container.ids());
-    if (const auto usable = check_shares(shares); !usable) return refusal(usable.error());
+    // Only a new pod is allocated shares, and not a container that restarts.
+    const auto usable = check_shares(shares).and_then([&] { return unlink_shares(m_settings, shares); });
+    if (!usable) return refusal(usable.error());
     *reply->add_containers() = container_setup(m_settings, *shares.begin());
   }
   return grpc::Status::OK;

@@ -12,9 +12,10 @@ namespace clmux::kubernetes {
 /// Answers the kubelet on the plugin's socket, until it is destroyed. Calls run on gRPC's threads.
 class plugin_server final : public v1beta1::DevicePlugin::Service {
  public:
-  static common::result<std::unique_ptr<plugin_server>> start(const settings& chosen, pod_grants& grants,
-                                                              share_health shares);
-  plugin_server(const settings& chosen, pod_grants& grants) : m_settings{chosen}, m_grants{grants} {}
+  static common::result<std::unique_ptr<plugin_server>> start(const settings& chosen, pod_list& pods,
+                                                              pod_grants& grants, share_health shares);
+  plugin_server(const settings& chosen, pod_list& pods, pod_grants& grants)
+      : m_settings{chosen}, m_pods{pods}, m_grants{grants} {}
   ~plugin_server() override;
 
   /// Tells the kubelet, if anything has changed.
@@ -35,6 +36,7 @@ class plugin_server final : public v1beta1::DevicePlugin::Service {
                                  v1beta1::Empty* reply) override;
 
   const settings& m_settings;
+  pod_list& m_pods;
   pod_grants& m_grants;
   mutable std::mutex m_mutex;
   std::condition_variable m_changed;

@@ -1,5 +1,7 @@
 #include "server/kubernetes/pod_files.hpp"
 
+#include <algorithm>
+
 #include "common/base/text.hpp"
 #include "common/os/program_path.hpp"
 
@@ -75,6 +77,20 @@ result<> link_share(const settings& chosen, const std::string& share, const std:
   return {};
 } catch (const fs::filesystem_error& failure) {
   return file_failure(failure);
+}
+
+result<> unlink_shares(const settings& chosen, const std::set<std::string>& shares) try {
+  for (const std::string& share : shares) fs::remove(link_of(chosen, share));
+  return {};
+} catch (const fs::filesystem_error& failure) {
+  return file_failure(failure);
+}
+
+bool are_linked(const settings& chosen, const std::set<std::string>& shares, const std::string& grant_directory) {
+  std::error_code absent;
+  return std::ranges::any_of(shares, [&](const std::string& share) {
+    return fs::read_symlink(link_of(chosen, share), absent) == grant_directory;
+  });
 }
 
 }  // namespace clmux::kubernetes

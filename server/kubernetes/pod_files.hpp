@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "clmux/kubelet/device_plugin.pb.h"
 #include "common/base/result.hpp"
 #include "server/kubernetes/settings.hpp"
@@ -15,5 +17,8 @@ common::result<> prepare_pod_files(const settings& chosen);
 v1beta1::AllocateResponse::Container container_setup(const settings& chosen, const std::string& share);
 
 common::result<> link_share(const settings& chosen, const std::string& share, const std::string& grant_directory);
+common::result<> unlink_shares(const settings& chosen, const std::set<std::string>& shares);
+/// Whether any of them leads to that grant.
+bool are_linked(const settings& chosen, const std::set<std::string>& shares, const std::string& grant_directory);
 
 }  // namespace clmux::kubernetes

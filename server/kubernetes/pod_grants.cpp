@@ -18,16 +18,30 @@ std::string grant_name(const pod& owner) {
   return fmt::format("{}{}/{}", grant_prefix, owner.full_name(), fmt::join(owner.containers, ","));
 }
 
-result<> revoke(const daemon_link& daemon, const std::string& name, const char* reason) {
-  return daemon.end_grant(name).map(
-      [&] { spdlog::info("ended the grant `{}`, as {}", common::printable(name), reason); });
+result<v1::Grant> make_grant(const common::admin& daemon, const v1::MakeGrantRequest& terms) {
+  return daemon.call(terms).map([](const v1::MakeGrantReply& reply) { return reply.grant(); });
+}
+
+result<> revoke(const common::admin& daemon, const std::string& name, const char* reason) {
+  v1::EndGrantRequest request;
+  request.set_name(name);
+  return daemon.call(request).map(
+      [&](const v1::EndGrantReply&) { spdlog::info("ended the grant `{}`, as {}", common::printable(name), reason); });
 }
 
 }  // namespace
 
+result<common::admin> connect_admin(const settings& chosen) {
+  auto daemon = common::admin::connect(chosen.daemon_directory);
+  if (!failed_as(daemon, common::condition::nobody_listens)) return daemon;
+  return common::fail(common::error_code::daemon_unavailable,
+                      "no clmux daemon is listening in {}: start it, or correct --daemon-dir",
+                      common::printable(chosen.daemon_directory));
+}
+
 result<> pod_grants::prepare(const share_set& shares) {
   if (auto usable = check_shares(shares); !usable) return usable;
-  const auto pods = list_pods(m_settings);
+  const auto pods = m_pods.refresh();
   if (!pods) return common::pass_on(pods);
   const auto owner =
       std::ranges::find_if(*pods, [&](const pod& each) { return std::ranges::includes(each.shares, shares); });
@@ -36,7 +50,7 @@ result<> pod_grants::prepare(const share_set& shares) {
                         "the kubelet lists no pod with these shares, as happens when an init container has more than "
                         "the pod's other containers: give those at least as many");
   }
-  const auto daemon = daemon_link::open(m_settings.daemon_directory);
+  const auto daemon = connect_admin(m_settings);
   if (!daemon) return common::pass_on(daemon);
   const auto grant = grant_for(*daemon, *owner);
   if (!grant) return common::pass_on(grant);
@@ -44,9 +58,10 @@ result<> pod_grants::prepare(const share_set& shares) {
   return link_share(m_settings, *shares.begin(), grant->directory());
 }
 
-result<v1::Grant> pod_grants::grant_for(const daemon_link& daemon, const pod& owner) {
-  auto terms =
-      daemon.devices().and_then([&](const v1::DeviceList& all) { return terms_for(m_settings, all, owner.shares); });
+result<v1::Grant> pod_grants::grant_for(const common::admin& daemon, const pod& owner) {
+  auto terms = daemon.call(v1::ListDevicesRequest{}).and_then([&](const v1::DeviceList& all) {
+    return terms_for(m_settings, all, owner.shares);
+  });
   if (!terms) return common::pass_on(terms);
   terms->set_name(grant_name(owner));
   if (std::ranges::count(m_settings.sharing_namespaces, owner.name_space) != 0)
@@ -54,27 +69,26 @@ result<v1::Grant> pod_grants::grant_for(const daemon_link& daemon, const pod& ow
 
   const std::lock_guard lock{m_mutex};
   m_missed.erase(terms->name());
-  const auto status = daemon.status();
+  const auto status = daemon.call(v1::GetStatusRequest{});
   if (!status) return common::pass_on(status);
   for (const v1::Grant& earlier : status->grants()) {
     if (earlier.name() != terms->name()) continue;
-    // The pod's other containers may be using it.
-    if (earlier.device_id() == terms->device() && earlier.limits().weight() == owner.shares.size() &&
-        earlier.domain() == terms->domain()) {
-      // This opens one that has lost its socket. It is refused if the device's memory, and so the limit, has changed.
-      const auto again = daemon.make_grant(*terms);
+    // The kubelet gives no pod's uid. But a pod's shares have no links until one of its own containers has started.
+    if (are_linked(m_settings, owner.shares, earlier.directory())) {
+      // This opens one that has lost its socket. If the terms have changed since the pod began, it keeps the old ones.
+      const auto again = make_grant(daemon, *terms);
       return again || again.error().code != common::error_code::invalid ? again : earlier;
     }
     if (const auto ended = revoke(daemon, earlier.name(), "a new pod has its name"); !ended)
       return common::pass_on(ended);
   }
-  return daemon.make_grant(*terms);
+  return make_grant(daemon, *terms);
 }
 
-result<> pod_grants::sweep(const daemon_link& daemon, const v1::Status& status) {
+result<> pod_grants::sweep(const common::admin& daemon, const v1::Status& status) {
   const std::lock_guard lock{m_mutex};
   const auto earlier = std::exchange(m_missed, {});
-  const auto pods = list_pods(m_settings);
+  const auto pods = m_pods.refresh();
   if (!pods) return common::pass_on(pods);
   // A kubelet that has restarted lists none of the API server's pods until it has reached that, though they still run.
   if (!m_settings.own_pod.empty() && std::ranges::find(*pods, m_settings.own_pod, &pod::full_name) == pods->end()) {

@@ -48,11 +48,16 @@ share_health offer_shares(const settings& chosen, const v1::DeviceList& devices,
   return shares;
 }
 
-share_set prefer_shares(const share_set& available, const share_set& required, std::size_t count) {
+share_set prefer_shares(const share_set& available, const share_set& required, std::size_t count,
+                        const std::optional<share_set>& held) {
+  const bool wants_room = held && held->empty();
   share_set best;
   for (const auto& [key, free] : by_device(available)) {
-    const bool fits = free.size() >= count && std::ranges::includes(free, required);
-    if (fits && (best.empty() || free.size() < best.size())) best = free;
+    if (free.size() < count || !std::ranges::includes(free, required)) continue;
+    const bool is_the_pods = held && by_device(*held).contains(key);
+    if (is_the_pods || best.empty() || (wants_room ? free.size() > best.size() : free.size() < best.size()))
+      best = free;
+    if (is_the_pods) break;
   }
   if (best.empty()) return {};
   share_set picked = required;

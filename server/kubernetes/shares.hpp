@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "clmux/v1/control.pb.h"
@@ -17,9 +18,11 @@ using share_health = std::map<std::string, bool>;
 
 share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status);
 
-/// `count` shares of one device, with all of `required`: of the fullest that has room, which leaves the others to
-/// larger pods. Empty if none has.
-share_set prefer_shares(const share_set& available, const share_set& required, std::size_t count);
+/// `count` shares of one device, with all of `required`. Empty if none has room. It takes the fullest that has, which
+/// leaves the others to larger pods. But for a pod with several containers, `held` is what those have so far: it takes
+/// their device, or at first the emptiest, since it cannot know what the others will ask for.
+share_set prefer_shares(const share_set& available, const share_set& required, std::size_t count,
+                        const std::optional<share_set>& held);
 
 /// Fails unless they are of one device, and could be ids of this plugin's.
 common::result<> check_shares(const share_set& shares);

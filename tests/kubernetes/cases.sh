@@ -92,14 +92,27 @@ one_pod_too_many_waits_until_another_ends_and_its_grant_with_it() {
   expect '*pod:default/large/main*' ctl accounts
 }
 
+# pod_of_two NAME SPEC: its containers have one share and two. SPEC, in jq, adds to its own.
+pod_of_two() {
+  jq --null-input --arg name "$1" 'def container($name; $shares): {$name, image: "localhost/stock:1",
+      imagePullPolicy: "Never", command: ["pod_program", "1", "100"], resources: {limits: {"clmux.dev/share": $shares}}};
+    {apiVersion: "v1", kind: "Pod", metadata: {$name}, spec: ({hostNetwork: true, restartPolicy: "Never",
+      containers: [container("a"; 1), container("b"; 2)]} + '"$2"')}' | kubectl create --filename - > /dev/null
+}
+
 the_containers_of_a_pod_have_one_grant_whatever_their_user() {
-  jq --null-input 'def container($name; $shares): {$name, image: "localhost/stock:1", imagePullPolicy: "Never",
-      command: ["pod_program", "1", "100"], resources: {limits: {"clmux.dev/share": $shares}}};
-    {apiVersion: "v1", kind: "Pod", metadata: {name: "several"}, spec: {hostNetwork: true, restartPolicy: "Never",
-      securityContext: {runAsUser: 1234}, initContainers: [container("first"; 3)],
-      containers: [container("a"; 1), container("b"; 2)]}}' | kubectl create --filename - > /dev/null
+  pod_of_two several '{securityContext: {runAsUser: 1234}, initContainers: [container("first"; 3)]}'
   await "the pod with several containers" prints Succeeded phase several
   expect 3 jq '.accounts[] | select(.grant == "pod:default/several/a,b").sessions' <<< "$(ctl accounts --json)"
+}
+
+a_pod_that_is_made_again_gets_a_grant_of_its_own() {
+  local query='.grants[] | select(.name == "pod:default/neighbour/main").uid' before
+  before=$(status "$query")
+  kubectl delete pod neighbour > /dev/null
+  pod default neighbour 1 localhost/stock:1 sleep infinity
+  await "the next neighbour" prints Running phase neighbour
+  expect "!($before|)" status "$query"
 }
 
 only_the_pods_of_a_chosen_namespace_share_a_context() {
@@ -169,6 +182,13 @@ a_pod_that_no_one_device_has_room_for_is_told_why() {
   await "the reason" prints '*shares would be on 2 devices*' kubectl describe pod spread
 }
 
+the_containers_of_a_pod_get_the_one_device_that_has_room_for_all() {
+  pod default filler $((shares - 1)) localhost/stock:1 sleep infinity
+  await "the pod that all but fills a device" prints Running phase filler
+  pod_of_two pair '{}'
+  await "the pod with two containers" prints Succeeded phase pair
+}
+
 start_cluster "$@"
 check the_chart_installs_and_offers_the_shares
 check an_unchanged_program_gets_right_results_in_a_stock_image
@@ -176,10 +196,12 @@ check the_processes_of_a_pod_meet_their_common_limit_and_a_neighbour_does_not
 check root_in_a_pod_is_no_administrator_and_sees_only_its_own_grant
 check one_pod_too_many_waits_until_another_ends_and_its_grant_with_it
 check the_containers_of_a_pod_have_one_grant_whatever_their_user
+check a_pod_that_is_made_again_gets_a_grant_of_its_own
 check only_the_pods_of_a_chosen_namespace_share_a_context
 check a_restart_of_the_plugin_costs_a_running_pod_nothing
 check a_restart_of_the_kubelet_costs_a_running_pod_nothing
 check a_restart_of_the_daemon_costs_a_running_pod_nothing
 check no_share_is_left_stuck
 check a_pod_that_no_one_device_has_room_for_is_told_why
+check the_containers_of_a_pod_get_the_one_device_that_has_room_for_all
 echo "[$SECONDS s] kubernetes-test passed"

@@ -4,19 +4,20 @@
 
 #include "client/icd/entry.hpp"
 #include "client/icd/objects/features.hpp"
-#include "client/session/handshake.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/device_filter.hpp"
+#include "common/protocol/handshake.hpp"
 
 namespace clmux::icd {
 namespace {
 
-/// A daemon that is stuck must not keep programs from the native drivers for long.
+/// A daemon that is stuck must not keep programs from the native drivers for long. A container with a grant has none.
 constexpr std::chrono::seconds listing_time{15};
 
 std::vector<platform*> list_platforms() {
-  const std::string directory = detail::daemon_directory();
-  const common::result<v1::DeviceList> listed = detail::list_devices(directory, listing_time);
+  const std::string directory = common::daemon_directory();
+  const common::result<v1::DeviceList> listed =
+      common::list_devices(directory, common::is_granted(directory) ? common::answer_time : listing_time);
   // A node with no daemon is no cause for a message.
   if (!listed && listed.error().code == common::error_code::limit_exceeded)
     std::fprintf(stderr, "clmux: %s\n", common::printable(listed.error().message).c_str());

@@ -17,9 +17,8 @@ void caller::answer(v1::Welcome welcome, std::span<const int> descriptors) const
   if (!sent) spdlog::debug("process {} got no answer: {}", who.pid, sent.error().message);
 }
 
-void caller::refuse(const common::error& cause) const {
+void caller::refuse(const common::error& cause, v1::Welcome welcome) const {
   spdlog::debug("refused process {}: {}", who.pid, common::printable(cause.message));
-  v1::Welcome welcome;
   common::to_wire(cause, *welcome.mutable_error());
   answer(std::move(welcome));
 }

@@ -20,7 +20,7 @@ struct caller {
 
   /// Never blocks: this is the first packet on the connection, so there is room for it.
   void answer(v1::Welcome welcome, std::span<const int> descriptors = {}) const;
-  void refuse(const common::error& cause) const;
+  void refuse(const common::error& cause, v1::Welcome welcome = {}) const;
 };
 
 /// One process, as distinct from a later one with the same pid.

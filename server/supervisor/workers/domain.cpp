@@ -22,8 +22,10 @@ bool is_harmless(const client& served) { return served.who.uid == 0 && served.at
 
 void domain_commons::turn_away(const caller& guest) const {
   // The service manager holds no grant's socket.
-  if (!has_successor || guest.who.grant)
-    guest.refuse({error_code::daemon_unavailable, "the clmux daemon is stopping: try again once it is back"});
+  if (has_successor && !guest.who.grant) return;
+  v1::Welcome welcome;
+  welcome.set_expects_successor(guest.who.grant != nullptr);
+  guest.refuse({error_code::daemon_unavailable, "the clmux daemon is stopping: try again once it is back"}, welcome);
 }
 
 std::string device_state::text() const {

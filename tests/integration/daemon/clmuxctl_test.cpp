@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "client/session/handshake.hpp"
+#include "common/protocol/handshake.hpp"
 #include "tests/integration/daemon/checks.hpp"
 
 namespace clmux::test {
@@ -116,8 +116,8 @@ TEST_F(clmuxctl_run, does_not_wait_out_a_drain_for_what_its_command_left_behind)
   const std::string directory = runner.read_line();
   v1::Hello hello;
   hello.mutable_attach();
-  const auto connection = detail::connect_to_daemon(directory);
-  ASSERT_TRUE(detail::say_hello(connection.value(), hello));
+  const auto connection = common::connect_to_daemon(directory);
+  ASSERT_TRUE(common::say_hello(connection.value(), hello));
   const json status = json::parse(clmuxctl({"status", "--json"}, {{"CLMUX_DIR", directory}}).output);
   const pid_t worker = status.at("workers").at(0).at("pid");
   ASSERT_EQ(::kill(worker, SIGSTOP), 0);

@@ -13,10 +13,10 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <nlohmann/json.hpp>
 
-#include "client/session/handshake.hpp"
 #include "clmux/v1/control.grpc.pb.h"
 #include "common/os/packet_socket.hpp"
 #include "common/protocol/constants.hpp"
+#include "common/protocol/handshake.hpp"
 #include "tests/integration/daemon/checks.hpp"
 
 namespace clmux::test {
@@ -82,13 +82,13 @@ inline std::string refusal(const daemon& server, const v1::Hello& hello) {
 /// A connection and what came with its Welcome.
 struct link {
   link(descriptor connected, const v1::Hello& hello) : socket{std::move(connected)} {
-    auto answer = detail::say_hello(socket, hello);
+    auto answer = common::say_hello(socket, hello);
     if (!answer) throw std::runtime_error{answer.error().message};
     greeting = std::move(*answer);
   }
 
   descriptor socket;
-  detail::greeting greeting;
+  common::greeting greeting;
 };
 
 inline link attach(const daemon& server, const std::string& label = {}) {

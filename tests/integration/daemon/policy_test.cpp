@@ -228,7 +228,7 @@ TEST(descriptors, a_shortage_refuses_newcomers_while_status_and_replacement_stil
 
 TEST(access, a_devices_node_must_be_open_for_reading_and_writing_and_goes_no_further) {
   const puppet_theatre theatre{"[[device]]\nnode = '/dev/null'"};
-  EXPECT_EQ(detail::list_devices(theatre.server.dir()).value().devices(0).node(), "/dev/null");
+  EXPECT_EQ(common::list_devices(theatre.server.dir()).value().devices(0).node(), "/dev/null");
   const auto offer = [&](const std::string& path, int flags) {
     const descriptor ring = common::create_segment(4096).value();
     const descriptor node{::open(path.c_str(), flags | O_CLOEXEC, 0600)};
@@ -355,7 +355,7 @@ TEST_F(other_users, a_cpu_device_that_cannot_keep_users_apart_serves_one_unless_
                                                   {"[[device]]\nisolation = 'shared'", true, "shared worker"},
                                                   {"[[device]]\nmulti_user = true", false, ""}}) {
     const puppet_theatre theatre{each.config};
-    if (detail::list_devices(theatre.server.dir()).value().devices(0).type() != v1::DEVICE_TYPE_CPU) {
+    if (common::list_devices(theatre.server.dir()).value().devices(0).type() != v1::DEVICE_TYPE_CPU) {
       GTEST_SKIP() << "the first device is not a CPU";
     }
     const descriptor first = greet_as(alice, theatre.server);

@@ -22,7 +22,7 @@ constexpr std::uint64_t buffer_size = 4096;
 
 /// A session with one kernel and one buffer.
 std::shared_ptr<detail::connection> prepared_session(const daemon& server, std::uint64_t buffer_number = buffer) {
-  auto client = detail::connection::open({server.dir(), detail::list_devices(server.dir())->devices(0), [] {}}).value();
+  auto client = detail::connection::open({server.dir(), common::list_devices(server.dir())->devices(0), [] {}}).value();
   v1::BuildRequest build;
   build.set_program(program);
   build.set_code("kernel void store(global int* out, int value) { out[0] = value; }");
@@ -70,7 +70,7 @@ struct bare_ring {
   explicit bare_ring(const daemon& server) : socket{connect_to(server)} {
     v1::Hello hello = attach_hello();
     hello.mutable_attach()->set_ring(true);
-    greeting = detail::say_hello(socket, hello, std::array{file.get()}).value();
+    greeting = common::say_hello(socket, hello, std::array{file.get()}).value();
   }
 
   [[nodiscard]] common::channel_layout& shared() const {
@@ -85,7 +85,7 @@ struct bare_ring {
   descriptor socket;
   descriptor file = common::create_segment(sizeof(common::channel_layout)).value();
   common::mapping memory = common::mapping::open(file).value();
-  detail::greeting greeting;
+  common::greeting greeting;
 };
 
 TEST(validation, a_bad_entry_ends_its_own_session_with_the_reason_and_no_other) {
@@ -206,7 +206,7 @@ TEST(validation, a_segment_gets_its_address_only_within_a_zone_and_apart_from_ot
 
 TEST(validation, a_program_whose_addresses_a_new_worker_has_given_away_is_told_and_can_allocate_again) {
   daemon server;
-  if (!detail::list_devices(server.dir())->devices(0).shared_addresses())
+  if (!common::list_devices(server.dir())->devices(0).shared_addresses())
     GTEST_SKIP() << "the device does not share addresses";
   process client{{test_path("opencl_test"), "--role", "advance_chain"}, server.opencl_environment()};
   const std::uint64_t address = std::stoull(client.read_line()) / common::address_step * common::address_step;

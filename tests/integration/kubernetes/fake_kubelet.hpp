@@ -75,15 +75,21 @@ class fake_kubelet final : v1beta1::Registration::Service, ::v1::PodResourcesLis
     return {reply.containers(0).ids().begin(), reply.containers(0).ids().end()};
   }
 
-  /// Allocates and starts a container. Throws the plugin's refusal.
-  v1beta1::AllocateResponse::Container start(const ids& shares) {
+  /// For each container of a pod that is being admitted. Throws the plugin's refusal.
+  v1beta1::AllocateResponse::Container allocate(const ids& shares) {
     v1beta1::AllocateRequest request;
     request.add_containers()->mutable_ids()->Assign(shares.begin(), shares.end());
     v1beta1::AllocateResponse reply;
     check(m_plugin->Allocate(new_call().get(), request, &reply));
-    v1beta1::Empty nothing;
-    check(m_plugin->PreStartContainer(new_call().get(), request.containers(0), &nothing));
     return reply.containers(0);
+  }
+
+  /// Starts a container, for the first time or again. Throws the plugin's refusal.
+  void start(const ids& shares) {
+    v1beta1::DeviceIds request;
+    request.mutable_ids()->Assign(shares.begin(), shares.end());
+    v1beta1::Empty nothing;
+    check(m_plugin->PreStartContainer(new_call().get(), request, &nothing));
   }
 
   void add_pod(const std::string& name_space, const std::string& name, const std::map<std::string, ids>& containers) {
@@ -94,6 +100,7 @@ class fake_kubelet final : v1beta1::Registration::Service, ::v1::PodResourcesLis
     for (const auto& [container, shares] : containers) {
       ::v1::ContainerResources& added = *pod.add_containers();
       added.set_name(container);
+      if (shares.empty()) continue;
       ::v1::ContainerDevices& held = *added.add_devices();
       held.set_resource_name(m_resource);
       held.mutable_device_ids()->Assign(shares.begin(), shares.end());

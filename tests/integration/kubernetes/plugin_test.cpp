@@ -22,7 +22,8 @@ struct node {
 
   /// Returns the directory that its container finds the daemon in.
   std::string start(const texts& shares) {
-    const auto setup = kubelet->start(shares);
+    const auto setup = kubelet->allocate(shares);
+    kubelet->start(shares);
     for (const v1beta1::Mount& each : setup.mounts()) {
       if (each.container_path() == setup.envs().at("CLMUX_DIR")) return fs::canonical(each.host_path());
     }
@@ -81,7 +82,7 @@ TEST(device_plugin, mounts_the_icd_that_its_environment_names_and_nothing_writab
   node host{{"--devices=0"}};
   const texts shares = host.kubelet->await_healthy(4);
   host.kubelet->add_pod("shop", "web", {{"main", shares}});
-  const auto setup = host.kubelet->start(shares);
+  const auto setup = host.kubelet->allocate(shares);
   const fs::path icd = setup.envs().at("OCL_ICD_VENDORS");
   bool is_mounted = false;
   for (const v1beta1::Mount& each : setup.mounts()) {
@@ -122,6 +123,23 @@ TEST(device_plugin, prefers_the_fullest_device_that_has_room_and_says_why_it_ref
   EXPECT_EQ(host.server.status().at("grants"), json::array());
 }
 
+TEST(device_plugin, keeps_the_containers_of_a_pod_on_one_device) {
+  node host{{}, {{"POCL_DEVICES", "pthread basic"}}};
+  if (ctl_json(host.server, {"devices"}).at("devices").size() != 2) GTEST_SKIP() << "this needs two devices";
+  const texts all = host.kubelet->await_healthy(8);
+  // The fullest device has room for either container, and not for both.
+  const texts free{all[0], all[4], all[5], all[6], all[7]};
+  for (int made = 0; made < 2; ++made) {
+    host.kubelet->add_pod("shop", "pair", {{"a", {}}, {"b", {}}});
+    EXPECT_EQ(host.kubelet->preferred(free, {}, 1), texts{all[4]});
+    host.kubelet->add_pod("shop", "pair", {{"a", {all[4]}}, {"b", {}}});
+    EXPECT_EQ(host.kubelet->preferred({all[0], all[5], all[6], all[7]}, {}, 1), texts{all[5]});
+
+    host.kubelet->add_pod("shop", "single" + std::to_string(made), {{"main", {}}});
+    EXPECT_EQ(host.kubelet->preferred(free, {}, 1), texts{all[0]});
+  }
+}
+
 TEST(device_plugin, follows_the_daemons_health_both_ways) {
   node host{{"--devices=0"}};
   const texts shares = host.kubelet->await_healthy(4);
@@ -155,16 +173,33 @@ TEST(device_plugin, keeps_a_running_pod_through_its_own_restart_and_the_kubelets
   host.kubelet->await_plugin();
   EXPECT_EQ(host.kubelet->await_healthy(4), shares);
   host.kubelet->await_sweep();
-  EXPECT_EQ(host.start_pod("shop", "web", {shares[0]}), directory);
+  host.kubelet->add_pod("shop", "web", {{"main", {shares[0]}}});
+  host.kubelet->start({shares[0]});
+  EXPECT_EQ(host.grant("pod:shop/web/main").at("directory"), directory);
   EXPECT_EQ(client.ask("advance 2"), "14");
 }
 
-TEST(device_plugin, gives_a_new_pod_of_an_old_name_its_own_terms) {
+TEST(device_plugin, gives_a_new_pod_of_an_old_name_a_grant_of_its_own) {
   node host{{"--devices=0"}};
   const texts shares = host.kubelet->await_healthy(4);
+  tenant old{host.start_pod("shop", "web", shares)};
+  EXPECT_EQ(old.ask("advance 1"), "4");
+  const json uid = host.grant("pod:shop/web/main").at("uid");
   host.start_pod("shop", "web", shares);
+  EXPECT_NE(host.grant("pod:shop/web/main").at("uid"), uid);
+  EXPECT_TRUE(mentions(old.ask("advance 1"), {"revoked"}));
   host.start_pod("shop", "web", {shares[0]});
   EXPECT_EQ(host.grant("pod:shop/web/main").at("limits").at("weight"), 1);
+}
+
+TEST(device_plugin, reopens_a_grant_that_has_lost_its_socket_when_a_container_restarts) {
+  node host{{"--devices=0"}};
+  const texts shares = host.kubelet->await_healthy(4);
+  const std::string directory = host.start_pod("shop", "web", shares);
+  ASSERT_TRUE(fs::remove(directory + "/session.sock"));
+  host.kubelet->start(shares);
+  ASSERT_TRUE(fs::exists(directory + "/session.sock"));
+  EXPECT_EQ(tenant{directory}.ask("advance 1"), "4");
 }
 
 TEST(device_plugin, names_a_bad_option) {

@@ -1,4 +1,4 @@
-#include "client/session/handshake.hpp"
+#include "common/protocol/handshake.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <thread>
 
-#include "common/base/clock.hpp"
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/shortage.hpp"
@@ -18,22 +17,18 @@
 #include "common/protocol/daemon_directories.hpp"
 #include "common/protocol/wire_error.hpp"
 
-namespace clmux::detail {
+namespace clmux::common {
 namespace {
-
-using common::condition;
-using common::error_code;
-using common::fail;
-using common::result;
 
 /// The daemon itself waits two seconds for the worker's exit.
 constexpr std::chrono::seconds inquiry_time{3};
+constexpr std::chrono::milliseconds retry_interval{50};
 
-bool await_answer(const common::descriptor& socket, std::chrono::seconds patience) {
-  const auto deadline = common::clock::now() + patience;
+bool await_answer(const descriptor& socket, std::chrono::seconds patience) {
+  const auto deadline = clock::now() + patience;
   pollfd watched{socket.get(), POLLIN};
   for (;;) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - common::clock::now()).count();
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - clock::now()).count();
     const int ready = ::poll(&watched, 1, std::max(0, static_cast<int>(left)));
     if (ready >= 0 || errno != EINTR) return ready > 0;
   }
@@ -54,21 +49,19 @@ std::string absolute_directory(const std::string& name) {
   if (name.starts_with('/')) return name;
   std::error_code unknown;
   const std::filesystem::path meant = first_working_directory() / name;
-  if (std::filesystem::exists(meant / common::session_socket_name, unknown)) return meant;
+  if (std::filesystem::exists(meant / session_socket_name, unknown)) return meant;
   return std::filesystem::current_path(unknown) / name;
 }
 
-result<common::descriptor> connect_once(const std::string& directory, std::chrono::seconds patience) {
-  auto address = common::socket_address(directory + "/" + common::session_socket_name);
+result<descriptor> connect_once(const std::string& directory, std::chrono::seconds patience) {
+  auto address = socket_address(directory + "/" + session_socket_name);
   // The daemon may have been given a short, relative name for a directory whose full one does not fit in an address.
   const auto open_directory = [&] { return ::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); };
-  const common::descriptor opened{address ? -1 : common::above_standard_numbers(open_directory)};
-  if (opened)
-    address = common::socket_address(fmt::format("/proc/self/fd/{}/{}", opened.get(), common::session_socket_name));
-  if (!address) return fail(error_code::daemon_unavailable, "{}", common::printable(address.error().message));
-  common::descriptor socket{
-      common::above_standard_numbers([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); })};
-  if (!socket) return common::fail_to_open("cannot create a socket");
+  const descriptor opened{address ? -1 : above_standard_numbers(open_directory)};
+  if (opened) address = socket_address(fmt::format("/proc/self/fd/{}/{}", opened.get(), session_socket_name));
+  if (!address) return fail(error_code::daemon_unavailable, "{}", printable(address.error().message));
+  descriptor socket{above_standard_numbers([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); })};
+  if (!socket) return fail_to_open("cannot create a socket");
   const timeval limit{.tv_sec = patience.count()};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   if (TEMP_FAILURE_RETRY(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address)) == 0) {
@@ -78,13 +71,13 @@ result<common::descriptor> connect_once(const std::string& directory, std::chron
   if (cause == EACCES) {
     return fail(error_code::permission_denied,
                 "this user may not use the clmux daemon in {}: ask to join the group that owns its {}",
-                common::printable(directory), common::session_socket_name);
+                printable(directory), session_socket_name);
   }
   auto absent =
       fail(error_code::daemon_unavailable,
            "no clmux daemon is listening in {} ({}): start clmuxd, set CLMUX_DIR to a daemon's directory, or use "
            "`clmuxctl run -- COMMAND`",
-           common::printable(directory), std::generic_category().message(cause));
+           printable(directory), std::generic_category().message(cause));
   absent.value().state = cause == ENOENT || cause == ECONNREFUSED ? condition::nobody_listens : condition::unanswered;
   return absent;
 }
@@ -92,53 +85,67 @@ result<common::descriptor> connect_once(const std::string& directory, std::chron
 }  // namespace
 
 std::string daemon_directory() {
-  const std::vector<std::string> candidates = common::daemon_directories();
+  const std::vector<std::string> candidates = daemon_directories();
   return absolute_directory(*std::find_if(candidates.begin(), candidates.end() - 1, [](const std::string& directory) {
     return connect_to_daemon(directory).has_value();
   }));
 }
 
-result<common::descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
-  constexpr std::chrono::milliseconds retry_interval{50};
+bool is_granted(const std::string& directory) {
+  return ::access(fmt::format("{}/{}", directory, grant_file_name).c_str(), F_OK) == 0;
+}
+
+result<descriptor> connect_to_daemon(const std::string& directory, std::chrono::seconds patience) {
   // Nothing holds a grant's socket between two daemons, as systemd holds the daemon's own.
-  for (const auto deadline = common::clock::now() + patience;; std::this_thread::sleep_for(retry_interval)) {
+  for (const auto deadline = clock::now() + patience;; std::this_thread::sleep_for(retry_interval)) {
     auto socket = connect_once(directory, patience);
-    if (!failed_as(socket, condition::nobody_listens) || common::clock::now() >= deadline ||
-        ::access(fmt::format("{}/{}", directory, common::grant_file_name).c_str(), F_OK) != 0)
+    if (!failed_as(socket, condition::nobody_listens) || clock::now() >= deadline || !is_granted(directory))
       return socket;
   }
 }
 
-result<greeting> say_hello(const common::descriptor& socket, v1::Hello hello, std::span<const int> attachments,
+result<greeting> say_hello(const descriptor& socket, v1::Hello hello, std::span<const int> attachments,
                            std::chrono::seconds patience) {
-  hello.set_version(common::protocol_version);
+  hello.set_version(protocol_version);
   // A daemon that refuses at once may have closed already, and its answer is still there to read.
-  const auto sent = common::send_packet(socket, hello, common::blocking::yes, attachments);
-  if (!sent && !failed_as(sent, condition::hung_up)) return common::pass_on(sent);
+  const auto sent = send_packet(socket, hello, blocking::yes, attachments);
+  if (!sent && !failed_as(sent, condition::hung_up)) return pass_on(sent);
   if (!await_answer(socket, patience)) {
     return fail(error_code::daemon_unavailable, "the clmux daemon did not answer in {} s: see its log, or restart it",
                 patience.count());
   }
   greeting answer;
-  auto received = common::receive_packet(socket, answer.welcome, common::blocking::no);
+  auto received = receive_packet(socket, answer.welcome, blocking::no);
   if (!received) {
-    if (!failed_as(received, condition::hung_up)) return common::pass_on(received);
-    return tl::unexpected{common::error{error_code::daemon_unavailable,
-                                        "the clmux daemon hung up without an answer: see its log, and try again",
-                                        condition::hung_up}};
+    if (!failed_as(received, condition::hung_up)) return pass_on(received);
+    return tl::unexpected{error{error_code::daemon_unavailable,
+                                "the clmux daemon hung up without an answer: see its log, and try again",
+                                condition::hung_up}};
   }
-  if (answer.welcome.has_error()) return common::from_wire(answer.welcome.error());
+  if (answer.welcome.has_error()) {
+    auto refusal = from_wire(answer.welcome.error());
+    if (answer.welcome.expects_successor()) refusal.value().state = condition::restarting;
+    return refusal;
+  }
   answer.attachments = std::move(*received);
   return answer;
 }
 
+bool hello_retries::allow_another(const error& failure) {
+  constexpr int most_hang_ups = 5;
+  if (failure.state == condition::hung_up) return ++m_hang_ups < most_hang_ups;
+  if (failure.state != condition::restarting || clock::now() >= m_deadline) return false;
+  std::this_thread::sleep_for(retry_interval);
+  return true;
+}
+
 result<greeting> call_daemon(const std::string& directory, const v1::Hello& hello, std::chrono::seconds patience) {
-  for (int tries_left = 3;; --tries_left) {
+  for (hello_retries retries{patience};;) {
     auto socket = connect_to_daemon(directory, patience);
-    if (!socket) return common::pass_on(socket);
+    if (!socket) return pass_on(socket);
     auto answer = say_hello(*socket, hello, {}, patience);
     if (answer) answer->socket = std::move(*socket);
-    if (!failed_as(answer, condition::hung_up) || tries_left == 1) return answer;
+    if (answer || !retries.allow_another(answer.error())) return answer;
   }
 }
 
@@ -152,8 +159,8 @@ result<std::string> inquire(const std::string& directory, std::uint64_t worker) 
   v1::Hello hello;
   hello.mutable_inquire()->set_worker(worker);
   return connect_to_daemon(directory, inquiry_time)
-      .and_then([&](const common::descriptor& socket) { return say_hello(socket, hello, {}, inquiry_time); })
+      .and_then([&](const descriptor& socket) { return say_hello(socket, hello, {}, inquiry_time); })
       .map([](const greeting& answer) { return answer.welcome.fate(); });
 }
 
-}  // namespace clmux::detail
+}  // namespace clmux::common
