@@ -196,6 +196,7 @@ void grants::review() {
 bool grants::wind_up(ended_grant& grant) {
   const v1::Grant& terms = *grant.terms;
   const bool is_last_of_domain = !is_in_use(terms.worker_uid());
+  m_pool.abandon_moves(terms.uid());
   // These include the clients that wait for a worker, which are ended once they have one.
   bool is_over = m_pool.count_sessions(terms.uid()) == 0;
   for (const auto& [key, host] : m_pool.workers()) {
@@ -204,13 +205,15 @@ bool grants::wind_up(ended_grant& grant) {
       is_over = false;
       if (host.is_serving() && grant.ending.insert(session).second) host.end_session(session, grant_has_ended(terms));
     }
-    if (!is_last_of_domain || key.uid != terms.worker_uid()) continue;
+    // Where its kernels could reach anything, the device's next user must get a fresh worker.
+    const bool was_sole_user = m_pool.devices().at(key.device).sole_user == terms.uid();
+    if (!was_sole_user && !(is_last_of_domain && key.uid == terms.worker_uid())) continue;
     is_over = false;
     if (!host.is_released()) m_pool.release(host);
   }
   if (!is_over) return false;
   m_limits.forget(terms.uid());
-  for (const auto& each : m_pool.workers()) each.process.forget(terms.uid());
+  m_pool.forget(terms.uid());
   if (is_last_of_domain) remove_caches(terms.worker_uid());
   return true;
 }

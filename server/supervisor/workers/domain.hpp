@@ -23,7 +23,8 @@ struct device_state {
   /// The processes that were using it when it was drained, perhaps under an earlier daemon.
   std::set<process_id> incumbents;
   /// The first user to be given a session while the device could not keep users apart. Its kernels may have left
-  /// anything in the daemon's files, so this lasts as long as the daemon.
+  /// anything in the daemon's files, so this lasts as long as the daemon, or until an administrator revokes it if it is
+  /// a grant.
   std::optional<uid_t> sole_user;
 
   /// Such as "device 0 (name)".

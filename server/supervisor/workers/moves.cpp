@@ -59,6 +59,10 @@ void moves::forbid(session_id mover) {
   if (const auto found = m_moves.find(mover); found != m_moves.end()) m_commons.absent.add_ended(found->second.who);
 }
 
+void moves::abandon(uid_t user) {
+  for (auto& [mover, subject] : m_moves) subject.is_abandoned |= subject.who.user == user;
+}
+
 void moves::route(client& newcomer, domain_key& key) {
   const limit_holder who = holder_of(newcomer);
   if (const auto mover = awaiting(who)) {
@@ -134,7 +138,7 @@ bool moves::advance(session_id mover, move& subject) {
   if (subject.successor) return has_settled(subject);
   if (subject.departed) {
     const process_id& process = subject.who.process.value();
-    return m_commons.absent.is_ended(subject.who) || process.has_exited() ||
+    return subject.is_abandoned || m_commons.absent.is_ended(subject.who) || process.has_exited() ||
            (process.pid == 0 && common::clock::now() - *subject.departed > longest_unseen_absence);
   }
   worker* source = source_of(subject);

@@ -23,6 +23,8 @@ class moves {
   void cancel(common::session_id mover);
   /// The session is being ended, and must not escape by moving.
   void forbid(common::session_id mover);
+  /// The user can never attach again, so no place is kept for its processes.
+  void abandon(uid_t user);
 
   /// Changes `key` to where the client belongs, and says so in its `moved_because`, if it has moved or is moving.
   void route(client& newcomer, domain_key& key);
@@ -49,6 +51,7 @@ class moves {
     std::optional<common::clock::time_point> departed;
     /// Its session at the destination.
     std::optional<common::session_id> successor;
+    bool is_abandoned = false;
   };
 
   /// Where a process belongs from its arrival on.

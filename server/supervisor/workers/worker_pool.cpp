@@ -351,6 +351,13 @@ void worker_pool::release(worker& unwanted) {
   }
 }
 
+void worker_pool::forget(uid_t grant) {
+  for (const member& each : workers()) each.process.forget(grant);
+  for (device_state& device : m_devices) {
+    if (device.sole_user == grant) device.sole_user.reset();
+  }
+}
+
 void worker_pool::stop_recording(const peer& viewer) {
   if (!m_commons.watchers.traces.stop(viewer)) return;
   for (const member& each : workers()) each.process.update_tracing();

@@ -38,6 +38,10 @@ class worker_pool {
   void release(worker& unwanted);
   /// For a session that is being ended.
   void forbid_move(common::session_id session) { m_moves.forbid(session); }
+  /// For a grant that has ended.
+  void abandon_moves(uid_t grant) { m_moves.abandon(grant); }
+  /// For one that has no session left either, and no worker on a device whose `sole_user` it is.
+  void forget(uid_t grant);
   void stop_recording(const peer& viewer);
 
   void turn_away(const caller& guest) const { m_commons.turn_away(guest); }

@@ -122,6 +122,64 @@ TEST(grants, outlast_a_restart_and_their_clients_wait_for_the_next_daemon) {
   EXPECT_EQ(tenant{directory}.ask("hold 1"), "done");
 }
 
+TEST(grants, keep_a_program_that_starts_while_the_daemon_stops_waiting_for_the_next) {
+  daemon server{many_users + "[limits]\ndrain_time = '100 s'\n",
+                with_passing_caches(),
+                product_path("clmuxd"),
+                {"--log-level", "debug"}};
+  const std::string directory = grant(server, {"kept"});
+  tenant early{directory};
+  ASSERT_EQ(early.ask("advance 1"), "4");
+  // The daemon goes on stopping for as long as its worker does.
+  const pid_t worker = session_of(server, early).at("worker_pid");
+  ::kill(worker, SIGSTOP);
+  ::kill(server.pid(), SIGTERM);
+  EXPECT_TRUE(eventually([&] { return mentions(server.log(), {"] stopping\n"}); }));
+  tenant newcomer{directory};
+  newcomer.order("advance 1");
+  const std::string refusal = "refused process " + std::to_string(newcomer.pid()) + ": the clmux daemon is stopping";
+  EXPECT_TRUE(eventually([&] { return mentions(server.log(), {refusal}); }));
+  ::kill(worker, SIGCONT);
+  EXPECT_EQ(server.stop(0), 0);
+  server.start();
+  EXPECT_EQ(newcomer.answer(), "4");
+  EXPECT_EQ(early.ask("advance 2"), "14");
+}
+
+TEST(grants, that_are_revoked_free_a_device_that_serves_one_user_and_leave_no_worker_to_the_next) {
+  for (const std::string isolation : {"user", "shared"}) {
+    const daemon server{"[[device]]\nmulti_user = false\nisolation = '" + isolation + "'\n", with_passing_caches()};
+    tenant first{grant(server, {"first"})};
+    const std::string next = grant(server, {"next"});
+    ASSERT_EQ(first.ask("hold 1"), "done");
+    const pid_t worker = session_of(server, first).at("worker_pid");
+    EXPECT_TRUE(mentions(tenant{next}.ask("hold 1"), {"serves only its first user"}));
+    EXPECT_EQ(ctl(server, {"revoke", "first"}).status, 0);
+    EXPECT_TRUE(eventually([&] { return tenant{next}.ask("hold 1") == "done"; }));
+    EXPECT_FALSE(is_running(worker));
+    EXPECT_TRUE(mentions(tenant{server.dir()}.ask("hold 1"), {"serves only its first user"}));
+  }
+}
+
+TEST(grants, that_are_revoked_leave_no_ledger_with_their_domains_worker) {
+  const daemon server{many_users, with_passing_caches()};
+  tenant partner{grant(server, {"partner", "--domain", "team"})};
+  ASSERT_EQ(partner.ask("hold 1"), "done");
+  const auto count_segments = [&] {
+    std::error_code closed;
+    return std::ranges::count_if(
+        fs::directory_iterator{"/proc/" + std::to_string(server.pid()) + "/fd"},
+        [&](const auto& each) { return fs::read_symlink(each, closed).native().starts_with("/memfd:"); });
+  };
+  const auto before = count_segments();
+  tenant brief{grant(server, {"brief", "--domain", "team"})};
+  ASSERT_EQ(brief.ask("hold 1"), "done");
+  EXPECT_EQ(count_segments(), before + 1);
+  EXPECT_EQ(ctl(server, {"revoke", "brief"}).status, 0);
+  EXPECT_TRUE(eventually([&] { return count_segments() == before; }));
+  EXPECT_EQ(partner.ask("advance 1"), "4");
+}
+
 TEST(grants, that_are_revoked_leave_only_their_accounts) {
   const temporary_directory caches;
   daemon server{many_users, {{"CACHE_DIRECTORY", caches.path()}}};

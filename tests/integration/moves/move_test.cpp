@@ -291,6 +291,16 @@ TEST_F(moves, a_client_that_is_ended_between_workers_does_not_come_back) {
   EXPECT_TRUE(mentions(client("finish"), {"clmuxctl end"}));
 }
 
+TEST_F(moves, a_grant_that_is_revoked_between_workers_leaves_no_worker) {
+  serve(copying + "multi_user = true\n");
+  const std::string directory = ctl_json(server(), {"grant", "brief", "--device", "0"}).at("grant").at("directory");
+  moving_client client{process{{test_path("moving_client")}, {{"CLMUX_DIR", directory}}}};
+  EXPECT_EQ(client("advance"), "right");
+  stop_in_mid_move(client);
+  EXPECT_EQ(ctl(server(), {"revoke", "brief"}).status, 0);
+  await_workers(0);
+}
+
 TEST_F(moves, a_restart_in_mid_move_loses_nothing) {
   serve();
   moving_client client = start();
