@@ -198,8 +198,8 @@ bool command_group::finish_launch(const kernel& code) {
     if (wanted.location && accessor->cover.size != 0)
       value_or_throw(bind_buffer(m_link, *accessor->data->bytes, wanted));
   }
-  value_or_throw(m_target->reachable.bind_all(m_link));
   auto& work = m_request.work.emplace<device_work>(device_work{m_link, std::move(m_launch)});
+  if (!m_is_recorded) value_or_throw(m_target->reachable.prepare(m_request));
   value_or_throw(bind_launch(work, chosen.bundle->code, memory));
   // Those that were only required.
   for (const auto& accessor : m_accessors) {

@@ -130,8 +130,8 @@ bool device::has(aspect wanted) const {
     case aspect::queue_profiling:
     case aspect::usm_device_allocations: return true;
     case aspect::usm_host_allocations:
+    case aspect::usm_shared_allocations: return info.in_place() || info.shared_addresses();
     case aspect::usm_atomic_host_allocations:
-    case aspect::usm_shared_allocations:
     case aspect::usm_atomic_shared_allocations: return info.in_place();
     case aspect::host_debuggable:
     case aspect::image:

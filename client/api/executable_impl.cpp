@@ -1,6 +1,7 @@
 #include "client/api/executable_impl.hpp"
 
 #include "client/core/commands/launches.hpp"
+#include "client/core/commands/transfers.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -132,18 +133,20 @@ void executable_impl::arrange() {
   }
 }
 
-node_request executable_impl::device_node(const stage& part, const std::shared_ptr<link>& through, bool profiled) {
+node_request executable_impl::device_node(const stage& part, const std::shared_ptr<link>& through,
+                                          bool profiled) const {
   wire::replay replay{value_or_throw(part.commands->id_on(through))};
   for (const auto& [place, value] : part.updates)
     replay.updates.push_back({place.first, static_cast<std::uint32_t>(place.second), value});
   device_work work{.through = through, .command = std::move(replay), .keeps = part.commands, .profiled = profiled};
-  return {.work = std::move(work), .uses = {part.uses.begin(), part.uses.end()}, .kind = replay_kind};
+  node_request made{.work = std::move(work), .uses = {part.uses.begin(), part.uses.end()}, .kind = replay_kind};
+  value_or_throw(m_target->reachable.prepare(made));
+  return made;
 }
 
 void executable_impl::replay(const device_impl& target, const std::shared_ptr<link>& through, bool profiled,
                              command_group::nodes& made) {
   if (&target != m_target) raise(errc::invalid, "the graph was made for another device than this queue's");
-  value_or_throw(target.reachable.bind_all(through));
   made.last_replay = &m_last_replay;
   made.first.kind = replay_kind;
   const std::lock_guard lock{m_mutex};
@@ -164,6 +167,14 @@ void executable_impl::replay(const device_impl& target, const std::shared_ptr<li
       made.between.push_back({.work = host_work{[copy] { copy->on_host(); }},
                               .uses = {copy->uses.begin(), copy->uses.end()},
                               .stages_late = copy->stages_late});
+      const node_ref writer = made.between.back().state;
+      for (const use& used : copy->uses) {
+        const auto home =
+            changes_contents(used.kind) && used.data->lives_on_device() ? used.data->latest_link() : nullptr;
+        if (home)
+          made.between.emplace_back(value_or_throw(bring_to_device(home, {used.data, used.range})))
+              .dependencies.add(writer, true);
+      }
     }
     node_request end;
     for (node_request& each : std::span{made.between}.subspan(first)) {

@@ -40,7 +40,7 @@ class executable_impl {
   static void take_values(step& changed);
   /// Makes the stages from the steps.
   void arrange();
-  [[nodiscard]] static node_request device_node(const stage& part, const std::shared_ptr<link>& through, bool profiled);
+  [[nodiscard]] node_request device_node(const stage& part, const std::shared_ptr<link>& through, bool profiled) const;
 
   const device_impl* m_target;
   const std::weak_ptr<graph_impl> m_source;

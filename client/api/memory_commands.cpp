@@ -107,7 +107,7 @@ void command_group::set_fill(region to, std::string pattern) {
 void command_group::finish_copy(copy_action& copy, bool profiled) {
   m_request.kind = "a copy";
   if (copy.from.runs.empty()) return;
-  if (suits_device(copy.from) && suits_device(copy.to)) {
+  if (suits_device(copy.from) && suits_device(copy.to) && !are_both_on_host(*copy.from.data, *copy.to.data)) {
     return become(value_or_throw(
         copy_on_device(m_link, on_device(copy.from), on_device(copy.to), {.size = copy.from.runs[0].size})));
   }
@@ -151,8 +151,11 @@ void command_group::write_on_host(const region& to, bool profiled, std::function
   m_request.work = host_work{std::move(task)};
   // Once it has claimed part of a USM allocation, every kernel that is given the allocation waits for it.
   m_request.stages_late = profiled || (to.data && to.data->order() == storage::ordering::by_user);
-  if (device().in_place() || !suits_device(to)) return;
-  m_sequel = value_or_throw(bring_to_device(m_link, on_device(to)));
+  std::shared_ptr<link> home =
+      !device().in_place() && suits_device(to) && !to.data->is_used_in_place() ? m_link : nullptr;
+  if (!home && to.data && to.data->lives_on_device()) home = to.data->latest_link();
+  if (!home) return;
+  m_sequel = value_or_throw(bring_to_device(home, on_device(to)));
   m_sequel->name = m_request.name;
   m_sequel->kind = m_request.kind;
   m_request.reports_failure = false;

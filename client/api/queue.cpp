@@ -5,6 +5,18 @@
 namespace clmux {
 namespace detail {
 
+namespace {
+
+wire::priority priority_in(const property_list& properties) {
+  const bool low = properties.has_property<property::queue::priority_low>();
+  const bool normal = properties.has_property<property::queue::priority_normal>();
+  const bool high = properties.has_property<property::queue::priority_high>();
+  if (low ? normal || high : normal && high) raise(errc::invalid, "a queue has several priorities: give it one");
+  return low ? wire::priority::low : normal ? wire::priority::normal : wire::priority::high;
+}
+
+}  // namespace
+
 class queue_impl {
  public:
   /// What is not given yet is found at the first use, from what is.
@@ -49,6 +61,10 @@ class queue_impl {
   /// A queue that is not has had no command, and asking about it is no use of the daemon.
   [[nodiscard]] bool is_bound() const { return m_bound; }
 
+  void apply_priority(node_request& request) const {
+    if (auto* work = std::get_if<device_work>(&request.work)) work->most_priority = m_priority;
+  }
+
   const property_list properties;
   const std::shared_ptr<error_sink> commands = std::make_shared<error_sink>();
   /// Of an in-order queue. Guarded by the graph's mutex.
@@ -56,6 +72,7 @@ class queue_impl {
   recording_slot recorder;
 
  private:
+  wire::priority m_priority = priority_in(properties);
   std::mutex m_mutex;
   choice m_choice;
   async_handler m_on_errors;
@@ -119,6 +136,8 @@ event queue::submit_group(const std::function<void(handler&)>& describe) {
   auto [request, sequel, between, last_replay] = group.finish(self.commands, profiled);
   detail::value_or_throw(reserve_host_pages(request));
   for (const detail::node_request& part : between) detail::value_or_throw(reserve_host_pages(part));
+  self.apply_priority(request);
+  for (detail::node_request& part : between) self.apply_priority(part);
   auto state = common::make_pooled<detail::event_impl>();
   state->queue = self.commands;
   if (profiled) state->submit_ns = common::now_ns();

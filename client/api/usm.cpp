@@ -2,7 +2,6 @@
 
 #include "client/api/buffer_impl.hpp"
 #include "client/api/usm_registry.hpp"
-#include "client/core/commands/binding.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux {
@@ -21,16 +20,6 @@ std::optional<usm_pointer> find_own(const void* pointer, const context& owner) {
   return found && found->traits.owner == &impl_of(owner)->target() ? found : std::nullopt;
 }
 
-/// On a device whose kernels cannot follow stored pointers.
-common::result<std::shared_ptr<storage>> allocate_anywhere(const std::shared_ptr<link>& through,
-                                                           const storage::description& wanted) {
-  auto made = make_parent_owned<storage>(wanted);
-  return made->check_size(through->device())
-      .and_then([&] { return made->awaits_place(*through) ? common::buffer_id{} : bind_buffer(through, *made); })
-      .and_then([&](common::buffer_id /*id*/) { return made->host_data(); })
-      .map([&](std::byte* /*data*/) { return made; });
-}
-
 }  // namespace
 
 std::optional<usm_pointer> find_usm(const void* pointer) { return allocations().find(pointer); }
@@ -45,7 +34,7 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
   const std::shared_ptr<link> through = target.attached();
   if (kind == usm::alloc::unknown)
     raise(errc::invalid, "usm::alloc::unknown cannot be allocated: choose device, host or shared");
-  if (kind != usm::alloc::device && !through->device().in_place()) {
+  if (kind != usm::alloc::device && !through->device().in_place() && !through->device().shared_addresses()) {
     raise(errc::feature_not_supported,
           "'{}' does not share the host's memory, so it has no host or shared USM: use malloc_device and memcpy, or a "
           "buffer",
@@ -57,9 +46,8 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
     return nullptr;
 
   const placement wanted = kind == usm::alloc::device ? placement_in(properties) : placement{};
-  const auto made = through->device().shared_addresses()
-                        ? target.reachable.allocate(through, size, alignment)
-                        : allocate_anywhere(through, {size, alignment, storage::ordering::by_user, wanted});
+  const auto made = target.reachable.allocate(
+      through, size, alignment, kind == usm::alloc::device ? users::device : users::host_and_device, wanted);
   if (!made) {
     // A null pointer could not say that another location has room.
     const bool located = wanted.location && through->device().has_locations();

@@ -48,12 +48,20 @@ json describe(const v1::Device& device) {
           {"locations", locations}};
 }
 
+const char* priority_name(v1::Priority level) {
+  return level == v1::PRIORITY_LOW ? "low" : level == v1::PRIORITY_HIGH ? "high" : "normal";
+}
+
 json describe(const v1::Limits& limits) {
   json fields = json::object();
   for (int at = 0; at < v1::Limits::descriptor()->field_count(); ++at) {
     const auto* field = v1::Limits::descriptor()->field(at);
-    if (v1::Limits::GetReflection()->HasField(limits, field))
+    if (!v1::Limits::GetReflection()->HasField(limits, field)) continue;
+    if (field->number() == v1::Limits::kPriorityFieldNumber) {
+      fields[field->name()] = priority_name(limits.priority());
+    } else {
       fields[field->name()] = v1::Limits::GetReflection()->GetUInt64(limits, field);
+    }
   }
   return fields;
 }
@@ -211,7 +219,7 @@ std::string as_tables(const v1::Status& status) {
     }
   }
   table sessions{{"SESSION", "PID", "UID", "DEVICE", "WORKER", "TRANSPORT", "BUFFERS", "MEMORY", "PENDING", "LAUNCHES",
-                  "TIME", "WEIGHT", "LEASE", "NAME"}};
+                  "TIME", "WEIGHT", "PRIORITY", "LEASE", "NAME"}};
   std::string notes;
   for (const v1::SessionStatus& session : status.sessions()) {
     if (!session.moved_because().empty()) notes += fmt::format("Session {} {}.\n", session.id(), move_text(session));
@@ -221,7 +229,8 @@ std::string as_tables(const v1::Status& status) {
                   to_string(usage.buffers()), size_text(usage.buffer_bytes()), to_string(usage.pending()),
                   to_string(usage.launches()),
                   fmt::format("{:.3f} s", static_cast<double>(usage.device_time_ns()) / 1e9),
-                  to_string(session.limits().weight()), usage.holds_lease() ? "held" : "", session.name()});
+                  to_string(session.limits().weight()), priority_name(session.limits().priority()),
+                  usage.holds_lease() ? "held" : "", session.name()});
   }
   for (const v1::WorkerStatus& spare : status.spare_workers())
     notes += fmt::format("Worker {} is a spare for device {}.\n", spare.pid(), spare.device());

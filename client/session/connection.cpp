@@ -58,20 +58,20 @@ result<common::descriptor> open_node(const v1::Device& device) {
 
 }  // namespace
 
-result<std::shared_ptr<connection>> connection::open(const destination& target) {
+result<std::shared_ptr<connection>> connection::open(const destination& target, bool reclaims) {
   const result<bool> ring = wants_ring();
   if (!ring) return pass_on(ring);
   for (common::hello_retries retries;;) {
     auto socket = common::connect_to_daemon(target.directory);
     if (!socket) return pass_on(socket);
     std::shared_ptr<connection> made{new connection{std::move(*socket)}};
-    const result<> greeted = made->greet(target, *ring);
+    const result<> greeted = made->greet(target, *ring, reclaims);
     if (greeted) return made;
     if (!retries.allow_another(greeted.error())) return pass_on(greeted);
   }
 }
 
-result<> connection::greet(const destination& target, bool ring) {
+result<> connection::greet(const destination& target, bool ring, bool reclaims) {
   const auto node = open_node(target.device);
   if (!node) return pass_on(node);
   const auto ring_file = ring ? common::create_segment(sizeof(common::channel_layout)) : common::descriptor{};
@@ -86,6 +86,7 @@ result<> connection::greet(const destination& target, bool ring) {
   hello.mutable_attach()->set_label(domain_label());
   hello.mutable_attach()->set_ring(ring);
   hello.mutable_attach()->set_progress(true);
+  hello.mutable_attach()->set_reclaims(reclaims);
   hello.mutable_attach()->set_node(static_cast<bool>(*node));
   if (const char* tag = variable(common::tag_variable)) hello.mutable_attach()->set_tag(std::strtoull(tag, nullptr, 0));
   auto answer = common::say_hello(m_socket, hello, offered);
@@ -101,7 +102,7 @@ result<> connection::greet(const destination& target, bool ring) {
                 "the running daemon is older than this program's clmux library: upgrade clmuxd, and restart it");
   }
   if (m_terms.device().name() != target.device.name() || m_terms.device().in_place() != target.device.in_place() ||
-      (target.device.shared_addresses() && !m_terms.device().shared_addresses())) {
+      (target.device.in_place() && target.device.shared_addresses() && !m_terms.device().shared_addresses())) {
     return fail(error_code::device_lost,
                 "the daemon has been restarted with other devices, or other settings for '{}': make a new queue",
                 common::printable(target.device.name()));
@@ -123,9 +124,10 @@ result<> connection::greet(const destination& target, bool ring) {
 }
 
 result<v1::Reply> connection::add_segment(common::segment_id id, const common::descriptor& segment,
-                                          std::uint64_t address) {
+                                          segment_address address) {
   v1::AddSegmentRequest request;
-  request.set_address(address);
+  request.set_address(address.start);
+  request.set_on_device(address.on_device);
   request.set_segment(common::raw(id));
   const std::lock_guard lock{m_offer_mutex};
   return offer(request.segment(), segment).and_then([&] { return m_worker->call(request); });

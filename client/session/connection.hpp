@@ -28,6 +28,12 @@ struct destination {
   std::function<void()> announce;
 };
 
+/// As in `v1::AddSegmentRequest`.
+struct segment_address {
+  std::uint64_t start = 0;
+  bool on_device = false;
+};
+
 /// How a connection ended. With neither member set, its worker has died.
 struct disconnection {
   /// A worker that lives on has ended the session, so its kernels may still be running on the segments.
@@ -40,7 +46,8 @@ struct disconnection {
 class connection {
  public:
   /// `$CLMUX_TRANSPORT` chooses the carrier. Fails if the daemon no longer has that device as it was listed.
-  static common::result<std::shared_ptr<connection>> open(const destination& target);
+  /// `reclaims` is as in `v1::Hello::Attach`.
+  static common::result<std::shared_ptr<connection>> open(const destination& target, bool reclaims = false);
 
   /// From parts that are ready for use.
   connection(common::descriptor socket, v1::Welcome::Attached terms, std::unique_ptr<worker_client> worker,
@@ -60,9 +67,8 @@ class connection {
   [[nodiscard]] const common::progress_layout* progress() const {
     return m_progress ? reinterpret_cast<const common::progress_layout*>(m_progress->bytes().data()) : nullptr;
   }
-  /// `address` is as in `v1::AddSegmentRequest`.
   common::result<v1::Reply> add_segment(common::segment_id id, const common::descriptor& segment,
-                                        std::uint64_t address = 0);
+                                        segment_address address = {});
   common::result<v1::CreateBufferReply> publish(const v1::PublishRequest& request, const common::descriptor& file);
   /// Null if nothing has that name. The socket must be watched meanwhile.
   common::result<std::shared_ptr<const parent_only_file>> find_published(const std::string& name);
@@ -86,7 +92,7 @@ class connection {
  private:
   explicit connection(common::descriptor socket) : m_socket{std::move(socket)} {}
 
-  common::result<> greet(const destination& target, bool ring);
+  common::result<> greet(const destination& target, bool ring, bool reclaims);
   /// Under `m_offer_mutex`.
   common::result<> offer(std::uint64_t number, const common::descriptor& segment);
   std::optional<disconnection> read_until_closed();

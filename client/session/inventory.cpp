@@ -16,7 +16,11 @@ void inventory::apply(const v1::Entry& entry) {
   if (entry.has_end_lease()) --leases;
 }
 
-result<> inventory::recreate(connection& next, const handover* saved_state, common::segment_id unused) const {
+bool inventory::is_kept() const {
+  return std::ranges::all_of(buffers, [](const auto& entry) { return entry.second.kept_at() != 0; });
+}
+
+result<> inventory::recreate(connection& next, const handover* saved_state, bool reclaims, common::segment_id unused) {
   for (const auto& [id, segment] : segments) {
     if (const auto added = next.add_segment(id, segment.file->file, segment.address); !added) return pass_on(added);
   }
@@ -35,20 +39,7 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
   if (contents != nullptr) {
     if (const auto added = next.add_segment(unused, *contents); !added) return pass_on(added);
   }
-  // Each call stays well within the daemon's `message_size`.
-  constexpr int batch_size = 512;
-  static_assert(batch_size <= common::max_buffers_in_call);
-  for (auto buffer = buffers.begin(); buffer != buffers.end();) {
-    v1::CreateBuffersRequest batch;
-    for (; buffer != buffers.end() && batch.buffers_size() != batch_size; ++buffer) {
-      v1::CreateBufferRequest& request = *batch.add_buffers() = buffer->second;
-      if (const auto offset = contents != nullptr ? saved_state->offset_of(buffer->first) : std::nullopt) {
-        request.mutable_contents()->set_segment(common::raw(unused));
-        request.mutable_contents()->set_offset(*offset);
-      }
-    }
-    if (const auto made = next.worker().call(batch); !made) return pass_on(made);
-  }
+  if (auto made = recreate_buffers(next, saved_state, unused, reclaims); !made) return made;
   for (const auto& [id, buffer] : published) {
     if (const auto made = next.publish(buffer.request, buffer.file->file); !made) return pass_on(made);
   }
@@ -59,6 +50,31 @@ result<> inventory::recreate(connection& next, const handover* saved_state, comm
     v1::Entry entry;
     entry.set_release_segment(common::raw(unused));
     next.send(entry);
+  }
+  return {};
+}
+
+result<> inventory::recreate_buffers(connection& next, const handover* saved_state, common::segment_id contents,
+                                     bool reclaims) {
+  // Each call stays well within the daemon's `message_size`.
+  constexpr int batch_size = 512;
+  static_assert(batch_size <= common::max_buffers_in_call);
+  for (auto buffer = buffers.begin(); buffer != buffers.end();) {
+    auto answered = buffer;
+    v1::CreateBuffersRequest batch;
+    for (; buffer != buffers.end() && batch.buffers_size() != batch_size; ++buffer) {
+      v1::CreateBufferRequest& request = *batch.add_buffers() = buffer->second;
+      if (!reclaims) request.clear_kept_at();
+      if (const auto offset = saved_state != nullptr ? saved_state->offset_of(buffer->first) : std::nullopt) {
+        request.mutable_contents()->set_segment(common::raw(contents));
+        request.mutable_contents()->set_offset(*offset);
+      }
+    }
+    batch.set_is_last(reclaims && buffer == buffers.end());
+    const auto made = next.worker().call(batch);
+    if (!made) return pass_on(made);
+    for (int index = 0; answered != buffer; ++index, ++answered)
+      answered->second.set_kept_at(index < made->kept_at_size() ? made->kept_at(index) : 0);
   }
   return {};
 }

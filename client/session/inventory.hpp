@@ -18,8 +18,7 @@ enum class variables_state : std::uint8_t { untouched, in_use, lost };
 struct inventory {
   struct added_segment {
     std::shared_ptr<const parent_only_file> file;
-    /// As in `v1::AddSegmentRequest`.
-    std::uint64_t address = 0;
+    segment_address address;
   };
 
   struct built_program {
@@ -42,7 +41,7 @@ struct inventory {
 
   std::map<common::segment_id, added_segment> segments;
   std::map<common::program_id, built_program> programs;
-  /// Each with the location that it was given, and no first use. Spares are not among them.
+  /// Each with the location that it was given, its `kept_at`, and no first use. Spares are not among them.
   buffer_table buffers;
   std::map<common::buffer_id, published_buffer> published;
   std::map<common::graph_id, v1::RecordGraphRequest> graphs;
@@ -50,9 +49,17 @@ struct inventory {
 
   /// Follows an entry that is not a node.
   void apply(const v1::Entry& entry);
-  /// Gives the buffers what `saved_state` has of them, unless it is null. `unused` is a number that nothing else has.
-  [[nodiscard]] common::result<> recreate(connection& next, const handover* saved_state,
-                                          common::segment_id unused) const;
+  /// Whether the memory of every buffer outlives the worker.
+  [[nodiscard]] bool is_kept() const;
+  /// With `reclaims` the buffers get the memory that they had. Otherwise they get what `saved_state` has of them,
+  /// unless it is null. `unused` is a number that nothing else has.
+  [[nodiscard]] common::result<> recreate(connection& next, const handover* saved_state, bool reclaims,
+                                          common::segment_id unused);
+
+ private:
+  /// `contents` is the segment of `saved_state`, if it has one.
+  common::result<> recreate_buffers(connection& next, const handover* saved_state, common::segment_id contents,
+                                    bool reclaims);
 };
 
 /// For a program that is leaving its worker. Returns whether anything is lost, or was before.

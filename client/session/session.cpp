@@ -32,6 +32,13 @@ std::optional<std::uint32_t> fix_location(const v1::CreateBufferReply& reply, v1
   return reply.location();
 }
 
+/// A worker that lacks shared addresses must be asked for them, so that it says why. Otherwise the program would get
+/// pointers that its kernels cannot follow.
+v1::Device as_listed(v1::Device served, const v1::Device& listed) {
+  if (listed.shared_addresses()) served.set_shared_addresses(true);
+  return served;
+}
+
 }  // namespace
 
 result<std::unique_ptr<session>> session::attach(destination target) {
@@ -42,7 +49,7 @@ result<std::unique_ptr<session>> session::attach(destination target) {
 
 session::session(destination target, std::shared_ptr<connection> first)
     : m_target{std::move(target)},
-      m_device{first->terms().device()},
+      m_device{as_listed(first->terms().device(), m_target.device)},
       m_window{first->terms().window()},
       m_current{std::move(first)} {}
 
@@ -77,7 +84,7 @@ std::invoke_result_t<Call, connection&> session::through_worker(Call call, Recor
 }
 
 result<common::segment_id> session::add_segment(const std::shared_ptr<const parent_only_file>& segment,
-                                                std::uint64_t address) {
+                                                segment_address address) {
   const common::segment_id id{++m_last_id};
   return through_worker([&](connection& worker) { return worker.add_segment(id, segment->file, address); },
                         [&](const v1::Reply& /*reply*/) {
@@ -92,6 +99,7 @@ result<session::made_buffer> session::create_buffer(v1::CreateBufferRequest requ
   const auto record = [&](const v1::CreateBufferReply& reply) {
     made.location = fix_location(reply, *request.mutable_placement());
     request.clear_first_use();
+    request.set_kept_at(reply.kept_at());
     m_inventory.buffers.emplace(made.id, std::move(request));
   };
   return through_worker([&](connection& worker) { return worker.worker().call(request); }, record)
@@ -233,6 +241,16 @@ bool session::has_published() const {
   return !m_inventory.published.empty();
 }
 
+bool session::has_buffers() const {
+  const std::lock_guard lock{m_mutex};
+  return !m_inventory.buffers.empty();
+}
+
+bool session::is_kept() const {
+  const std::lock_guard lock{m_mutex};
+  return m_inventory.is_kept();
+}
+
 void session::arrive(std::shared_ptr<connection> next) {
   const std::lock_guard lock{m_mutex};
   m_current = std::move(next);
@@ -257,11 +275,11 @@ std::string session::exit_report_of(const connection& lost) const {
                      fate.value_or("has gone, and its daemon does not answer"));
 }
 
-result<std::shared_ptr<connection>> session::find_next(const handover* saved_state) {
+result<std::shared_ptr<connection>> session::find_next(const handover* saved_state, bool reclaims) {
   const clock::time_point start = clock::now();
   clock::time_point last_heard = start;
   for (int moves = 1;;) {
-    auto next = connection::open(m_target);
+    auto next = connection::open(m_target, reclaims);
     if (!next) {
       // A daemon that is stopping says so.
       if (next.error().state == common::condition::none) last_heard = clock::now();
@@ -273,7 +291,7 @@ result<std::shared_ptr<connection>> session::find_next(const handover* saved_sta
     }
     if ((*next)->terms().window() < m_window)
       return common::fail(error_code::device_lost, "the daemon's new worker takes fewer commands at once");
-    const result<> made = m_inventory.recreate(**next, saved_state, common::segment_id{++m_last_id});
+    const result<> made = m_inventory.recreate(**next, saved_state, reclaims, common::segment_id{++m_last_id});
     if (made) return next;
     if (made.error().code != error_code::device_lost || ++moves > max_moves) return pass_on(made);
     last_heard = clock::now();

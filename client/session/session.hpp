@@ -23,9 +23,8 @@ class session {
   [[nodiscard]] const v1::Device& device() const { return m_device; }
   [[nodiscard]] std::uint32_t window() const { return m_window; }
 
-  /// `address` is as in `v1::AddSegmentRequest`.
   common::result<common::segment_id> add_segment(const std::shared_ptr<const parent_only_file>& segment,
-                                                 std::uint64_t address = 0);
+                                                 segment_address address = {});
 
   struct made_buffer {
     common::buffer_id id{};
@@ -70,6 +69,9 @@ class session {
   [[nodiscard]] bool is_awaited() const;
   [[nodiscard]] bool has_lease() const;
   [[nodiscard]] bool has_published() const;
+  [[nodiscard]] bool has_buffers() const;
+  /// As `inventory::is_kept`.
+  [[nodiscard]] bool is_kept() const;
   void arrive(std::shared_ptr<connection> next);
   void end(const common::error& cause);
 
@@ -78,7 +80,8 @@ class session {
   /// What the daemon says has become of that worker.
   [[nodiscard]] std::string exit_report_of(const connection& lost) const;
   /// Attaches to the next worker, and makes the objects there. With a `saved_state` it waits a little for a daemon.
-  common::result<std::shared_ptr<connection>> find_next(const handover* saved_state);
+  /// `reclaims` is as for `inventory::recreate`.
+  common::result<std::shared_ptr<connection>> find_next(const handover* saved_state, bool reclaims);
 
  private:
   /// `record` runs under `m_mutex`, if the object is in the worker that the session has then.

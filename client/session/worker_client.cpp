@@ -84,8 +84,8 @@ class grpc_client final : public worker_client {
   common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) override {
     return invoke<v1::CreateBufferReply>("CreateBuffer", request);
   }
-  common::result<v1::Reply> call(const v1::CreateBuffersRequest& request) override {
-    return invoke<v1::Reply>("CreateBuffers", request);
+  common::result<v1::CreateBuffersReply> call(const v1::CreateBuffersRequest& request) override {
+    return invoke<v1::CreateBuffersReply>("CreateBuffers", request);
   }
   common::result<v1::CreateBufferReply> call(const v1::PublishRequest& request) override {
     return invoke<v1::CreateBufferReply>("Publish", request);

@@ -24,7 +24,7 @@ class worker_client {
 
   virtual common::result<v1::Reply> call(const v1::AddSegmentRequest& request) = 0;
   virtual common::result<v1::CreateBufferReply> call(const v1::CreateBufferRequest& request) = 0;
-  virtual common::result<v1::Reply> call(const v1::CreateBuffersRequest& request) = 0;
+  virtual common::result<v1::CreateBuffersReply> call(const v1::CreateBuffersRequest& request) = 0;
   virtual common::result<v1::CreateBufferReply> call(const v1::PublishRequest& request) = 0;
   virtual common::result<v1::FindPublishedReply> call(const v1::FindPublishedRequest& request) = 0;
   virtual common::result<v1::Reply> call(const v1::RecordGraphRequest& request) = 0;

@@ -149,7 +149,7 @@ result<mapping> mapping::map(const descriptor& segment, boost::interprocess::mod
     boost::interprocess::mapped_region region{mappable{segment.get()}, mode, 0, 0, address};
     if (!has_address_space(0)) return out_of_address_space("cannot map shared memory");
     if (mode == boost::interprocess::read_write) ::madvise(region.get_address(), region.get_size(), MADV_DONTFORK);
-    return mapping{std::move(region), address != nullptr};
+    return mapping{std::move(region)};
   } catch (const boost::interprocess::interprocess_exception& failure) {
     if (failure.get_native_error() == ENOMEM) return out_of_address_space("cannot map shared memory");
     return fail(error_code::memory_allocation, "cannot map a segment: {}", failure.what());

@@ -40,16 +40,12 @@ class mapping {
   [[nodiscard]] std::span<std::byte> bytes() const {
     return {static_cast<std::byte*>(m_region.get_address()), m_region.get_size()};
   }
-  /// Whether `open_at` made it.
-  [[nodiscard]] bool has_chosen_address() const { return m_has_chosen_address; }
 
  private:
   static result<mapping> map(const descriptor& segment, boost::interprocess::mode_t mode, void* address = nullptr);
-  mapping(boost::interprocess::mapped_region region, bool has_chosen_address)
-      : m_region{std::move(region)}, m_has_chosen_address{has_chosen_address} {}
+  explicit mapping(boost::interprocess::mapped_region region) : m_region{std::move(region)} {}
 
   boost::interprocess::mapped_region m_region;
-  bool m_has_chosen_address;
 };
 
 }  // namespace clmux::common

@@ -21,7 +21,9 @@ struct address_zone {
 inline constexpr std::array address_zones{address_zone{0x3000'0000'0000, 0x5000'0000'0000},
                                           address_zone{0x10'0000'0000, 0x40'0000'0000}};
 
-/// Such a segment starts at a multiple of this. As much stays unmapped on each side, so that an overrun faults.
-inline constexpr std::uint64_t address_step = std::uint64_t{2} << 20;
+/// Such a segment starts at a multiple of this, since CUDA reserves no other addresses on request.
+inline constexpr std::uint64_t address_step = std::uint64_t{32} << 20;
+/// So much stays unmapped on each side of it, so that an overrun faults.
+inline constexpr std::uint64_t address_gap = std::uint64_t{2} << 20;
 
 }  // namespace clmux::common

@@ -118,6 +118,9 @@ struct replay {
 /// With `monostate`, a node only passes order and failure on. The order of these is part of the packed form.
 using command = std::variant<std::monostate, launch, copy, fill, transfer, replay>;
 
+/// As `v1::Priority`.
+enum class priority : std::uint8_t { low = 1, normal, high };
+
 /// All of a node but its command.
 struct node_header {
   common::node_id id{};
@@ -126,6 +129,8 @@ struct node_header {
   bool doomed = false;
   /// The program may wait for this node while later ones run, so its end should be reported without theirs.
   bool awaited = false;
+  /// It lowers the session's `priority` for this node.
+  priority most_priority = priority::high;
   std::vector<common::node_id> after;
   std::vector<common::node_id> needs;
   std::vector<std::uint64_t> traced_after;

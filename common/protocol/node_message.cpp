@@ -97,6 +97,7 @@ result<> from_message(const v1::Node& message, node& into) {
   into.leased = message.leased();
   into.doomed = message.doomed();
   into.awaited = false;
+  into.most_priority = priority::high;
   into.after.clear();
   for (const std::uint64_t from : message.after()) into.after.push_back(common::node_id{from});
   into.needs.clear();

@@ -25,8 +25,8 @@ template <typename T, typename Each>
 void fields(T& value, Each&& each) {
   using type = std::remove_const_t<T>;
   if constexpr (std::is_same_v<type, node_header>) {
-    each(value.id, value.profiled, value.leased, value.doomed, value.awaited, value.after, value.needs,
-         value.traced_after, value.name);
+    each(value.id, value.profiled, value.leased, value.doomed, value.awaited, value.most_priority, value.after,
+         value.needs, value.traced_after, value.name);
   } else if constexpr (std::is_same_v<type, launch>) {
     each(value.program, value.kernel, value.global, value.local, value.offset, value.arguments, value.data);
   } else if constexpr (std::is_same_v<type, fill>) {

@@ -16,6 +16,7 @@ add_library(clmux_cuda STATIC
   cuda/ptx/tokens.cpp
   cuda/sequence_cache.cpp
   cuda/slab_pool.cpp
+  cuda/slab_source.cpp
   cuda/stream_lane.cpp)
 set_target_properties(clmux_cuda PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(clmux_cuda PUBLIC clmux_lanes PRIVATE ${CMAKE_DL_LIBS})

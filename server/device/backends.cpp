@@ -8,6 +8,7 @@
 #include "common/base/text.hpp"
 #include "server/device/child_process.hpp"
 #include "server/device/cuda/cuda_driver.hpp"
+#include "server/device/opencl/discovery.hpp"
 #include "server/device/opencl/opencl.hpp"
 #include "server/device/opencl/opencl_driver.hpp"
 #include "server/device/self_test.hpp"
@@ -84,6 +85,14 @@ void prepare_driver_environment() {
 }
 
 void prepare_for_one_queue() { ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1); }
+
+v1::DeviceList list_devices() {
+  v1::DeviceList found = discover_devices();
+  for (v1::Device& each : *found.mutable_devices()) {
+    if (is_nvidia(each) && !each.in_place()) each.set_shared_addresses(true);
+  }
+  return found;
+}
 
 result<backend_choice> choose_backend(const internal::Start& settings, const test_site& site) {
   backend_choice made;

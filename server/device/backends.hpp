@@ -13,6 +13,9 @@ void prepare_driver_environment();
 /// The same, for a process that only builds or tests. With one hardware queue, its context opens and closes sooner.
 void prepare_for_one_queue();
 
+/// The devices that the ICD loader offers, each with what its best back end can do. No context is created.
+v1::DeviceList list_devices();
+
 struct backend_choice {
   internal::ChosenBackend chosen;
   /// The device as a context describes it, if the back end will have no OpenCL context to ask.

@@ -46,6 +46,12 @@ struct device_buffer {
   /// The last session whose use of `memory` began with clearing it; null where it is the client's own memory.
   /// It travels with the memory through the pool. The dispatch thread's.
   common::session_id* cleared_for = nullptr;
+  /// `memory` has held nothing of another session's, so its first use needs no clearing.
+  bool is_clean = false;
+  /// See `v1::CreateBufferReply::kept_at`.
+  std::uint64_t kept_at = 0;
+  /// Kernels may reach it through stored pointers.
+  bool has_shared_address = false;
   /// The node that is clearing it, if any. The dispatch thread's.
   common::node_id clearing{};
   /// Its commands run in turn, since a launch may copy all of it to and from an image's shadow.

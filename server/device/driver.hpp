@@ -9,11 +9,9 @@
 #include "clmux/internal/supervision.pb.h"
 #include "common/base/result.hpp"
 #include "server/device/lane.hpp"
+#include "server/device/slab_keeper.hpp"
 
 namespace clmux::server {
-
-/// The devices that the ICD loader offers. No context is created.
-v1::DeviceList discover_devices();
 
 /// The parameter that a new buffer will first be passed for.
 struct first_use {
@@ -29,6 +27,11 @@ struct buffer_request {
   std::optional<first_use> use;
   /// None for a buffer that sessions share.
   common::session_id owner{};
+  /// Unless 0, where kernels must find it. If that is not where `host` is, it lies in `reservation`.
+  std::uint64_t address = 0;
+  std::shared_ptr<void> reservation;
+  /// See `v1::CreateBufferRequest::kept_at`.
+  std::uint64_t kept_at = 0;
 };
 
 /// How the worker must treat a device's lanes.
@@ -42,6 +45,8 @@ struct lane_policy {
   bool builds_stall = false;
   /// Kernels start in the order of their launch, so only another context can keep a long one from holding others up.
   bool is_first_come = false;
+  /// The lanes heed `lane_order::precedence`.
+  bool has_ranks = false;
   /// The cores that are left for clients to spin on, and how long the worker's own threads spin before they sleep.
   std::size_t spare_cores = 0;
   std::chrono::microseconds spin{};
@@ -111,6 +116,20 @@ class driver {
   virtual common::result<compiled_program> build(const v1::BuildRequest& request, std::string_view code,
                                                  const internal::Compilation* earlier,
                                                  const build_turn& await_turn) = 0;
+
+  /// Before the first buffer. A back end that cannot export its memory has no use for it.
+  virtual void keep_memory_with(slab_keeper& /*keeper*/) {}
+
+  // Only a device that has `shared_addresses` and is not `in_place` needs these two. Each lasts while its result lives.
+
+  /// Sets the addresses aside for buffers. Fails with `memory_allocation` if they are taken.
+  virtual common::result<std::shared_ptr<void>> reserve_addresses(std::uint64_t /*start*/, std::size_t /*size*/) {
+    return common::fail(common::error_code::feature_not_supported, "this back end cannot choose addresses");
+  }
+  /// Pins the memory, and lets kernels use it at the addresses that it has. Its release stalls as that of `pin` does.
+  virtual common::result<std::shared_ptr<void>> share_with_kernels(std::span<std::byte> /*host*/) {
+    return common::fail(common::error_code::feature_not_supported, "this back end's kernels cannot use host memory");
+  }
 
   // Only a device that says that it has the features needs these two.
 

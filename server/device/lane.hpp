@@ -18,6 +18,14 @@ inline constexpr std::size_t max_transfer_piece = std::size_t{8} << 20;
 /// What a batch is expected to take at most, and so how late an end may be seen.
 inline constexpr std::chrono::microseconds batch_time{250};
 
+/// Kernels of a higher rank get the device's free cores first. Each priority has two: for long kernels, and for others.
+enum class rank : std::uint8_t {};
+constexpr rank rank_of(wire::priority level, bool is_long) {
+  return static_cast<rank>(2 * common::raw(level) - (is_long ? 2 : 1));
+}
+inline constexpr rank usual_rank = rank_of(wire::priority::normal, false);
+inline constexpr rank highest_rank = rank_of(wire::priority::high, false);
+
 class lane;
 
 /// A command on another lane, whose end `poll` has not yet reported. Each lane numbers its commands from 0.
@@ -50,6 +58,8 @@ struct lane_order {
   bool alone = false;
   /// Another session has commands on some lane.
   bool has_rivals = false;
+  /// Only with `lane_policy::has_ranks`.
+  rank precedence = usual_rank;
 };
 static_assert(lane_depth <= 64);
 

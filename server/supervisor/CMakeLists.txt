@@ -17,6 +17,7 @@ add_library(clmux_supervisor STATIC
   workers/domain.cpp
   event_loop.cpp
   workers/exit_report.cpp
+  workers/kept_slabs.cpp
   workers/ledgers.cpp
   config/limit_keys.cpp
   config/limit_policy.cpp

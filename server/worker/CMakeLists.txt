@@ -1,6 +1,7 @@
 # What decides when and where commands run needs no device, and is tested without one.
 add_library(clmux_engine STATIC
   objects/pins.cpp
+  objects/segment_factory.cpp
   objects/spare_buffers.cpp
   objects/user_memory.cpp
   scheduler/admission.cpp

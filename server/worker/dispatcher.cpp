@@ -50,8 +50,11 @@ bool add_watch(const common::descriptor& poller, const common::descriptor& watch
 engine::settings settings_for(const v1::Device& device, const lane_policy& policy) {
   const bool is_cpu = device.type() == v1::DEVICE_TYPE_CPU;
   // On a CPU even the briefest kernels gain nothing from running side by side, as each has all the cores.
-  engine::settings chosen{
-      .is_board = policy.is_board, .slices_time = is_cpu, .brief = is_cpu ? 100us : 15us, .forks = !is_cpu};
+  engine::settings chosen{.is_board = policy.is_board,
+                          .slices_time = is_cpu,
+                          .brief = is_cpu ? 100us : 15us,
+                          .forks = !is_cpu,
+                          .has_ranks = policy.has_ranks};
   // Linux and a GPU's driver slice time between workers every few milliseconds, so shorter kernels are no reason to
   // move.
   if (policy.is_first_come) chosen.long_kernel = 5ms;

@@ -148,7 +148,7 @@ result<std::unique_ptr<worker>> start(const descriptor& supervisor, const intern
       spdlog::error("{}", hidden.error().message);
       std::_Exit(EXIT_FAILURE);
     }
-    v1::DeviceList devices = discover_devices();
+    v1::DeviceList devices = list_devices();
     if (const result<> loaded = check_drivers_load(); !loaded) {
       common::to_wire(loaded.error(), *answer.mutable_failed());
       report(supervisor, answer);

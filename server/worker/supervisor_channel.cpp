@@ -61,7 +61,8 @@ result<std::optional<common::mapping>> open_progress(const internal::Adopt& orde
 supervisor_requests::answer read_answer(const internal::Answer& answer, result<std::vector<descriptor>>& attachments) {
   if (answer.has_error()) return common::from_wire(answer.error());
   if (!attachments) return pass_on(attachments);
-  return attachments->empty() ? descriptor{} : std::move(attachments->front());
+  return supervisor_requests::granted{attachments->empty() ? descriptor{} : std::move(attachments->front()),
+                                      answer.slab()};
 }
 
 /// The main thread's.

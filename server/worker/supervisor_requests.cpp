@@ -7,7 +7,7 @@ namespace clmux::server {
 common::result<> supervisor_requests::prepare_move(common::session_id session, const internal::Move& move) {
   internal::Request request = request_for(session);
   *request.mutable_move() = move;
-  return ask(request).map([](const common::descriptor& /*none*/) {});
+  return ask(request).map([](const granted& /*nothing*/) {});
 }
 
 common::result<std::shared_ptr<void>> supervisor_requests::claim_name(common::session_id session,
@@ -22,15 +22,43 @@ common::result<std::shared_ptr<void>> supervisor_requests::claim_name(common::se
     message.mutable_release_name()->set_request(number);
     m_reports->put(std::move(message));
   };
-  return ask(claim, std::array{file.get()}).map([&](const common::descriptor& /*none*/) {
+  return ask(claim, std::array{file.get()}).map([&](const granted& /*nothing*/) {
     return std::shared_ptr<void>{nullptr, release};
   });
 }
 
-supervisor_requests::answer supervisor_requests::find_name(common::session_id session, const std::string& name) {
+common::result<common::descriptor> supervisor_requests::find_name(common::session_id session, const std::string& name) {
   internal::Request request = request_for(session);
   request.set_find_name(name);
-  return ask(request);
+  return ask(request).map([](granted found) { return std::move(found.file); });
+}
+
+void supervisor_requests::keep(common::session_id owner, const slab& kept) {
+  internal::Report message;
+  message.mutable_keep_slab()->set_session(common::raw(owner));
+  message.mutable_keep_slab()->set_name(kept.name);
+  message.mutable_keep_slab()->set_size(kept.size);
+  static_cast<void>(m_reports->send(message, std::array{kept.file.get()}));
+}
+
+common::result<slab_keeper::slab> supervisor_requests::claim(common::session_id owner, std::uint64_t inside) {
+  internal::Request request = request_for(owner);
+  request.set_claim_slab(inside);
+  return ask(request).map([](granted found) {
+    return slab{found.slab.name(), found.slab.size(), std::move(found.file)};
+  });
+}
+
+void supervisor_requests::release(common::session_id owner, std::uint64_t name) {
+  internal::Request request = request_for(owner);
+  request.set_release_slab(name);
+  static_cast<void>(ask(request));
+}
+
+void supervisor_requests::end_claims(common::session_id session) {
+  internal::Report message;
+  message.set_reclaimed(common::raw(session));
+  m_reports->put(std::move(message));
 }
 
 void supervisor_requests::deliver(std::uint64_t number, answer given) {

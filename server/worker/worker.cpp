@@ -38,6 +38,7 @@ result<std::unique_ptr<worker>> worker::start(const internal::Start& settings, s
                                               common::mapping activity, build_site builds, reporter report) {
   std::unique_ptr<worker> made{new worker{std::move(device), std::move(activity), std::move(report)}};
   worker* self = made.get();
+  self->m_driver->keep_memory_with(self->m_requests);
   auto dispatch = dispatcher::create(*self->m_driver, self->record(), self->m_reports, self->hooks());
   if (!dispatch) return common::pass_on(dispatch);
   self->m_dispatcher = std::move(*dispatch);

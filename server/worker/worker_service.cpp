@@ -51,16 +51,22 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
   grpc::Status CreateBuffer(grpc::ServerContext* call, const v1::CreateBufferRequest* request,
                             v1::CreateBufferReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
-      return m_worker->factory().create_buffers(session, {&request, 1}, *reply);
+      return m_worker->factory().create_buffers(session, {&request, 1}).map([&](const auto& made) {
+        *reply = made.front();
+      });
     });
   }
 
   grpc::Status CreateBuffers(grpc::ServerContext* call, const v1::CreateBuffersRequest* request,
-                             v1::Reply* reply) override {
+                             v1::CreateBuffersReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
-      v1::CreateBufferReply last;
       const auto& all = request->buffers();
-      return m_worker->factory().create_buffers(session, {all.data(), static_cast<std::size_t>(all.size())}, last);
+      return m_worker->factory()
+          .create_buffers(session, {all.data(), static_cast<std::size_t>(all.size())})
+          .map([&](const auto& made) {
+            for (const v1::CreateBufferReply& each : made) reply->add_kept_at(each.kept_at());
+            if (request->is_last()) m_worker->requests().end_claims(session.identity().id);
+          });
     });
   }
 

@@ -47,6 +47,14 @@ void run_opencl(std::uint64_t seed, std::size_t threads, const std::vector<std::
 ///   flood PATTERN ROUNDS   keeps launching that kernel, as a `chain`, on 14 `queues`, `independent` or each
 ///                          awaited: `wait`
 ///   count          says how many of those have completed
+///   hold MIB       has kernels fill so much of the device's memory, and says `held`
+///   inspect        says `kept` if every byte of that is right and there has been no error, or else `lost`
 void run_puppet(std::size_t device);
+
+/// An OpenCL program that says `ready`, and then does as it is told:
+///   calibrate US    says how many rounds make a kernel that fills the device 500 times take so many microseconds
+///   run ROUNDS MS   launches that kernel and waits for it, again and again; or a tiny one if ROUNDS is 0. It says
+///                   the launches a second, and their median and 99th percentile in microseconds
+void run_launcher(std::size_t device);
 
 }  // namespace clmux::test::stress

@@ -1,5 +1,5 @@
 //   stress-client graphs|opencl SEED THREADS DEVICE...
-//   stress-client puppet DEVICE
+//   stress-client puppet|launcher DEVICE
 
 #include <algorithm>
 #include <cstdio>
@@ -55,6 +55,8 @@ int main(int count, char** arguments) try {
     run_opencl(numbers[0], numbers[1], {numbers.begin() + 2, numbers.end()}, arguments);
   } else if (role == "puppet" && numbers.size() == 1) {
     run_puppet(numbers[0]);
+  } else if (role == "launcher" && numbers.size() == 1) {
+    run_launcher(numbers[0]);
   } else {
     give_up("this program is for clmux-stress to start");
   }

@@ -137,6 +137,62 @@ void measure_crashes(std::size_t device, double seconds) {
   }
 }
 
+void measure_idle(std::size_t device, std::size_t mebibytes) {
+  with_site(device, [&](const site& home) {
+    process idle = checked_puppet(home, device);
+    idle.write(fmt::format("hold {}\n", mebibytes));
+    expect(idle, "held");
+    process culprit = checked_puppet(home, device);
+    culprit.write("crash\n");
+    expect(culprit, "crashed");
+    idle.write("inspect\n");
+    fmt::print("after a neighbour's crash, an idle client's {} MiB were {}\n", mebibytes,
+               idle.read_line() == "kept" ? "all right, with no error" : "reported as lost");
+    dismiss(idle);
+  });
+}
+
+void measure_latency(std::size_t device, double seconds) {
+  with_site(device, [&](const site& home) {
+    fmt::print("{:<8} {:>12} {:>10} {:>10} {:>14} {:>14}\n", "", "tiny, per s", "median us", "99th us", "long, alone",
+               "long, beside");
+    std::uint64_t rounds = 0;
+    for (const bool is_direct : {true, false}) {
+      const auto start = [&] {
+        const std::vector<std::string> role{"launcher", std::to_string(device)};
+        process made = is_direct ? site::start_directly(role) : home.start_client(role, label);
+        expect(made, "ready");
+        return made;
+      };
+      const auto order = [](process& launcher, std::uint64_t its_rounds, double its_seconds) {
+        launcher.write(fmt::format("run {} {:.0f}\n", its_rounds, 1000 * its_seconds));
+      };
+      const auto figures_of = [](process& launcher) {
+        std::array<double, 3> figures{};
+        std::istringstream{launcher.read_line()} >> figures[0] >> figures[1] >> figures[2];
+        return figures;
+      };
+      process slow = start();
+      process tiny = start();
+      if (is_direct) rounds = ask(slow, "calibrate 25000");
+      order(slow, rounds, seconds);
+      const double alone = figures_of(slow)[0];
+      // The first round lets a worker move, if it is going to.
+      std::array<double, 3> quick{};
+      double beside = 0;
+      for (int round = 0; round < 2; ++round) {
+        order(slow, rounds, seconds);
+        order(tiny, 0, seconds);
+        quick = figures_of(tiny);
+        beside = figures_of(slow)[0];
+      }
+      fmt::print("{:<8} {:>12.0f} {:>10.0f} {:>10.0f} {:>12.1f}/s {:>12.1f}/s\n", is_direct ? "direct" : "clmux",
+                 quick[0], quick[1], quick[2], alone, beside);
+      for (process* each : {&slow, &tiny}) dismiss(*each);
+    }
+  });
+}
+
 void measure_shares(std::size_t device, double seconds, unsigned kernel_microseconds) {
   with_site(device, [&](const site& home) {
     process first = checked_puppet(home, device);

@@ -38,6 +38,7 @@ int main(int count, char** arguments) {
   std::size_t device = 0;
   std::size_t clients = 1000;
   std::size_t kills = 10;
+  std::size_t mebibytes = 4096;
   double seconds = 5;
   double crash_seconds = 60;
   unsigned kernel_microseconds = 2000;
@@ -64,7 +65,12 @@ int main(int count, char** arguments) {
   auto* shares = app.add_subcommand("shares", "Report how unequal weights and queues share a saturated device");
   shares->add_option("--seconds", seconds, "For each pattern of launches")->check(CLI::PositiveNumber);
   shares->add_option("--kernel-us", kernel_microseconds, "A kernel's length")->check(CLI::Range(1, 10'000'000));
-  for (auto* each : {crowd, recovery, crashes, shares}) each->add_option("--device", device, "Its index");
+  auto* idle = app.add_subcommand("idle", "Report whether an idle client's device memory outlives a neighbour's crash");
+  idle->add_option("--mebibytes", mebibytes, "How much it holds")->check(CLI::Range(1, 1'000'000));
+  auto* latency = app.add_subcommand("latency", "Time tiny kernels beside long ones, directly and through clmux");
+  latency->add_option("--seconds", seconds, "For each run")->check(CLI::Range(0.01, 60.0));
+  for (auto* each : {crowd, recovery, crashes, shares, idle, latency})
+    each->add_option("--device", device, "Its index");
   CLI11_PARSE(app, count, arguments);
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
@@ -74,6 +80,8 @@ int main(int count, char** arguments) {
     if (*crowd) measure_crowd(device, clients);
     if (*recovery) measure_recovery(device, kills);
     if (*crashes) measure_crashes(device, crash_seconds);
+    if (*idle) measure_idle(device, mebibytes);
+    if (*latency) measure_latency(device, seconds);
     if (*shares) measure_shares(device, seconds, kernel_microseconds);
     if (!soaks) return EXIT_SUCCESS;
     fmt::print("seed {}\n", options.seed);

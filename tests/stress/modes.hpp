@@ -22,6 +22,8 @@ void soak(const soak_options& options);
 void measure_crowd(std::size_t device, std::size_t clients);
 void measure_recovery(std::size_t device, std::size_t kills);
 void measure_crashes(std::size_t device, double seconds);
+void measure_idle(std::size_t device, std::size_t mebibytes);
+void measure_latency(std::size_t device, double seconds);
 void measure_shares(std::size_t device, double seconds, unsigned kernel_microseconds);
 
 }  // namespace clmux::test::stress

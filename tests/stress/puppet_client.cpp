@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <iostream>
+#include <span>
 #include <thread>
 
 #include "tests/integration/library/workload.hpp"
@@ -20,6 +21,7 @@ kernel void spin(global uint* data, ulong rounds) {
   for (ulong i = 0; i < rounds; ++i) value = value * 1664525 + 1013904223;
   data[get_global_id(0)] = value;
 }
+kernel void number(global uint* data, uint first) { data[get_global_id(0)] = first + get_global_id(0); }
 )";
 
 constexpr const char* stray_source = "kernel void stray(global uint* data, ulong far) { data[far] = 1; }";
@@ -65,6 +67,11 @@ class puppet {
       say(to_string(calibrate(number * 1000)));
     } else if (std::string pattern; order == "flood" && std::cin >> pattern >> number) {
       m_flood = std::jthread{[this, pattern, number](const std::stop_token& stop) { flood(pattern, number, stop); }};
+    } else if (order == "hold" && std::cin >> number) {
+      hold(number);
+      say("held");
+    } else if (order == "inspect") {
+      say(inspect() ? "kept" : "lost");
     } else if (order == "count") {
       say(to_string(m_completed));
     } else {
@@ -113,6 +120,28 @@ class puppet {
     const std::vector<error> errors = settle();
     if (errors.size() != 1 || errors.front().code != errc::device_lost)
       give_up("a stray store did not fail as it must");
+  }
+
+  void hold(std::size_t mebibytes) {
+    const kernel number = build_source(m_queue.get_context(), source).get_kernel("number");
+    constexpr std::size_t most_words = std::size_t{64} << 20;
+    for (std::size_t done = 0, all = mebibytes << 18; done < all; done += m_held.back().size())
+      launch(m_queue, number, m_held.emplace_back(range{std::min(most_words, all - done)}), static_cast<word>(done));
+    m_queue.wait();
+  }
+
+  bool inspect() try {
+    word next = 0;
+    for (buffer<word>& each : m_held) {
+      const host_accessor seen{each, read_only};
+      for (const word value : std::span{&seen[0], each.size()}) {
+        if (value != next++) give_up("a wrong result");
+      }
+    }
+    return settle().empty();
+  } catch (const exception& failure) {
+    if (failure.code() != errc::device_lost) throw;
+    return false;
   }
 
   void work(const std::stop_token& stop) {
@@ -187,6 +216,7 @@ class puppet {
   std::size_t m_full_size;
   buffer<word> m_cell{range{1}};
   buffer<word> m_endless = buffer_of({1});
+  std::vector<buffer<word>> m_held;
   std::optional<kernel> m_stray;
   word m_checks = 0;
   word m_first = 0;

@@ -92,6 +92,11 @@ process site::start_puppet(const std::string& label, std::size_t device) const {
   return start_client({"puppet", std::to_string(device)}, label);
 }
 
+process site::start_directly(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), test_path("stress-client"));
+  return process{std::move(arguments), pocl_settings};
+}
+
 void site::check_log() const {
   const std::string log = server.log();
   for (const char* sign : {"SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "Sanitizer"}) {

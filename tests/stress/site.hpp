@@ -58,6 +58,9 @@ class site {
                                      const environment& changes = {}) const;
   [[nodiscard]] process start_puppet(const std::string& label, std::size_t device) const;
 
+  /// Starts it on the same devices, with no daemon between.
+  [[nodiscard]] static process start_directly(std::vector<std::string> arguments);
+
   /// Throws if the log tells of a worker that crashed by itself.
   void check_log() const;
   /// Prints its status and the end of its log to the standard error.

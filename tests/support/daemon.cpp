@@ -10,7 +10,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tests/integration/moves/fake_cuda.hpp"
 #include "tests/support/board/contract.hpp"
+#include "tests/support/installation.hpp"
 
 namespace clmux::test {
 namespace {
@@ -22,11 +24,26 @@ std::string with_board_access(const std::string& config, const environment& chan
   return config + "\n[confinement]\nwrite_paths = ['''" + *directory->second + "''']\n";
 }
 
+std::string forced_backend() {
+  const char* backend = std::getenv("CLMUX_TEST_BACKEND");
+  return backend != nullptr ? backend : "";
+}
+
 /// So that the same tests can be run on each back end. The last rule wins.
 std::string with_forced_backend(const std::string& config) {
-  const char* backend = std::getenv("CLMUX_TEST_BACKEND");
-  if (backend == nullptr || *backend == '\0') return config;
+  const std::string backend = forced_backend();
+  if (backend.empty() || backend == fake_cuda_backend) return config;
   return config + "\n[[device]]\nbackend = '" + backend + "'\n";
+}
+
+std::string with_forced_worker(const std::string& program) {
+  if (forced_backend() != fake_cuda_backend || program != product_path("clmuxd")) return program;
+  static const installation copy;
+  static const std::string faked = [] {
+    copy.replace_worker(std::string{fake_cuda::memory_variable} + "=1 exec '" + test_path("fake_cuda_worker") + "'");
+    return copy.clmuxd();
+  }();
+  return faked;
 }
 
 }  // namespace
@@ -35,7 +52,7 @@ std::string icd_library() { return test_path(CLMUX_TESTS_TO_LIBRARIES "/libclmux
 
 daemon::daemon(const std::string& config, environment changes, const std::string& program,
                const std::vector<std::string>& options)
-    : m_arguments{program, "--dir", dir()}, m_changes{std::move(changes)} {
+    : m_arguments{with_forced_worker(program), "--dir", dir()}, m_changes{std::move(changes)} {
   m_arguments.insert(m_arguments.end(), options.begin(), options.end());
   if (const std::string text = with_forced_backend(with_board_access(config, m_changes)); !text.empty())
     m_arguments.insert(m_arguments.end(), {"--config", m_directory.write("clmux.toml", text)});

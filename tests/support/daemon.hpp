@@ -11,6 +11,9 @@ namespace clmux::test {
 /// The library that the ICD loader opens.
 std::string icd_library();
 
+/// As `$CLMUX_TEST_BACKEND`, it gives daemons the worker of tests/integration/moves/fake_cuda.hpp, with its own memory.
+inline constexpr const char* fake_cuda_backend = "fake-cuda";
+
 /// A real clmuxd in a directory of its own, serving from the end of the constructor until the destructor.
 /// Sources that read its status include <nlohmann/json.hpp>.
 class daemon {

@@ -8,30 +8,38 @@
 
 namespace clmux::detail {
 
-/// Allocations that have the same addresses in the program and in one device's worker. A kernel may reach any of them
-/// through a stored pointer, so a new worker needs them all, and not just a launch's arguments. Any thread, without the
-/// graph's mutex.
+/// Who uses an allocation with no command to move it.
+enum class users : bool { device, host_and_device };
+
+/// One device's SVM and USM. Where the device has `shared_addresses`, a kernel may reach any of it through a stored
+/// pointer, and so needs all of it, and not just its arguments. Any thread, without the graph's mutex.
 class reachable_memory {
  public:
-  /// For a device with `shared_addresses`. It is bound on that link.
+  /// It is bound on that link, unless it awaits a place there.
   common::result<std::shared_ptr<storage>> allocate(const std::shared_ptr<link>& through, std::size_t size,
-                                                    std::size_t alignment);
+                                                    std::size_t alignment, users who, const placement& wanted = {});
   /// For one that the program has freed.
   void forget(const storage& freed);
 
-  /// Before each launch.
-  common::result<> bind_all(const std::shared_ptr<link>& through) {
-    return m_all_bound_on == through->serial ? common::result<>{} : bind_each(through);
+  /// For each node that runs kernels. While an allocation's contents are lost, it makes the node fail.
+  common::result<> prepare(node_request& request) {
+    auto& work = std::get<device_work>(request.work);
+    const std::uint64_t epoch = work.through->epoch;
+    if (m_on_device != 0) work.epoch = epoch;
+    return m_whole_in == epoch ? common::result<>{} : restore(request, epoch);
   }
 
  private:
-  common::result<> bind_each(const std::shared_ptr<link>& through);
+  common::result<> restore(node_request& request, std::uint64_t epoch);
 
   std::mutex m_mutex;
   std::map<const storage*, std::weak_ptr<storage>> m_live;
   std::uint64_t m_allocated = 0;
-  /// A link's serial, or 0. Changing it takes the mutex.
-  std::atomic<std::uint64_t> m_all_bound_on = 0;
+  // Changing these takes the mutex.
+  /// How many of them live on the device.
+  std::atomic<std::size_t> m_on_device = 0;
+  /// A `link::epoch` in which the worker has them all, or 0.
+  std::atomic<std::uint64_t> m_whole_in = 0;
 };
 
 }  // namespace clmux::detail

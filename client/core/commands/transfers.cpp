@@ -70,12 +70,15 @@ result<node_request> fill_on_device(const std::shared_ptr<link>& through, device
 
 result<node_request> bring_to_device(const std::shared_ptr<link>& through, device_bytes needed) {
   return bind_bytes(through, needed).map([&](buffer_id /*id*/) {
-    return node_using({through}, std::move(needed), use_kind::read, "an upload");
+    const use_kind use = needed.data->lives_on_device() ? use_kind::modify : use_kind::read;
+    return node_using({through}, std::move(needed), use, "an upload");
   });
 }
 
 result<std::optional<node_request>> transfer_in_order(const std::shared_ptr<link>& through, wire::direction way,
                                                       device_bytes inside, std::byte* outside, bool blocks) {
+  // CUDA would copy from host to host in the call, once all earlier commands had ended.
+  if (inside.data->is_used_in_place()) return std::nullopt;
   const v1::Device& device = through->device();
   const bool uploads = way == wire::direction::upload;
   const std::span ordinary{outside, inside.range.size};

@@ -17,6 +17,11 @@ struct device_bytes {
   placement wanted;
 };
 
+/// If so, it is the host that must copy between them.
+inline bool are_both_on_host(const storage& one, const storage& other) {
+  return one.is_used_in_place() && other.is_used_in_place();
+}
+
 /// `shape` gives the size of a row, and for a box its rows, slices and pitches.
 common::result<node_request> copy_on_device(const std::shared_ptr<link>& through, device_bytes from, device_bytes to,
                                             wire::copy shape);

@@ -24,13 +24,22 @@ struct link {
     });
   }
 
+  /// Under the mutex. The device's memory has been emptied, and is `fresh` from now on.
+  void lose_memory(place fresh) {
+    memory = fresh;
+    epoch = next_serial();
+  }
+  static std::uint64_t next_serial() {
+    static std::atomic<std::uint64_t> latest;
+    return ++latest;
+  }
+
   const std::unique_ptr<session> remote;
   graph_mutex& mutex;
   /// Tells it from an earlier link at the same address. Not 0.
-  const std::uint64_t serial = [] {
-    static std::atomic<std::uint64_t> latest;
-    return ++latest;
-  }();
+  const std::uint64_t serial = next_serial();
+  /// The same, and it changes with `memory`.
+  std::atomic<std::uint64_t> epoch = serial;
   std::atomic<bool> has_ended = false;
   staging_ring staging;
 

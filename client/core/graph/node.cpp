@@ -11,6 +11,11 @@ std::string describe(const node_request& request) {
   return fmt::format("kernel '{}'", common::printable(work->kernel->name()));
 }
 
+common::failure data_went_with_worker() {
+  return std::make_shared<const common::error>(
+      common::error{common::error_code::device_lost, "the data was only on a device whose worker has gone"});
+}
+
 common::error consequence_of(const common::error& cause, const std::string& subject) {
   const bool lost = cause.code == common::error_code::device_lost;
   return {lost ? cause.code : common::error_code::dependency_failed,

@@ -52,6 +52,9 @@ struct device_work {
   bool profiled = false;
   bool awaited = false;
   bool leased = false;
+  wire::priority most_priority = wire::priority::high;
+  /// Unless 0, its kernels may follow pointers to what the device held in this `link::epoch`.
+  std::uint64_t epoch = 0;
 
   [[nodiscard]] bool is_staged(wire::direction way) const {
     return staging && std::get<wire::transfer>(command).way == way;
@@ -170,6 +173,8 @@ inline link* link_for(const node_request& subject) {
 
 /// Such as "kernel 'blur'".
 std::string describe(const node_request& request);
+
+common::failure data_went_with_worker();
 
 /// The error of a node that did not run, or of contents that cannot be read, because of `cause`.
 common::error consequence_of(const common::error& cause, const std::string& subject);

@@ -73,6 +73,7 @@ void send_window::transmit(node& ready) {
   m_header.leased = work.leased;
   m_header.doomed = ready.doomed_by() != nullptr;
   m_header.awaited = work.awaited;
+  m_header.most_priority = work.most_priority;
   m_header.after.clear();
   m_header.needs.clear();
   ready.for_each_unfinished([&](const node::edge& edge) {

@@ -65,16 +65,16 @@ void check_usm_writers(node& offered, const use& used) {
 
 bool stage(task_graph& graph, node& offered) {
   const link* through = link_for(offered);
-  const place where = through != nullptr ? through->memory : place::segment;
+  const auto place_of = [through](const use& used) {
+    return through != nullptr && !used.data->is_used_in_place() ? through->memory : place::segment;
+  };
   dependency_list transfers;
   for (const use& used : offered.uses) {
     if (!needs_contents(used.kind) || used.data->is_published()) continue;
     if (used.data->order() == storage::ordering::by_user) check_usm_writers(offered, used);
     transfer_adder planner{graph, offered, *used.data};
-    if (!offered.doomed_by() && !used.data->whereabouts().fetch(used.range, where, planner, transfers)) {
-      offered.doom(std::make_shared<const common::error>(
-          common::error{common::error_code::device_lost, "the data was only on a device whose worker has gone"}));
-    }
+    if (!offered.doomed_by() && !used.data->whereabouts().fetch(used.range, place_of(used), planner, transfers))
+      offered.doom(data_went_with_worker());
   }
   if (!offered.doomed_by()) {
     offered.staged = true;
@@ -82,7 +82,8 @@ bool stage(task_graph& graph, node& offered) {
     const node_ref nobody;
     for (const use& used : offered.uses) {
       if (changes_contents(used.kind))
-        used.data->whereabouts().claim(used.range, used.kind, where, used.is_input ? nobody : writer, transfers);
+        used.data->whereabouts().claim(used.range, used.kind, place_of(used), used.is_input ? nobody : writer,
+                                       transfers);
     }
   }
   if (transfers.empty()) return false;

@@ -58,6 +58,9 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
     case v1::OUTCOME_MOVE_NOT_SAVED:
       return cannot_move(error_code::memory_allocation, "its buffers could not be saved in the host's memory",
                          "free some memory, see the daemon's log");
+    case v1::OUTCOME_MOVE_HAS_POINTERS:
+      return cannot_move(error_code::feature_not_supported, "it has SVM or USM, whose addresses need CUDA",
+                         "free that first, use buffers instead");
     default: return {error_code::runtime, subject + " did not run, as the device could not prepare its memory"};
   }
 }
@@ -79,6 +82,12 @@ void spoil_memory(const node& failed) {
     if (!changes_contents(used.kind) || (used.is_input && (!failed.has_started() || failed.was_left_out))) continue;
     if (used.data->order() == storage::ordering::by_user) used.data->whereabouts().blame(used.range, failed.state);
   }
+}
+
+void doom_if_link_has_lost(node& offered, const link& through) {
+  offered.doom(through.ended_by);
+  const std::uint64_t epoch = std::get<device_work>(offered.work).epoch;
+  if (epoch != 0 && epoch != through.epoch) offered.doom(data_went_with_worker());
 }
 
 /// Staging an overwrite gives the old contents up.
@@ -248,7 +257,7 @@ void task_graph::consider(node& offered) {
     download_saved(offered);
     return end(offered);
   }
-  if (through != nullptr) offered.doom(through->ended_by);
+  if (through != nullptr) doom_if_link_has_lost(offered, *through);
   blame_suspects(offered);
   if (through != nullptr && through->is_paused && !offered.doomed_by()) return;
   if (offered.stages_late && !offered.staged) {

@@ -43,16 +43,16 @@ class allocator {
 
   /// Never destroyed: buffers in statics outlive any destructor of ours. Segments with shared addresses are apart, so
   /// that an address that is taken costs no buffer.
-  static std::array<allocator, 2>& both() {
-    static auto& instances = *new std::array<allocator, 2>;
+  static std::array<allocator, kinds_of_addressing>& all() {
+    static auto& instances = *new std::array<allocator, kinds_of_addressing>;
     return instances;
   }
-  static allocator& get(bool for_shared_addresses) { return both()[for_shared_addresses ? 1 : 0]; }
+  static allocator& get(addressing kind) { return all()[common::raw(kind)]; }
 
-  result<taken> take(std::size_t size, const std::shared_ptr<link>& addressed_on) {
+  result<taken> take(std::size_t size, const addressed& where) {
     const auto create = [&](std::size_t least) {
       const std::size_t whole = round_up(least, page_size);
-      return addressed_on ? host_segment::create_with(addressed_on, whole) : host_segment::create(whole);
+      return where.on ? host_segment::create_with(where.on, whole, where.kind) : host_segment::create(whole);
     };
     std::unique_lock lock{m_mutex};
     auto best = m_gaps.lower_bound({size, nullptr, 0});
@@ -63,7 +63,7 @@ class allocator {
       if (keeps_too_much) close_empty(time_point::max());
       auto segment = create(std::max(size, roomy));
       if (!segment) {
-        for (allocator& each : both()) each.close_empty(time_point::max());
+        for (allocator& each : all()) each.close_empty(time_point::max());
         segment = create(size);
       }
       if (!segment) return common::pass_on(segment);
@@ -140,7 +140,8 @@ class allocator {
       for (auto& [start, each] : m_arenas) {
         if (each.in_use != 0 && each.sparse_since && each.sparse_since < stale_before) {
           each.sparse_since.reset();
-          if (m_arenas.size() <= most_segments_for_discarding) take_large_gaps(each, discarded);
+          if (m_arenas.size() <= most_segments_for_discarding && each.segment->kind() != addressing::pinned)
+            take_large_gaps(each, discarded);
         }
         any_left |= each.sparse_since.has_value();
       }
@@ -213,13 +214,13 @@ void repeat(std::string_view pattern, std::span<std::byte> bytes) {
 }
 
 std::shared_ptr<host_segment> find_segment(std::span<const std::byte> bytes) {
-  for (allocator& each : allocator::both()) {
+  for (allocator& each : allocator::all()) {
     std::shared_ptr<host_segment> found = each.at_or_below(bytes.data());
     if (!found) continue;
-    const std::span<std::byte> all = found->bytes();
+    const std::span<std::byte> whole = found->bytes();
     const std::size_t offset =
-        reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(all.data());
-    if (offset <= all.size() && bytes.size() <= all.size() - offset) return found;
+        reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(whole.data());
+    if (offset <= whole.size() && bytes.size() <= whole.size() - offset) return found;
   }
   return nullptr;
 }
@@ -228,12 +229,12 @@ void stagger_blocks() { staggers = true; }
 
 void forfeit_segment(const std::byte* inside) {
   if (const std::shared_ptr<host_segment> segment = find_segment({inside, 1}))
-    allocator::get(segment->has_shared_address()).forfeit(*segment);
+    allocator::get(segment->kind()).forfeit(*segment);
 }
 
 bool trim_host_memory(time_point stale_before) {
   bool could_do_more = false;
-  for (allocator& each : allocator::both()) {
+  for (allocator& each : allocator::all()) {
     each.close_empty(stale_before);
     could_do_more |= each.discard_gaps(stale_before);
   }
@@ -241,16 +242,16 @@ bool trim_host_memory(time_point stale_before) {
 }
 
 result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::size_t alignment,
-                                                         const std::shared_ptr<link>& addressed_on) {
+                                                         const addressed& where) {
   alignment = std::max(alignment, common::buffer_alignment);
   // The block starts so many bytes after a multiple of `period`.
   const bool is_staggered = size >= least_staggered && staggers.load(std::memory_order_relaxed);
   const std::size_t period = is_staggered ? page_size : alignment;
   const std::size_t phase = is_staggered ? next_phase.fetch_add(phase_step) % page_size / alignment * alignment : 0;
   // A pointer just past an allocation must not be one into the next.
-  const std::size_t gap = addressed_on ? 1 : 0;
+  const std::size_t gap = where.on ? 1 : 0;
   const std::size_t padded = round_up(size + gap, common::buffer_alignment) + (period - common::buffer_alignment);
-  return allocator::get(addressed_on != nullptr).take(padded, addressed_on).map([&](allocator::taken space) {
+  return allocator::get(where.kind).take(padded, where).map([&](allocator::taken space) {
     const std::size_t start = space.range.offset + (phase - space.range.offset) % period;
     return std::unique_ptr<host_block>{new host_block{std::move(space.segment), space.range, {start, size}}};
   });
@@ -259,7 +260,7 @@ result<std::unique_ptr<host_block>> host_block::allocate(std::size_t size, std::
 host_block::host_block(std::shared_ptr<host_segment> segment, byte_range range, byte_range used)
     : m_segment{std::move(segment)}, m_range{range}, m_data{&m_segment->bytes()[used.offset]}, m_size{used.size} {}
 
-host_block::~host_block() { allocator::get(has_shared_address()).give_back(*m_segment, m_range); }
+host_block::~host_block() { allocator::get(kind()).give_back(*m_segment, m_range); }
 
 result<> host_block::reserve(byte_range range) const {
   return m_segment->reserve({offset() + range.offset, range.size});

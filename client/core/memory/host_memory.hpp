@@ -34,13 +34,18 @@ void forfeit_segment(const std::byte* inside);
 /// nearly empty. Returns whether a later call could do more. Without the graph's mutex.
 bool trim_host_memory(common::clock::time_point stale_before);
 
+/// For memory whose addresses hold in a link's worker.
+struct addressed {
+  std::shared_ptr<link> on;
+  addressing kind = addressing::nothing;
+};
+
 /// A range of a segment. Small blocks share segments. Any thread, without the graph's mutex.
 class host_block {
  public:
-  /// `alignment` is a power of two, at most a page. Unless `addressed_on` is null, the block is in a segment such as
-  /// `host_segment::create_with` makes.
+  /// `alignment` is a power of two, at most a page.
   static common::result<std::unique_ptr<host_block>> allocate(std::size_t size, std::size_t alignment,
-                                                              const std::shared_ptr<link>& addressed_on = nullptr);
+                                                              const addressed& where = {});
   host_block(const host_block&) = delete;
   host_block& operator=(const host_block&) = delete;
   /// No worker may still be using it. Also under the graph's mutex.
@@ -48,7 +53,7 @@ class host_block {
 
   [[nodiscard]] std::byte* data() const { return m_data; }
   [[nodiscard]] std::size_t size() const { return m_size; }
-  [[nodiscard]] bool has_shared_address() const { return m_segment->has_shared_address(); }
+  [[nodiscard]] addressing kind() const { return m_segment->kind(); }
   /// Gives pages to some of its bytes. That must come before the host or a worker touches them.
   [[nodiscard]] common::result<> reserve(byte_range range) const;
   /// Fills in the segment and the offset, first sharing the segment with that worker if need be.

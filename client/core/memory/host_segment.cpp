@@ -20,8 +20,8 @@ result<std::shared_ptr<host_segment>> host_segment::create(std::size_t size) {
   return common::fail(memory.error().code, "cannot allocate {}: {}", common::size_text(size), memory.error().message);
 }
 
-result<std::shared_ptr<host_segment>> host_segment::create_with(const std::shared_ptr<link>& through,
-                                                                std::size_t size) {
+result<std::shared_ptr<host_segment>> host_segment::create_with(const std::shared_ptr<link>& through, std::size_t size,
+                                                                addressing kind) {
   constexpr int tries_in_zone = 4;
   common::error failure{common::error_code::memory_allocation, "no range of addresses is that long"};
   for (const common::address_zone& zone : common::address_zones) {
@@ -32,9 +32,9 @@ result<std::shared_ptr<host_segment>> host_segment::create_with(const std::share
       std::random_device entropy;
       std::uniform_int_distribution<std::uint64_t> steps{0, (zone.end - zone.start - size) / common::address_step};
       auto made =
-          common::mapping::open_at(*file, zone.start + steps(entropy) * common::address_step, common::address_step)
+          common::mapping::open_at(*file, zone.start + steps(entropy) * common::address_step, common::address_gap)
               .and_then([&](common::mapping memory) {
-                auto segment = std::make_shared<host_segment>(std::move(*file), std::move(memory));
+                auto segment = std::make_shared<host_segment>(std::move(*file), std::move(memory), kind);
                 return segment->id_on(through).map([&](common::segment_id /*id*/) { return segment; });
               });
       if (made || made.error().code != common::error_code::memory_allocation) return made;
@@ -44,9 +44,10 @@ result<std::shared_ptr<host_segment>> host_segment::create_with(const std::share
   return common::fail(failure.code, "cannot allocate {}: {}", common::size_text(size), failure.message);
 }
 
-host_segment::host_segment(common::descriptor file, common::mapping memory)
+host_segment::host_segment(common::descriptor file, common::mapping memory, addressing kind)
     : m_file{std::make_shared<parent_only_file>(std::move(file))},
       m_memory{std::move(memory)},
+      m_kind{kind},
       m_is_reserved(round_up(bytes().size(), slab_size) / slab_size) {}
 
 host_segment::~host_segment() {
@@ -62,8 +63,13 @@ result<common::segment_id> host_segment::id_on(const std::shared_ptr<link>& thro
   for (const share& shared : m_shares) {
     if (shared.with.lock() == through) return shared.id;
   }
-  const bool keeps_address = has_shared_address() && through->device().shared_addresses();
-  const std::uint64_t address = keeps_address ? reinterpret_cast<std::uintptr_t>(bytes().data()) : 0;
+  const v1::Device& device = through->device();
+  segment_address address;
+  if (m_kind != addressing::nothing && device.shared_addresses() &&
+      device.in_place() == (m_kind == addressing::in_place))
+    address = {reinterpret_cast<std::uintptr_t>(bytes().data()), m_kind == addressing::on_device};
+  if (auto whole = m_kind == addressing::pinned ? reserve({0, bytes().size()}) : result<>{}; !whole)
+    return common::pass_on(whole);
   return through->remote->add_segment(m_file, address).map([&](common::segment_id id) {
     const std::lock_guard lock{m_list_mutex};
     std::erase_if(m_shares, [](const share& shared) { return shared.with.expired(); });

@@ -18,23 +18,35 @@ inline constexpr std::size_t page_size = 4096;
 
 constexpr std::size_t round_up(std::size_t size, std::size_t step) { return (size + step - 1) / step * step; }
 
+/// What kernels find at the addresses that a segment has in this process.
+enum class addressing : std::uint8_t {
+  nothing,
+  /// The segment, on a device that works in place.
+  in_place,
+  /// The segment, on a discrete device, whose worker pins it whole.
+  pinned,
+  /// The device's own memory.
+  on_device,
+};
+inline constexpr std::size_t kinds_of_addressing = 4;
+
 /// Shared memory of this process's, and the workers that have it. It has no pages until the host needs them. Any
 /// thread, without the graph's mutex.
 class host_segment {
  public:
   static common::result<std::shared_ptr<host_segment>> create(std::size_t size);
-  /// One that has the same address in that worker, and in every later one whose device has `shared_addresses`.
+  /// One whose addresses hold in that worker, and in those that follow it.
   static common::result<std::shared_ptr<host_segment>> create_with(const std::shared_ptr<link>& through,
-                                                                   std::size_t size);
+                                                                   std::size_t size, addressing kind);
 
-  host_segment(common::descriptor file, common::mapping memory);
+  host_segment(common::descriptor file, common::mapping memory, addressing kind = addressing::nothing);
   host_segment(const host_segment&) = delete;
   host_segment& operator=(const host_segment&) = delete;
   /// Also under the graph's mutex.
   ~host_segment();
 
   [[nodiscard]] std::span<std::byte> bytes() const { return m_memory.bytes(); }
-  [[nodiscard]] bool has_shared_address() const { return m_memory.has_chosen_address(); }
+  [[nodiscard]] addressing kind() const { return m_kind; }
   /// Shares it with that worker, if need be.
   common::result<common::segment_id> id_on(const std::shared_ptr<link>& through);
 
@@ -54,6 +66,7 @@ class host_segment {
   /// Kept for other devices, and for a worker that replaces a lost one.
   std::shared_ptr<const parent_only_file> m_file;
   common::mapping m_memory;
+  addressing m_kind;
   /// By slab.
   std::vector<std::atomic<bool>> m_is_reserved;
   /// Held while a worker is told of it, which may wait for a new worker.

@@ -124,6 +124,14 @@ bool residency::depends_on(place device, std::size_t size) {
   return depends;
 }
 
+bool residency::is_only_at(place where, byte_range range) {
+  bool all = true;
+  m_pieces.read(range, [&](byte_range /*piece*/, const whereabouts& known) {
+    all &= known.holders.size() == 1 && known.holders.front().where == where;
+  });
+  return all;
+}
+
 bool residency::is_in_segment(byte_range range) {
   bool all = true;
   m_pieces.read(range, [&](byte_range /*piece*/, const whereabouts& known) {

@@ -33,10 +33,10 @@ bool spare_buffers::put(common::buffer_id id, std::unique_ptr<host_block>& block
 }
 
 std::optional<spare_buffers::buffer> spare_buffers::take(std::size_t size, std::size_t capacity, std::size_t alignment,
-                                                         bool has_shared_address) {
+                                                         addressing kind) {
   const auto fits = [&](const spare& each) {
     return each.block->size() == capacity && reinterpret_cast<std::uintptr_t>(each.block->data()) % alignment == 0 &&
-           each.block->has_shared_address() == has_shared_address;
+           each.block->kind() == kind;
   };
   // The newest is most likely still in a cache.
   const auto found = std::find_if(m_spares.rbegin(), m_spares.rend(), fits);

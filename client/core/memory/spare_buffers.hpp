@@ -26,7 +26,7 @@ class spare_buffers {
   [[nodiscard]] bool put(common::buffer_id id, std::unique_ptr<host_block>& block);
   /// Empty unless a spare has a block of `capacity` bytes that is so aligned and addressed. Its contents are undefined.
   [[nodiscard]] std::optional<buffer> take(std::size_t size, std::size_t capacity, std::size_t alignment,
-                                           bool has_shared_address);
+                                           addressing kind);
 
   /// Releases those that were put before that time. Returns whether any are left.
   bool trim(common::clock::time_point stale_before);

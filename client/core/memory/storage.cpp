@@ -38,7 +38,7 @@ result<std::byte*> storage::host_data() {
   if (std::byte* data = m_host_data.load(); data != nullptr || size() == 0) return data;
   const std::lock_guard lock{m_block_mutex};
   if (m_block) return m_block->data();
-  return host_block::allocate(capacity(), m_description.alignment, m_description.addressed_on)
+  return host_block::allocate(capacity(), m_description.alignment, m_description.address)
       .and_then([this](std::unique_ptr<host_block> block) { return adopt(std::move(block)); })
       .map([this] { return m_block->data(); });
 }
@@ -74,9 +74,8 @@ void storage::use_spare(const std::shared_ptr<link>& through) {
 void storage::take_spare(const std::shared_ptr<link>& through) {
   const std::lock_guard lock{m_block_mutex};
   if (m_block || !can_be_spare_on(*through)) return;
-  std::optional<spare_buffers::buffer> spare = through->mutex.run_locked([&] {
-    return through->spares.take(size(), capacity(), m_description.alignment, m_description.addressed_on != nullptr);
-  });
+  std::optional<spare_buffers::buffer> spare = through->mutex.run_locked(
+      [&] { return through->spares.take(size(), capacity(), m_description.alignment, m_description.address.kind); });
   if (!spare) return;
   const bool has_pages = !through->device().in_place() || spare->block->reserve({0, size()});
   if (has_pages && adopt(std::move(spare->block))) return add_binding({through, spare->id});
@@ -96,6 +95,11 @@ std::optional<std::uint64_t> storage::location() {
   const std::lock_guard lock{m_bind_mutex};
   const auto placed = std::ranges::find_if(m_bindings, [](const binding& bound) { return bound.location.has_value(); });
   return placed != m_bindings.end() ? std::optional<std::uint64_t>{placed->location} : m_description.wanted.location;
+}
+
+std::shared_ptr<link> storage::latest_link() {
+  const std::lock_guard lock{m_bind_mutex};
+  return m_bindings.empty() || m_bindings.front().through->has_ended ? nullptr : m_bindings.front().through;
 }
 
 bool storage::awaits_place(const link& through) {
@@ -165,7 +169,7 @@ result<storage::binding> storage::create_buffer(const std::shared_ptr<link>& thr
   if (const auto data = check_size(through->device()).and_then([&] { return host_data(); }); !data)
     return pass_on(data);
   // Kernels that run in place touch the segment, and bytes pass through it from one device to another.
-  if (through->device().in_place() || !m_bindings.empty()) {
+  if (through->device().in_place() || (!m_bindings.empty() && !lives_on_device())) {
     if (auto reserved = reserve({0, size()}); !reserved) return pass_on(reserved);
   }
   v1::Placement placed;

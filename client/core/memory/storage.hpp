@@ -54,8 +54,7 @@ class storage {
     std::shared_ptr<const published_bytes> published;
     /// `v1::CreateBufferRequest::holds_image`.
     bool holds_image = false;
-    /// Unless null, its host data has the same address in that link's worker, and in those that follow.
-    std::shared_ptr<link> addressed_on;
+    addressed address;
   };
 
   struct binding {
@@ -73,8 +72,16 @@ class storage {
   [[nodiscard]] bool is_published() const { return m_description.published != nullptr; }
   [[nodiscard]] ordering order() const { return m_description.order; }
 
+  /// Kernels use its segment, on any device.
+  [[nodiscard]] bool is_used_in_place() const { return m_description.address.kind == addressing::pinned; }
+  /// Kernels may use the device's copy without being given it. So whatever the host writes must be uploaded at once,
+  /// and the segment is never trusted afterwards.
+  [[nodiscard]] bool lives_on_device() const { return m_description.address.kind == addressing::on_device; }
+
   // Any thread, without the graph's mutex.
 
+  /// The link on which it was last bound. Null if that has ended.
+  [[nodiscard]] std::shared_ptr<link> latest_link();
   /// Its range of a segment; null if it is empty. The host must not touch it before `reserve`.
   common::result<std::byte*> host_data();
   /// Gives host pages to some of its bytes.

@@ -22,25 +22,36 @@ void give_up(const runtime::transaction& ending, const std::shared_ptr<link>& le
   if (ending.graph().traced_link == left.get()) ending.graph().traced_link = nullptr;
 }
 
-/// Settles what the last worker left. Returns whether the link is worth moving; if not, it has ended.
-bool take_stock(runtime& process, const std::shared_ptr<link>& left, const connection& lost, const handover* saved,
-                const common::error& cause) {
+/// What becomes of a link whose worker has gone.
+enum class next_step { none, attach, attach_and_reclaim };
+
+/// Fails what counts on the last worker, and ends the link unless it is worth moving.
+next_step write_off(const runtime::transaction& failing, const std::shared_ptr<link>& left, bool was_planned,
+                    bool can_resend, const common::error& cause) {
+  const bool is_discrete = left->memory != place::segment;
+  if (!can_resend) lose_worker(failing.graph(), *left, cause);
+  if (!can_resend && is_discrete) left->lose_memory(failing.new_place());
+  const bool reclaims = can_resend && is_discrete && left->remote->has_buffers();
+  // With nothing to carry on with and nothing to keep, the next call attaches anew.
+  const bool is_needed = was_planned || reclaims || has_nodes_on(failing.graph(), *left) ||
+                         left->remote->is_awaited() || left->remote->has_published();
+  if (is_needed && !left->remote->has_lease()) return reclaims ? next_step::attach_and_reclaim : next_step::attach;
+  give_up(failing, left, cause);
+  return next_step::none;
+}
+
+/// Settles what the last worker left.
+next_step take_stock(runtime& process, const std::shared_ptr<link>& left, const connection& lost, const handover* saved,
+                     const common::error& cause) {
   const runtime::transaction failing{process};
   if (saved != nullptr) take_handover(failing.graph(), *left, saved->message(), cause);
   if (saved == nullptr) left->remote->note_crash(cause);
-  if (saved != nullptr && saved->message().complete()) return true;
+  if (saved != nullptr && saved->message().complete()) return next_step::attach;
 
+  const bool never_started = saved != nullptr || take_progress(failing.graph(), *left, lost.progress(), cause);
   // Nodes that never started may count on what was in a discrete device's memory.
-  const bool can_resend = saved == nullptr && take_progress(failing.graph(), *left, lost.progress(), cause) &&
-                          left->memory == place::segment;
-  if (!can_resend) lose_worker(failing.graph(), *left, cause);
-  if (left->memory != place::segment) left->memory = failing.new_place();
-  // With nothing to carry on with and no name to keep, the next call attaches anew.
-  const bool is_needed = saved != nullptr || has_nodes_on(failing.graph(), *left) || left->remote->is_awaited() ||
-                         left->remote->has_published();
-  if (is_needed && !left->remote->has_lease()) return true;
-  give_up(failing, left, cause);
-  return false;
+  const bool can_resend = never_started && (left->memory == place::segment || left->remote->is_kept());
+  return write_off(failing, left, saved != nullptr, can_resend, cause);
 }
 
 /// Returns whether the link has arrived.
@@ -52,9 +63,14 @@ bool reconnect(runtime& process, const std::shared_ptr<link>& left, const connec
     std::fwrite(saved->message().output().data(), 1, saved->message().output().size(), stdout);
     std::fflush(stdout);
   }
-  if (!take_stock(process, left, lost, saved.get(), cause)) return false;
+  const next_step step = take_stock(process, left, lost, saved.get(), cause);
+  if (step == next_step::none) return false;
 
-  auto next = left->remote->find_next(saved.get());
+  auto next = left->remote->find_next(saved.get(), step == next_step::attach_and_reclaim);
+  if (!next && step == next_step::attach_and_reclaim && next.error().code != common::error_code::daemon_unavailable) {
+    if (write_off(runtime::transaction{process}, left, saved != nullptr, false, cause) == next_step::none) return false;
+    next = left->remote->find_next(saved.get(), false);
+  }
   const runtime::transaction moving{process};
   if (!next) {
     left->saved_state = std::move(saved);

@@ -40,6 +40,7 @@ void command::then(detail::node_request&& part) {
 void command::add(detail::node_request&& part) {
   if (auto* work = std::get_if<detail::device_work>(&part.work)) {
     work->profiled = is_profiled();
+    work->most_priority = m_queue->most_priority;
     // A program that asks for a read's event often goes on to enqueue more before it waits.
     work->awaited = m_done != nullptr && m_type == CL_COMMAND_READ_BUFFER;
   } else {

@@ -95,8 +95,8 @@ void add_long_host_copy(command& into, const area& from, const area& to, std::si
 void add_host_copy(command& into, const area& from, const area& to, const extent& size) {
   if (size.width == size.bytes() && size.width > brief_copy_size) return add_long_host_copy(into, from, to, size.width);
   into.then(host_copy(into, from, to, size, size.bytes()));
-  if (to.data && !to.has_gaps(size) && (size.bytes() >= least_eager_upload || into.is_profiled()))
-    add_upload(into, to.data, to.bounds(size));
+  const bool is_eager = !to.has_gaps(size) && (size.bytes() >= least_eager_upload || into.is_profiled());
+  if (to.data && (is_eager || to.data->lives_on_device())) add_upload(into, to.data, to.bounds(size));
 }
 
 }  // namespace
@@ -106,13 +106,14 @@ void add_copy(command& into, const area& from, const area& to, extent size) {
   require(!overlap(from, to, size), CL_MEM_COPY_OVERLAP);
   const bool is_one_run = size.width == size.bytes();
   if (is_one_run && add_transfer(into, from, to, size.width)) return;
-  const bool is_between_objects = is_placed(into, from) && is_placed(into, to);
+  const bool is_between_objects =
+      is_placed(into, from) && is_placed(into, to) && !are_both_on_host(*from.data, *to.data);
   if (is_between_objects && (is_one_run || (is_discrete(into) && from.data != to.data)))
     return add_device_copy(into, from, to, size);
 
   const auto is_scattered = [&](const area& end) {
     return is_discrete(into) && size.rows * size.slices > most_rows_moved_singly && end.has_gaps(size) &&
-           is_placed(into, end);
+           is_placed(into, end) && !end.data->is_used_in_place();
   };
   if (!is_scattered(from) && !is_scattered(to)) return add_host_copy(into, from, to, size);
   const area staging = staging_for(size);
@@ -135,10 +136,11 @@ void add_fill(command& into, const area& to, const extent& size, const std::stri
              .uses = {{to.data, range, use_kind::overwrite}},
              .stages_late = true,
              .kind = "a fill"});
+  if (to.data->lives_on_device()) add_upload(into, to.data, range);
 }
 
 void add_upload(command& into, const std::shared_ptr<detail::storage>& data, detail::byte_range range) {
-  if (is_discrete(into) && is_placed(into, {data}))
+  if (is_discrete(into) && !data->is_used_in_place() && is_placed(into, {data}))
     into.then(allocated(into.owner(), detail::bring_to_device(into.link(), {data, range})));
 }
 

@@ -84,7 +84,7 @@ void enqueue_launch(command& running, cl_kernel handle, const work_range& range)
   check(launch, code);
   if (launch.is_empty()) return running.submit();
 
-  allocated(home, home.reachable.bind_all(work.through));
+  allocated(home, home.reachable.prepare(node));
   allocated(home, detail::bind_launch(work, code.code, memory));
   automatic_lease& lease = home.target.lease;
   const auto held = lease.is_wanted() ? home.value_or_refuse(lease.hold(work.through)) : nullptr;

@@ -84,7 +84,8 @@ void write_back(command& unmapping, const memory& mapped, const mapped_region& r
   add_host_uses(unmapping, claim, inside, region.size, use_kind::overwrite);
   unmapping.then(std::move(claim));
   // Memory for the host may never meet a kernel.
-  if ((mapped.info.flags & CL_MEM_ALLOC_HOST_PTR) == 0 && !inside.has_gaps(region.size))
+  if (((mapped.info.flags & CL_MEM_ALLOC_HOST_PTR) == 0 && !inside.has_gaps(region.size)) ||
+      inside.data->lives_on_device())
     add_upload(unmapping, inside.data, inside.bounds(region.size));
 }
 

@@ -1,4 +1,4 @@
-// Commands on SVM and USM. The host and kernels share those bytes, so mappings and hints only keep their place.
+// Commands on SVM and USM. Hints only keep their place, and so do mappings of bytes that the host and kernels share.
 
 #include "client/icd/commands/copies.hpp"
 #include "client/icd/entry.hpp"
@@ -64,12 +64,28 @@ void map_svm(cl_command_queue target, cl_bool blocking, cl_map_flags flags, void
   mapping.then({.uses = {{found.allocation, {found.offset, size}, discards ? use_kind::overwrite : use_kind::read}},
                 .stages_late = true,
                 .kind = "a mapping"});
-  mapping.submit();
+  mapping_set* open = found.traits.mappings.get();
+  const mapped_region region{
+      .pointer = static_cast<std::byte*>(pointer), .size = {size}, .is_written = flags != CL_MAP_READ};
+  require(open == nullptr || open->add(region, true), CL_INVALID_OPERATION);
+  try {
+    mapping.submit();
+  } catch (const refusal&) {
+    if (open != nullptr) open->take(pointer);
+    throw;
+  }
 }
 
 void unmap_svm(cl_command_queue target, void* pointer, cl_uint waits, const cl_event* awaited, cl_event* done) {
   command unmapping{target, CL_COMMAND_SVM_UNMAP, {waits, awaited, done}};
-  find_allocated(with_pointers(unmapping.owner()), pointer, 0);
+  const allocated_pointer found = find_allocated(with_pointers(unmapping.owner()), pointer, 0);
+  const auto region = found.traits.mappings ? found.traits.mappings->take(pointer) : std::nullopt;
+  if (region && region->is_written) {
+    const detail::byte_range range{found.offset, region->size.width};
+    unmapping.then(
+        {.uses = {{found.allocation, range, use_kind::overwrite}}, .stages_late = true, .kind = "an unmapping"});
+    add_upload(unmapping, found.allocation, range);
+  }
   unmapping.submit();
 }
 

@@ -8,12 +8,14 @@
 namespace clmux::icd {
 namespace {
 
-void* allocate(context& home, std::size_t size, cl_uint alignment, const allocation_traits& traits, cl_int if_no_room) {
+void* allocate(context& home, std::size_t size, cl_uint alignment, detail::users who, allocation_traits traits,
+               cl_int if_no_room) {
   require(size != 0 && size <= home.target.info.max_allocation_size(), CL_INVALID_BUFFER_SIZE);
   require(alignment == 0 || (std::has_single_bit(alignment) && alignment <= detail::page_size), CL_INVALID_VALUE);
   const std::shared_ptr<detail::storage> made =
-      home.value_or_refuse(home.reachable.allocate(home.attached(), size, std::max(alignment, 1U)), if_no_room);
-  home.allocations->add(made, traits, traits.type != CL_MEM_TYPE_DEVICE_INTEL);
+      home.value_or_refuse(home.reachable.allocate(home.attached(), size, std::max(alignment, 1U), who), if_no_room);
+  if (made->lives_on_device()) traits.mappings = std::make_shared<mapping_set>();
+  home.allocations->add(made, traits, traits.type != CL_MEM_TYPE_DEVICE_INTEL && !made->lives_on_device());
   return made->known_host_data();
 }
 
@@ -26,7 +28,9 @@ void* allocate_svm(cl_context handle, cl_svm_mem_flags flags, std::size_t size, 
   if ((offered & CL_DEVICE_SVM_ATOMICS) != 0 && (flags & CL_MEM_SVM_FINE_GRAIN_BUFFER) != 0)
     allowed |= CL_MEM_SVM_ATOMICS;
   require((flags & ~allowed) == 0 && std::popcount(flags & access) <= 1, CL_INVALID_VALUE);
-  return allocate(home, size, alignment, {}, CL_OUT_OF_RESOURCES);
+  const bool is_fine = (flags & CL_MEM_SVM_FINE_GRAIN_BUFFER) != 0;
+  return allocate(home, size, alignment, is_fine ? detail::users::host_and_device : detail::users::device, {},
+                  CL_OUT_OF_RESOURCES);
 }
 
 /// The flags are hints, and a device with one memory ignores a location.
@@ -43,7 +47,8 @@ void* allocate_usm(cl_context handle, cl_device_id target, const cl_mem_properti
     traits.flags = value;
     return (value & ~(places | CL_MEM_ALLOC_WRITE_COMBINED_INTEL)) == 0 && (value & places) != places;
   });
-  return allocate(home, size, alignment, traits,
+  return allocate(home, size, alignment,
+                  Type == CL_MEM_TYPE_DEVICE_INTEL ? detail::users::device : detail::users::host_and_device, traits,
                   Type == CL_MEM_TYPE_HOST_INTEL ? CL_OUT_OF_HOST_MEMORY : CL_OUT_OF_RESOURCES);
 }
 

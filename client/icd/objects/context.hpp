@@ -5,6 +5,7 @@
 #include "client/core/commands/reachable_memory.hpp"
 #include "client/core/graph/waiting.hpp"
 #include "client/core/memory/allocation_map.hpp"
+#include "client/icd/objects/mapping_set.hpp"
 #include "client/icd/objects/platform.hpp"
 
 namespace clmux::icd {
@@ -17,6 +18,8 @@ struct allocation_traits {
   cl_unified_shared_memory_type_intel type = CL_MEM_TYPE_UNKNOWN_INTEL;
   cl_mem_alloc_flags_intel flags = 0;
   cl_device_id device = nullptr;
+  /// Null unless it lives on a discrete device.
+  std::shared_ptr<mapping_set> mappings;
 };
 
 /// All of a process's contexts on one device share its session.

@@ -52,9 +52,12 @@ std::optional<answer> real_number(const device& asked, cl_device_info name) {
   return answer::of<cl_uint>(static_cast<cl_uint>(asked.number(name)));
 }
 
-cl_device_unified_shared_memory_capabilities_intel usm_capabilities(const v1::Device& info) {
+cl_device_unified_shared_memory_capabilities_intel usm_capabilities(const v1::Device& info, cl_device_info kind) {
   const cl_device_svm_capabilities svm = svm_capabilities(info);
-  cl_bitfield found = CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL | CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL;
+  cl_bitfield found = CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL;
+  // A discrete device reaches the other kinds over its bus.
+  if (info.in_place() || kind == CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL)
+    found |= CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL;
   if ((svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) != 0) found |= CL_UNIFIED_SHARED_MEMORY_CONCURRENT_ACCESS_INTEL;
   if ((svm & CL_DEVICE_SVM_ATOMICS) != 0) found |= CL_UNIFIED_SHARED_MEMORY_CONCURRENT_ATOMIC_ACCESS_INTEL;
   return found;
@@ -77,7 +80,7 @@ std::optional<answer> optional_feature(const device& asked, cl_device_info name)
     case CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
       require(info.shared_addresses(), CL_INVALID_VALUE);
-      return answer::of<cl_bitfield>(usm_capabilities(info));
+      return answer::of<cl_bitfield>(usm_capabilities(info, name));
     case CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL:
       require(info.shared_addresses(), CL_INVALID_VALUE);

@@ -162,6 +162,7 @@ name_list usable_extensions(const v1::Device& info) {
   std::ranges::copy_if(info.extensions(), std::back_inserter(names),
                        [&](std::string_view name) { return is_passed_on(info, name); });
   if (common::has_extension(info, "cl_khr_icd")) names.emplace_back("cl_khr_icd");
+  names.emplace_back("cl_khr_priority_hints");
   if (info.accepts_spirv()) names.emplace_back("cl_khr_il_program");
   if (info.shared_addresses()) names.emplace_back("cl_intel_unified_shared_memory");
   if (info.has_locations()) {

@@ -7,7 +7,7 @@ namespace clmux::icd {
 namespace {
 
 cl_command_queue make_queue(context& home, cl_device_id target, cl_command_queue_properties flags,
-                            std::vector<cl_queue_properties> properties) {
+                            std::vector<cl_queue_properties> properties, wire::priority hint = wire::priority::high) {
   home.require_own({&target, 1});
   constexpr cl_command_queue_properties on_host = CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
   constexpr cl_command_queue_properties on_device = CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_ON_DEVICE;
@@ -15,7 +15,7 @@ cl_command_queue make_queue(context& home, cl_device_id target, cl_command_queue
   require((flags & ~(is_for_device ? on_host | on_device | CL_QUEUE_ON_DEVICE_DEFAULT : on_host)) == 0,
           CL_INVALID_VALUE);
   require(!is_for_device, CL_INVALID_QUEUE_PROPERTIES);
-  return hand_over(queue::make(home, flags, std::move(properties)));
+  return hand_over(queue::make(home, flags, std::move(properties), hint));
 }
 
 cl_command_queue create_queue(cl_context home, cl_device_id target, cl_command_queue_properties flags) {
@@ -26,13 +26,19 @@ cl_command_queue create_queue_with_properties(cl_context handle, cl_device_id ta
   context& home = context::from(handle);
   cl_command_queue_properties flags = 0;
   bool has_size = false;
+  wire::priority hint = wire::priority::high;
   auto properties = read_properties(list, CL_INVALID_VALUE, [&](auto name, auto value) {
+    if (name == CL_QUEUE_PRIORITY_KHR) {
+      if (value == CL_QUEUE_PRIORITY_LOW_KHR) hint = wire::priority::low;
+      if (value == CL_QUEUE_PRIORITY_MED_KHR) hint = wire::priority::normal;
+      return hint != wire::priority::high || value == CL_QUEUE_PRIORITY_HIGH_KHR;
+    }
     if (name == CL_QUEUE_PROPERTIES) flags = value;
     has_size |= name == CL_QUEUE_SIZE;
     return name == CL_QUEUE_PROPERTIES || name == CL_QUEUE_SIZE;
   });
   require(!has_size || (flags & CL_QUEUE_ON_DEVICE) != 0, CL_INVALID_VALUE);
-  return make_queue(home, target, flags, std::move(properties));
+  return make_queue(home, target, flags, std::move(properties), hint);
 }
 
 answer queue_info(cl_command_queue handle, cl_command_queue_info name) {

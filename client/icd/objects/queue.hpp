@@ -14,8 +14,8 @@ class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
     barrier,
   };
 
-  queue(context& home, cl_command_queue_properties chosen, std::vector<cl_queue_properties> given)
-      : owner{&home}, flags{chosen}, properties{std::move(given)} {
+  queue(context& home, cl_command_queue_properties chosen, std::vector<cl_queue_properties> given, wire::priority hint)
+      : owner{&home}, flags{chosen}, properties{std::move(given)}, most_priority{hint} {
     commands->refusals = home.refusals;
     commands->refusals_told = home.refusals->count;
   }
@@ -30,6 +30,7 @@ class queue : public object<queue, cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
   const ref<context> owner;
   const cl_command_queue_properties flags;
   const std::vector<cl_queue_properties> properties;
+  const wire::priority most_priority;
   const std::shared_ptr<detail::node_group> commands = std::make_shared<detail::node_group>();
 
  private:

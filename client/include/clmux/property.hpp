@@ -19,7 +19,10 @@ enum class property_kind : std::uint32_t {
   mem_channel,
   no_cycle_check,
   assume_buffer_outlives_graph,
-  updatable
+  updatable,
+  priority_low,
+  priority_normal,
+  priority_high
 };
 
 /// A property is its kind and one number.
@@ -45,6 +48,20 @@ struct enable_profiling : detail::property_base<detail::property_kind::enable_pr
 
 struct in_order : detail::property_base<detail::property_kind::in_order> {
   constexpr in_order() : property_base{0} {}
+};
+
+// A queue's kernels run at this priority, or at the process's `priority` limit if that is lower.
+
+struct priority_low : detail::property_base<detail::property_kind::priority_low> {
+  constexpr priority_low() : property_base{0} {}
+};
+
+struct priority_normal : detail::property_base<detail::property_kind::priority_normal> {
+  constexpr priority_normal() : property_base{0} {}
+};
+
+struct priority_high : detail::property_base<detail::property_kind::priority_high> {
+  constexpr priority_high() : property_base{0} {}
 };
 
 }  // namespace queue
@@ -121,6 +138,12 @@ template <>
 struct is_property_of<property::queue::enable_profiling, queue> : std::true_type {};
 template <>
 struct is_property_of<property::queue::in_order, queue> : std::true_type {};
+template <>
+struct is_property_of<property::queue::priority_low, queue> : std::true_type {};
+template <>
+struct is_property_of<property::queue::priority_normal, queue> : std::true_type {};
+template <>
+struct is_property_of<property::queue::priority_high, queue> : std::true_type {};
 
 class property_list {
  public:
@@ -155,7 +178,10 @@ class property_list {
 namespace ext {
 namespace oneapi {
 using accessor_property_list = property_list;
+namespace property {
+namespace queue = clmux::property::queue;
 }
+}  // namespace oneapi
 namespace intel {
 using clmux::buffer_location;
 namespace property {

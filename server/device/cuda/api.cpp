@@ -23,13 +23,18 @@ common::result<api> load_api() {
   bind(calls.device_attribute_get, "cuDeviceGetAttribute");
   bind(calls.context_retain, "cuDevicePrimaryCtxRetain");
   bind(calls.context_set, "cuCtxSetCurrent");
+  bind(calls.priority_range, "cuCtxGetStreamPriorityRange");
   bind(calls.address_reserve, "cuMemAddressReserve");
+  bind(calls.address_free, "cuMemAddressFree");
   bind(calls.memory_granularity, "cuMemGetAllocationGranularity");
   bind(calls.memory_create, "cuMemCreate");
   bind(calls.memory_map, "cuMemMap");
   bind(calls.memory_allow, "cuMemSetAccess");
   bind(calls.memory_unmap, "cuMemUnmap");
   bind(calls.memory_release, "cuMemRelease");
+  bind(calls.memory_export, "cuMemExportToShareableHandle");
+  bind(calls.memory_import, "cuMemImportFromShareableHandle");
+  bind(calls.memory_set, "cuMemsetD8Async");
   bind(calls.host_allocate, "cuMemHostAlloc");
   bind(calls.host_address, "cuMemHostGetDevicePointer_v2");
   bind(calls.host_register, "cuMemHostRegister_v2");
@@ -43,7 +48,8 @@ common::result<api> load_api() {
   bind(calls.module_function, "cuModuleGetFunction");
   bind(calls.function_attribute_get, "cuFuncGetAttribute");
   bind(calls.function_attribute_set, "cuFuncSetAttribute");
-  bind(calls.stream_create, "cuStreamCreate");
+  bind(calls.stream_create, "cuStreamCreateWithPriority");
+  bind(calls.stream_set, "cuStreamSetAttribute");
   bind(calls.stream_query, "cuStreamQuery");
   bind(calls.stream_synchronize, "cuStreamSynchronize");
   bind(calls.stream_wait, "cuStreamWaitEvent");

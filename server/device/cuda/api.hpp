@@ -35,7 +35,15 @@ enum class device_attribute : int { max_grid_x = 5, max_grid_y = 6, max_grid_z =
 enum class function_attribute : int { max_threads = 0, static_shared_memory = 1, max_dynamic_shared_memory = 8 };
 enum class jit_option : int { max_registers = 0, error_log = 5, error_log_size = 6, optimization_level = 7 };
 
+/// CUstreamAttrValue, for a priority.
+struct alignas(8) stream_priority {
+  static constexpr int attribute = 8;
+  int value = 0;
+  std::array<int, 15> unused{};
+};
+
 inline constexpr int ptx_input = 1;
+inline constexpr int descriptor_handle = 1;
 inline constexpr unsigned non_blocking_stream = 1;
 inline constexpr unsigned untimed_event = 2;
 inline constexpr unsigned mapped_host_memory = 2;
@@ -49,7 +57,7 @@ struct location {
 /// CUmemAllocationProp, for device memory that can be exported as a descriptor.
 struct allocation_properties {
   int type = 1;
-  int handle_types = 1;
+  int handle_types = descriptor_handle;
   location where;
   void* unused = nullptr;
   std::uint64_t flags = 0;
@@ -102,15 +110,21 @@ struct api {
   status (*device_attribute_get)(int* value, device_attribute, int device);
   status (*context_retain)(context_handle*, int device);
   status (*context_set)(context_handle);
+  status (*priority_range)(int* lowest, int* highest);
 
   status (*address_reserve)(address*, std::size_t size, std::size_t alignment, address wanted,
                             unsigned long long flags);
+  status (*address_free)(address, std::size_t size);
   status (*memory_granularity)(std::size_t*, const allocation_properties*, int option);
   status (*memory_create)(allocation_handle*, std::size_t size, const allocation_properties*, unsigned long long flags);
   status (*memory_map)(address, std::size_t size, std::size_t offset, allocation_handle, unsigned long long flags);
   status (*memory_allow)(address, std::size_t size, const access*, std::size_t count);
   status (*memory_unmap)(address, std::size_t size);
   status (*memory_release)(allocation_handle);
+  status (*memory_export)(void* descriptor, allocation_handle, int type, unsigned long long flags);
+  /// The driver declares `descriptor` as a pointer, and takes its value for the number.
+  status (*memory_import)(allocation_handle*, std::intptr_t descriptor, int type);
+  status (*memory_set)(address, unsigned char value, std::size_t size, stream_handle);
   status (*host_allocate)(void**, std::size_t size, unsigned flags);
   status (*host_address)(address*, void* host, unsigned flags);
   status (*host_register)(void*, std::size_t size, unsigned flags);
@@ -127,7 +141,8 @@ struct api {
   status (*function_attribute_get)(int* value, function_attribute, function_handle);
   status (*function_attribute_set)(function_handle, function_attribute, int value);
 
-  status (*stream_create)(stream_handle*, unsigned flags);
+  status (*stream_create)(stream_handle*, unsigned flags, int priority);
+  status (*stream_set)(stream_handle, int attribute, const stream_priority*);
   status (*stream_query)(stream_handle);
   status (*stream_synchronize)(stream_handle);
   status (*stream_wait)(stream_handle, event_handle, unsigned flags);

@@ -7,6 +7,16 @@
 #include <CL/cl.h>
 
 namespace clmux::server::cuda {
+namespace {
+
+common::error_code code_of(status given) {
+  // Every call gives one of these once any kernel has faulted.
+  constexpr std::array faults{700, 702, 710, 714, 715, 716, 717, 718, 719};
+  if (std::ranges::count(faults, common::raw(given)) != 0) return common::error_code::device_lost;
+  return given == status::out_of_memory ? common::error_code::memory_allocation : common::error_code::runtime;
+}
+
+}  // namespace
 
 common::result<context> context::open(const api& calls, std::string_view uuid) {
   context made{calls};
@@ -22,7 +32,10 @@ common::result<context> context::open(const api& calls, std::string_view uuid) {
         calls.device_uuid(&found, made.m_device) != status::success ||
         fmt::format("{:02x}", fmt::join(found, "")) != wanted)
       continue;
-    return made.check(calls.context_retain(&made.m_handle, made.m_device), "open the device").map([&] { return made; });
+    return made.check(calls.context_retain(&made.m_handle, made.m_device), "open the device").map([&] {
+      made->priority_range(&made.m_lowest_priority, &made.m_highest_priority);
+      return made;
+    });
   }
   return common::fail(common::error_code::device_lost, "CUDA's driver has no device with the UUID '{}'", uuid);
 }
@@ -37,10 +50,8 @@ common::result<> context::check(status given, std::string_view action) const {
   if (given == status::success) return {};
   const char* name = nullptr;
   m_calls.error_name(given, &name);
-  auto failure =
-      common::fail(given == status::out_of_memory ? common::error_code::memory_allocation : common::error_code::runtime,
-                   "CUDA's driver could not {}: {} ({})", action, name != nullptr ? name : "an unknown error",
-                   static_cast<int>(given));
+  auto failure = common::fail(code_of(given), "CUDA's driver could not {}: {} ({})", action,
+                              name != nullptr ? name : "an unknown error", static_cast<int>(given));
   failure.value().driver_status = as_opencl_status(given);
   return failure;
 }

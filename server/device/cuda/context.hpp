@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "server/device/cuda/api.hpp"
+#include "server/device/lane.hpp"
 
 namespace clmux::server::cuda {
 
@@ -23,6 +24,10 @@ class context {
   [[nodiscard]] context_handle handle() const { return m_handle; }
   [[nodiscard]] location where() const { return {.device = m_device}; }
   [[nodiscard]] unsigned attribute(device_attribute name) const;
+  /// The priority of a stream for kernels of that rank. On a device with too few, the highest ranks share one.
+  [[nodiscard]] int priority_of(rank precedence) const {
+    return std::max(m_lowest_priority - common::raw(precedence), m_highest_priority);
+  }
 
   /// Unless it is `success`: "CUDA's driver could not `action`", and the status.
   [[nodiscard]] common::result<> check(status given, std::string_view action) const;
@@ -32,6 +37,9 @@ class context {
 
   api m_calls;
   int m_device = 0;
+  /// A higher priority is a smaller number.
+  int m_lowest_priority = 0;
+  int m_highest_priority = 0;
   context_handle m_handle = nullptr;
 };
 

@@ -36,6 +36,7 @@ class cuda_driver final : public driver {
   [[nodiscard]] lane_policy policy() const override {
     lane_policy chosen = spinning_policy(count_feeders());
     chosen.builds_stall = true;
+    chosen.has_ranks = true;
     return chosen;
   }
 
@@ -44,19 +45,28 @@ class cuda_driver final : public driver {
   }
 
   result<device_buffer> create_buffer(buffer_request request) override {
-    return common::check_allocation(m_info, request.host.size())
-        .and_then([&] { return m_pool->take(request.owner, request.host.size()); })
-        .map([&](const std::shared_ptr<block>& memory) {
-          return device_buffer{.host = request.host,
-                               .segment = std::move(request.segment),
-                               .memory = memory,
-                               .native_size = memory->size,
-                               .cleared_for = &memory->cleared_for};
-        });
+    return common::check_allocation(m_info, request.host.size()).and_then([&] {
+      return m_pool->create_buffer(std::move(request));
+    });
+  }
+
+  void keep_memory_with(slab_keeper& keeper) override { m_pool->keep_with(keeper); }
+
+  result<std::shared_ptr<void>> reserve_addresses(std::uint64_t start, std::size_t size) override {
+    return m_pool->reserve_addresses(start, size);
+  }
+
+  result<std::shared_ptr<void>> share_with_kernels(std::span<std::byte> host) override {
+    std::shared_ptr<void> pinned = pin(host);
+    address seen = 0;
+    if (pinned && m_device->host_address(&seen, host.data(), 0) == status::success &&
+        seen == reinterpret_cast<address>(host.data()))
+      return pinned;
+    return common::fail(common::error_code::memory_allocation, "CUDA's driver cannot pin it at that address");
   }
 
   std::shared_ptr<void> pin(std::span<std::byte> host) override {
-    if (m_device->host_register(host.data(), host.size(), 0) != status::success) return nullptr;
+    if (m_device->host_register(host.data(), host.size(), mapped_host_memory) != status::success) return nullptr;
     return {host.data(), [this](void* start) { m_device->host_unregister(start); }};
   }
 

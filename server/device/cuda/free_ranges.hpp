@@ -18,9 +18,17 @@ class free_ranges {
     return found != m_by_size.end() ? std::optional{found->second} : std::nullopt;
   }
 
-  /// From the start of a range that has as many.
+  [[nodiscard]] bool has(address start, std::size_t size) const {
+    const auto after = m_sizes.upper_bound(start);
+    return after != m_sizes.begin() && start + size <= std::prev(after)->first + std::prev(after)->second;
+  }
+
+  /// Of addresses that it `has`.
   void take(address start, std::size_t size) {
-    if (const std::size_t had = remove(start); had > size) insert(start + size, had - size);
+    const address first = std::prev(m_sizes.upper_bound(start))->first;
+    const address end = first + remove(first);
+    if (first != start) insert(first, start - first);
+    if (end != start + size) insert(start + size, end - start - size);
   }
 
   void add(address start, std::size_t size) {

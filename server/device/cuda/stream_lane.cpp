@@ -67,6 +67,11 @@ bool stream_lane::prepare(std::uint64_t number) {
 
 std::int32_t stream_lane::submit(std::uint64_t number) {
   const lane_order& order = at(number).order;
+  if (std::exchange(m_rank, order.precedence) != order.precedence) {
+    // What the stream already has keeps its priority.
+    const stream_priority wanted{m_device->priority_of(m_rank)};
+    (*m_device)->stream_set(m_own.stream, stream_priority::attribute, &wanted);
+  }
   if (!order.profiled) return number < m_sent_until || send_sequence(number) ? 0 : send(*order.work);
   auto& stamps = m_native[number % lane_depth].stamps;
   for (event_handle& each : stamps) {
@@ -90,7 +95,7 @@ bool stream_lane::send_sequence(std::uint64_t first) {
     const lane_order& order = at(first + count).order;
     const bool needs_preparing = order.follows_marker || !m_native[(first + count) % lane_depth].awaited.empty();
     const auto* launch = std::get_if<launch_command>(order.work);
-    if (launch == nullptr || order.unbatched || (count != 0 && needs_preparing) ||
+    if (launch == nullptr || order.unbatched || order.precedence != m_rank || (count != 0 && needs_preparing) ||
         (expected += order.expected) > batch_time)
       break;
     launches[count++] = launch;
@@ -190,7 +195,7 @@ common::result<std::vector<std::unique_ptr<lane>>> make_lanes(const context& dev
     const std::size_t offset = index * common::cache_line;
     stream_lane::resources own{.flag = new (static_cast<std::byte*>(flags) + offset) std::uint32_t{},
                                .flag_address = flags_address + offset};
-    outcome = device->stream_create(&own.stream, non_blocking_stream);
+    outcome = device->stream_create(&own.stream, non_blocking_stream, device.priority_of(usual_rank));
     if (outcome == status::success) outcome = device->event_create(&own.join, untimed_event);
     if (auto made = device.check(outcome, fmt::format("create {} streams (set fewer `lanes`)", count)); !made)
       return common::pass_on(made);

@@ -72,6 +72,7 @@ class stream_lane : public batch_lane {
   sequence_cache m_sequences;
   /// The commands before this are in the stream.
   std::uint64_t m_sent_until = 0;
+  rank m_rank = usual_rank;
 };
 
 /// They are shared out among so many feeders, which spin for so long before they sleep.

@@ -84,8 +84,10 @@ cl_int argument_setter::set(cl_uint index, const buffer_argument& pointer) {
   }
   (*m_known)[index] = {};
   const bool is_at_end = pointer.buffer && pointer.size == 0;
-  if (is_at_end || (pointer.offset % m_device->info.base_alignment() != 0 && !m_device->info.any_offset()))
-    return clSetKernelArgSVMPointer(kernel(), index, pointer.buffer->host.data() + pointer.offset);
+  if (is_at_end || (pointer.offset % m_device->info.base_alignment() != 0 && !m_device->info.any_offset())) {
+    auto* start = static_cast<std::byte*>(memory_of(*pointer.buffer).buffer.getInfo<CL_MEM_HOST_PTR>());
+    return clSetKernelArgSVMPointer(kernel(), index, start + pointer.offset);
+  }
   cl_mem memory = nullptr;
   if (pointer.buffer) {
     memory = pointer.image ? image_of(index, pointer) : part_of(pointer);

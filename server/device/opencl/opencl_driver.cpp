@@ -40,7 +40,10 @@ class opencl_driver final : public driver {
       : m_device{std::move(device)},
         m_lane_count{settings.lanes()},
         m_completion{choose_completion(settings)},
-        m_pool{m_device} {}
+        m_pool{m_device} {
+    // OpenCL gives no choice of where the device's own memory is.
+    if (!m_device.info.in_place()) m_device.info.clear_shared_addresses();
+  }
 
   [[nodiscard]] const v1::Device& info() const override { return m_device.info; }
 
@@ -52,6 +55,7 @@ class opencl_driver final : public driver {
 
   common::result<device_buffer> create_buffer(buffer_request request) override {
     if (auto allowed = common::check_allocation(info(), request.host.size()); !allowed) return common::pass_on(allowed);
+    if (request.kept_at != 0) return common::fail(common::error_code::memory_allocation, "OpenCL keeps no memory");
     auto memory = info().in_place() ? wrap(request.host) : m_pool.take(request);
     if (!memory) return common::pass_on(memory);
     opencl_memory& native = **memory;

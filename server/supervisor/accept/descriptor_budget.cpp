@@ -17,6 +17,7 @@ std::size_t reserve() { return std::min<std::size_t>(capacity() / 4, 4096); }
 std::size_t line_of(claim kind) {
   switch (kind) {
     case claim::anonymous: return capacity() / 4;
+    case claim::slab: return capacity() / 2;
     case claim::newcomer: return capacity() - reserve();
     case claim::returning_client: return capacity() - reserve() / 2;
     case claim::administration: return capacity() - reserve() / 4;

@@ -8,7 +8,7 @@
 // caller may keep only numbers below its own line, and those above the last line are left for replacing workers.
 namespace clmux::supervisor {
 
-enum class claim { anonymous, newcomer, returning_client, administration };
+enum class claim { anonymous, slab, newcomer, returning_client, administration };
 
 [[nodiscard]] bool may_keep(const common::descriptor& held, claim kind);
 /// Whether `count` more descriptors could be opened and kept.

@@ -68,7 +68,9 @@ result<> hello_handler::direct(caller& guest, const v1::Hello& hello) {
                 "the Hello has no purpose that this clmux daemon knows: set one, or upgrade the daemon");
   }
   v1::Welcome welcome;
-  *welcome.mutable_devices() = guest.who.grant ? devices_of(*guest.who.grant, m_devices) : m_devices;
+  v1::DeviceList listed;
+  for (const device_state& device : m_pool.devices()) *listed.add_devices() = device.as_listed();
+  *welcome.mutable_devices() = guest.who.grant ? devices_of(*guest.who.grant, listed) : listed;
   guest.answer(std::move(welcome));
   return {};
 }

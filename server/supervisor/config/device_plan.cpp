@@ -37,7 +37,7 @@ void apply(const device_rule& rule, const v1::Device& listed, device_plan& plan)
   if (rule.discrete) {
     device.set_in_place(listed.in_place() && !*rule.discrete);
     device.set_any_offset_in_place(listed.any_offset_in_place() && !*rule.discrete);
-    device.set_shared_addresses(listed.shared_addresses() && !*rule.discrete);
+    device.set_shared_addresses(listed.shared_addresses() && device.in_place() == listed.in_place());
   }
   if (!rule.locations) return;
   if (device.has_locations()) {
@@ -85,6 +85,7 @@ std::vector<device_plan> plan_devices(const configuration& config, const v1::Dev
     for (const device_rule& each : config.rules) {
       if (common::matches(device, each.match)) apply(each, device, plan);
     }
+    if (plan.start.backend() == internal::BACKEND_OPENCL && !planned.in_place()) planned.clear_shared_addresses();
   }
   for (const device_rule& each : config.rules) {
     const auto picked = [&](const device_plan& plan) { return common::matches(plan.start.device(), each.match); };

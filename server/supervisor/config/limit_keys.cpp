@@ -32,6 +32,7 @@ constexpr std::array keys{
     limit_key{"build_time", limit_scope::session, any_time, "10 min", "2 min"},
     limit_key{"kernel_time", limit_scope::session, or_off(any_time), "off", "60 s"},
     limit_key{"weight", limit_scope::session, up_to(10'000), "1", "3"},
+    limit_key{"priority", limit_scope::session, any_level, "normal", "high"},
     limit_key{"lease_time", limit_scope::node, any_time, "60 s", "60 s"},
     limit_key{"orphan_time", limit_scope::node, any_time, "10 s", "10 s"},
     limit_key{"drain_time", limit_scope::node, any_time, "5 s", "5 s"},
@@ -48,12 +49,16 @@ const google::protobuf::FieldDescriptor* field_of(const limit_key& key) {
 std::optional<std::uint64_t> limit_key::get(const v1::Limits& limits) const {
   const auto* field = field_of(*this);
   if (!v1::Limits::GetReflection()->HasField(limits, field)) return std::nullopt;
+  if (field->enum_type() != nullptr) return v1::Limits::GetReflection()->GetEnumValue(limits, field);
   return v1::Limits::GetReflection()->GetUInt64(limits, field);
 }
 
 void limit_key::set(v1::Limits& limits, std::optional<std::uint64_t> value) const {
-  if (value) return v1::Limits::GetReflection()->SetUInt64(&limits, field_of(*this), *value);
-  v1::Limits::GetReflection()->ClearField(&limits, field_of(*this));
+  const auto* field = field_of(*this);
+  if (!value) return v1::Limits::GetReflection()->ClearField(&limits, field);
+  if (field->enum_type() != nullptr)
+    return v1::Limits::GetReflection()->SetEnumValue(&limits, field, static_cast<int>(*value));
+  v1::Limits::GetReflection()->SetUInt64(&limits, field, *value);
 }
 
 std::span<const limit_key> limit_keys() { return keys; }

@@ -29,6 +29,7 @@ constexpr std::array<unit, 9> size_units{{{"B", 1},
                                           {"GiB", 0x1p30},
                                           {"TiB", 0x1p40}}};
 constexpr std::array<unit, 4> time_units{{{"ms", 1}, {"s", 1e3}, {"min", 60e3}, {"h", 3600e3}}};
+constexpr std::array<std::string_view, 3> levels{"low", "normal", "high"};
 
 std::span<const unit> units_of(measure kind) {
   if (kind == measure::size) return size_units;
@@ -43,12 +44,20 @@ common::result<std::uint64_t> parse_count(const std::string& text, const quantit
   return fail(error_code::invalid, "a whole number from {} to {}", allowed.least, allowed.most);
 }
 
+common::result<std::uint64_t> parse_level(const std::string& text) {
+  for (std::size_t index = 0; index < levels.size(); ++index) {
+    if (boost::iequals(levels[index], text)) return index + 1;
+  }
+  return fail(error_code::invalid, "low, normal or high");
+}
+
 }  // namespace
 
 common::result<std::uint64_t> parse_quantity(std::string_view text, const quantity& allowed) {
   const std::string trimmed = boost::trim_copy(std::string{text});
   if (allowed.optional && boost::iequals(trimmed, "off")) return 0;
   if (allowed.kind == measure::count) return parse_count(trimmed, allowed);
+  if (allowed.kind == measure::level) return parse_level(trimmed);
 
   double number = 0;
   const char* end = trimmed.data() + trimmed.size();
@@ -74,6 +83,7 @@ common::result<std::uint64_t> parse_quantity(std::string_view text, const quanti
 std::string quantity_text(std::uint64_t amount, const quantity& allowed) {
   if (allowed.optional && amount == 0) return "off";
   if (allowed.kind == measure::count) return std::to_string(amount);
+  if (allowed.kind == measure::level) return std::string{levels.at(amount - 1)};
   unit best = units_of(allowed.kind).front();
   for (const unit& each : units_of(allowed.kind)) {
     if (amount != 0 && each.worth > best.worth && amount % static_cast<std::uint64_t>(each.worth) == 0) best = each;

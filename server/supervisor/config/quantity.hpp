@@ -8,8 +8,8 @@
 
 namespace clmux::supervisor {
 
-/// Sizes are in bytes, and times in milliseconds.
-enum class measure { count, size, time };
+/// Sizes are in bytes, and times in milliseconds. A level is "low", "normal" or "high", from 1.
+enum class measure { count, size, time, level };
 
 /// The values that a setting can have.
 struct quantity {
@@ -21,6 +21,7 @@ struct quantity {
 };
 
 inline constexpr quantity any_size{measure::size, 1, std::uint64_t{1} << 60};
+inline constexpr quantity any_level{measure::level, 1, 3};
 inline constexpr quantity any_time{measure::time, 1, std::uint64_t{100'000} * 3'600'000};
 
 /// Reads text such as "1.5 GiB". An error's message is what the text must be, such as "at least 1 B".

@@ -40,6 +40,17 @@ const char* device_state::obstacle_to_sharing() const {
   return lacks_landlock ? "its kernels are native code and its workers lack Landlock" : nullptr;
 }
 
+void device_state::note_backend(const internal::ChosenBackend& chosen) {
+  if (!chosen.why_not_cuda().empty()) lacks_cuda = true;
+  if (chosen.backend() == internal::BACKEND_CUDA) lacks_cuda = false;
+}
+
+v1::Device device_state::as_listed() const {
+  v1::Device device = plan.start.device();
+  if (lacks_cuda && !device.in_place()) device.clear_shared_addresses();
+  return device;
+}
+
 common::result<> device_state::check_open(bool for_returning) const {
   if (drained == drain::no || (drained == drain::newcomers && for_returning)) return {};
   return common::fail(error_code::daemon_unavailable,
@@ -203,6 +214,7 @@ void domain::proceed() {
       m_replacing = false;
       m_device.tried = true;
       if (!m_worker->confinement()->landlock()) m_device.lacks_landlock = true;
+      m_device.note_backend(m_worker->backend());
       m_commons.failures.note_ready(m_key.first);
     }
     m_worker->separate(separation());
@@ -224,6 +236,7 @@ void domain::hand_over_waiting() {
       next.refuse(ended_for_good());
       continue;
     }
+    if (!next.attach.reclaims()) m_commons.slabs.release_orphans(holder_of(next));
     const auto sent = m_worker->adopt(next, m_commons.limits, m_commons.memory);
     if (sent) m_commons.absent.note_return(holder_of(next));
     if (!sent) {
@@ -260,6 +273,9 @@ void domain::reap() {
   log(*left);
   m_commons.absent.add(left->sessions);
   m_commons.names.release_worker(m_worker->pid());
+  for (const auto& [session, account] : m_worker->sessions()) {
+    account.has_moved ? m_commons.slabs.release_session(session) : m_commons.slabs.orphan(session, account.holder);
+  }
   if (left->how == manner::failed) note_crash(*left);
   wait_again(std::move(left->unserved), left->record.ending);
   if (left->how != manner::dismissed && !left->record.users.empty()) m_commons.history.add(std::move(left->record));

@@ -3,6 +3,7 @@
 #include "server/supervisor/config/device_plan.hpp"
 #include "server/supervisor/workers/back_off.hpp"
 #include "server/supervisor/workers/displaced_clients.hpp"
+#include "server/supervisor/workers/kept_slabs.hpp"
 #include "server/supervisor/workers/published_names.hpp"
 #include "server/supervisor/workers/spare_policy.hpp"
 #include "server/supervisor/workers/suspects.hpp"
@@ -19,6 +20,8 @@ struct device_state {
   /// Whether a worker has become ready.
   bool tried = false;
   bool lacks_landlock = false;
+  /// Whether the latest worker that wanted the CUDA back end could not have it.
+  bool lacks_cuda = false;
   drain drained = drain::no;
   /// The processes that were using it when it was drained, perhaps under an earlier daemon.
   std::set<process_id> incumbents;
@@ -27,6 +30,9 @@ struct device_state {
   /// a grant.
   std::optional<uid_t> sole_user;
 
+  void note_backend(const internal::ChosenBackend& chosen);
+  /// Without what its workers have turned out to lack.
+  [[nodiscard]] v1::Device as_listed() const;
   /// Such as "device 0 (name)".
   [[nodiscard]] std::string text() const;
   /// Why it can serve only one user, as a clause; or null.
@@ -66,6 +72,7 @@ struct domain_commons {
   std::function<std::unique_ptr<worker>(const tenancy&)> take_spare;
   suspects suspected{loop, [this] { on_suspects(); }};
   spare_policy spares{loop, on_change};
+  kept_slabs slabs{loop, memory};
 
   /// For a caller that this daemon will not serve, since it is stopping. One that gets no answer connects again.
   void turn_away(const caller& guest) const;

@@ -25,6 +25,8 @@ class ledger_line {
   ~ledger_line();
 
   [[nodiscard]] std::uint32_t number() const { return m_number; }
+  /// For a line that no worker writes.
+  void set(std::uint64_t bytes) { m_ledger->record->lines[m_number] = bytes; }
   [[nodiscard]] const common::descriptor& segment() const { return m_ledger->record.segment(); }
 
  private:

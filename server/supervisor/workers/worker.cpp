@@ -254,8 +254,9 @@ bool worker::send_answer(std::uint64_t request, const reply& given) {
   internal::Order order;
   order.mutable_answer()->set_number(request);
   if (!given) common::to_wire(given.error(), *order.mutable_answer()->mutable_error());
-  if (!given || !*given) return m_process->send(order).has_value();
-  const auto sent = m_process->send(order, std::array{(*given)->get()});
+  if (!given || !given->file) return m_process->send(order).has_value();
+  *order.mutable_answer()->mutable_slab() = given->slab;
+  const auto sent = m_process->send(order, std::array{given->file->get()});
   if (sent || failed_as(sent, common::condition::would_block)) return sent.has_value();
   return send_answer(request, common::fail(common::error_code::limit_exceeded,
                                            "the clmux daemon {} to its worker: try again", sent.error().message));

@@ -66,8 +66,13 @@ class worker {
 
   /// Sees each report before the worker acts on it, and takes its descriptor.
   using report_reader = std::function<void(const internal::Report&, common::descriptor)>;
-  /// What a `Request` is answered with. It may be null.
-  using reply = common::result<std::shared_ptr<const common::descriptor>>;
+  /// What a `Request` is answered with.
+  struct granted {
+    /// It may be null.
+    std::shared_ptr<const common::descriptor> file;
+    internal::Slab slab;
+  };
+  using reply = common::result<granted>;
 
   /// `on_change` runs after each report, and when there is room for adoptions again. Neither may destroy the worker.
   static common::result<std::unique_ptr<worker>> start(event_loop& loop, internal::Start settings, observers& watchers,

@@ -92,12 +92,21 @@ void worker_pool::read_report(domain& source, const internal::Report& report, co
   const internal::NameRelease& released = report.release_name();
   // A CPU's kernel can forge reports, so each counts only for the worker's own sessions.
   const auto is_own = [&](std::uint64_t session) { return sender.sessions().contains(session_id{session}); };
+  const auto holder = [&](std::uint64_t session) { return sender.sessions().at(session_id{session}).holder; };
   switch (report.report_case()) {
     case internal::Report::kRequest: return serve_request(source, report.request(), std::move(attachment));
     case internal::Report::kReleaseName:
       return m_commons.names.release({session_id{released.session()}, released.request()}, sender.pid());
     case internal::Report::kSessionEnded:
+      if (is_own(report.session_ended())) m_commons.slabs.release_session(session_id{report.session_ended()});
       return m_commons.names.release_session(session_id{report.session_ended()}, sender.pid());
+    case internal::Report::kKeepSlab:
+      if (const std::uint64_t session = report.keep_slab().session(); is_own(session))
+        m_commons.slabs.keep(holder(session), report.keep_slab(), std::move(attachment));
+      return;
+    case internal::Report::kReclaimed:
+      if (is_own(report.reclaimed())) m_commons.slabs.release_orphans(holder(report.reclaimed()));
+      return;
     case internal::Report::kSessionMoved:
       if (is_own(report.session_moved())) m_moves.note_departure(session_id{report.session_moved()});
       return;
@@ -119,10 +128,18 @@ void worker_pool::serve_request(domain& source, const internal::Request& request
     if (!begun) asker.answer(request.number(), common::pass_on(begun));
     return;
   }
+  if (request.has_claim_slab())
+    return asker.answer(request.number(),
+                        m_commons.slabs.reclaim(open->second.holder, open->first, request.claim_slab()));
+  if (request.has_release_slab()) {
+    m_commons.slabs.release(open->first, request.release_slab());
+    return asker.answer(request.number(), {});
+  }
   const auto& [served, own_session] = source.key();
   const published_names::scope within{served.home(), served.is_apart() ? common::session_id{} : own_session,
                                       open->second.status.uid()};
-  if (request.has_find_name()) return asker.answer(request.number(), m_commons.names.find(within, request.find_name()));
+  if (request.has_find_name())
+    return asker.answer(request.number(), worker::granted{m_commons.names.find(within, request.find_name())});
   // A mover that publishes a name afresh has let go of the buffer that it was kept for.
   if (request.claim_name().exclusive()) m_moves.note_claim(open->first, request.claim_name().name());
   const result<> claimed = m_commons.names.add_claim(within, {open->first, request.number()}, asker.pid(),

@@ -1,7 +1,6 @@
 #include "server/worker/objects/object_factory.hpp"
 
 #include "common/base/text.hpp"
-#include "common/protocol/addresses.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::server {
@@ -12,10 +11,6 @@ using common::fail;
 using common::pass_on;
 using common::result;
 using common::size_text;
-
-/// Half of Linux's default for a process's mappings. Past that default, even malloc fails.
-constexpr std::uint64_t max_segments = 32768;
-constexpr std::uint64_t max_session_segments = max_segments / 8;
 
 result<> check_room(client_session& session, std::uint64_t wanted = 1) {
   const std::uint64_t limit = session.limits().session_objects();
@@ -28,22 +23,6 @@ result<> check_room(client_session& session, std::uint64_t wanted = 1) {
       held, wanted, limit);
 }
 
-result<common::mapping> map_as_client_has(const common::descriptor& segment, std::uint64_t address,
-                                          const v1::Device& device) {
-  const auto is_in_zone = [&](std::uint64_t size) {
-    return std::ranges::any_of(common::address_zones, [&](const auto& zone) { return zone.holds(address, size); });
-  };
-  const auto refuse = [&] { return fail(error_code::invalid, "this segment cannot be shared at {:#x}", address); };
-  if (!device.shared_addresses() || address % common::address_step != 0 || !is_in_zone(0)) return refuse();
-  auto mapped = common::mapping::open_at(segment, address, common::address_step);
-  if (mapped && !is_in_zone(mapped->bytes().size())) return refuse();
-  if (mapped || mapped.error().code != error_code::memory_allocation) return mapped;
-  return fail(error_code::memory_allocation,
-              "the worker cannot give this process's SVM or USM the addresses that it has ({}): free it and allocate "
-              "it again",
-              mapped.error().message);
-}
-
 result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferRequest& request) {
   if (request.size() == 0 || request.offset() % common::buffer_alignment != 0) {
     return fail(error_code::invalid, "{} bytes at {} are not an aligned range of segment {}", request.size(),
@@ -52,6 +31,11 @@ result<buffer_request> resolve(session_objects& objects, const v1::CreateBufferR
   const auto range = objects.find_range(common::segment_id{request.segment()}, request.offset(), request.size());
   if (!range) return pass_on(range);
   buffer_request resolved{range->bytes, range->segment, request.placement()};
+  resolved.kept_at = request.kept_at();
+  if (const shared_address& address = range->segment->address(); address.start != 0) {
+    resolved.address = address.start + request.offset();
+    resolved.reservation = address.reservation;
+  }
   if (!request.has_first_use()) return resolved;
 
   const v1::ParameterRef& use = request.first_use();
@@ -81,6 +65,7 @@ result<lasting_total::share> charge_session(client_session& session, std::uint64
 result<> give_buffer(client_session& session, std::uint64_t number, std::shared_ptr<device_buffer> buffer,
                      v1::CreateBufferReply& reply) {
   if (buffer->location) reply.set_location(*buffer->location);
+  reply.set_kept_at(buffer->kept_at);
   return session.objects().buffers.add(common::buffer_id{number}, std::move(buffer));
 }
 
@@ -111,37 +96,6 @@ result<> check_size(std::string_view what, std::uint64_t size, std::string_view 
               key, size_text(limit));
 }
 
-result<> object_factory::add_segment(client_session& session, const v1::AddSegmentRequest& request) {
-  const std::uint64_t number = request.segment();
-  // Claimed even if it is then refused, since the next offer is behind it.
-  const auto offered = session.transport().claim_segment(number);
-  if (!offered) return pass_on(offered);
-  auto [held, part] = session.objects().mapped_segments.add(1);
-  if (m_live_segments >= max_segments || held >= max_session_segments) {
-    return fail(error_code::limit_exceeded,
-                "a worker maps at most {} segments of shared memory, and {} for one process: release large buffers",
-                max_segments, max_session_segments);
-  }
-  auto mapped = request.address() == 0 ? common::mapping::open(*offered)
-                                       : map_as_client_has(*offered, request.address(), m_driver->info());
-  if (!mapped) return pass_on(mapped);
-  return session.objects().segments.add(common::segment_id{number},
-                                        holding(keep(std::move(*mapped), m_dispatcher->pins()), std::move(part)));
-}
-
-std::shared_ptr<client_segment> object_factory::keep(common::mapping memory, pinner* pins) {
-  ++m_live_segments;
-  // Unmapping a departed client's segment frees its pages, which takes a while.
-  const auto release = [this](const common::mapping* segment) {
-    m_background->put([this, segment] {
-      delete segment;
-      --m_live_segments;
-    });
-  };
-  return std::make_shared<client_segment>(
-      std::shared_ptr<const common::mapping>{new common::mapping{std::move(memory)}, release}, pins);
-}
-
 template <typename Make>
 std::invoke_result_t<Make> object_factory::with_room(client_session& session, Make make) {
   auto made = make();
@@ -158,21 +112,29 @@ result<std::shared_ptr<device_buffer>> object_factory::make_buffer(client_sessio
   resolved->owner = session.identity().id;
   if (!is_rounding(size, request.size()))
     return fail(error_code::invalid, "a buffer of {} bytes cannot count as {}", request.size(), size);
+  const bool has_shared_address = resolved->address != 0;
+  if (has_shared_address && !m_driver->info().shared_addresses()) {
+    return fail(
+        error_code::feature_not_supported,
+        "SVM and USM on this device need the CUDA back end, and this process is on the OpenCL one, as it uses "
+        "images or the device's `backend` could not be \"cuda\": see `clmuxctl status`, and use buffers instead");
+  }
   auto buffer = with_room(session, [&] {
     return charge_session(session, size).and_then([&](lasting_total::share part) {
       return allocate(session, *resolved, size, std::move(part));
     });
   });
-  if (buffer) (*buffer)->holds_image = request.holds_image();
+  if (!buffer) return buffer;
+  (*buffer)->holds_image = request.holds_image();
+  (*buffer)->has_shared_address = has_shared_address;
   return buffer;
 }
 
-result<> object_factory::create_buffers(client_session& session,
-                                        std::span<const v1::CreateBufferRequest* const> requests,
-                                        v1::CreateBufferReply& reply) {
+result<std::vector<v1::CreateBufferReply>> object_factory::create_buffers(
+    client_session& session, std::span<const v1::CreateBufferRequest* const> requests) {
   if (std::cmp_greater(requests.size(), common::max_buffers_in_call))
     return fail(error_code::invalid, "one call makes at most {} buffers", common::max_buffers_in_call);
-  if (auto room = check_room(session, requests.size()); !room) return room;
+  if (auto room = check_room(session, requests.size()); !room) return pass_on(room);
   std::vector<std::shared_ptr<device_buffer>> buffers;
   std::vector<first_contents> contents;
   for (const v1::CreateBufferRequest* request : requests) {
@@ -180,18 +142,20 @@ result<> object_factory::create_buffers(client_session& session,
     if (!buffer) return pass_on(buffer);
     buffers.push_back(*buffer);
     if (!request->has_contents()) continue;
-    if (m_driver->info().in_place())
-      return fail(error_code::invalid, "a device that runs in place has no copy to fill");
+    if ((*buffer)->cleared_for == nullptr)
+      return fail(error_code::invalid, "a buffer that kernels use in place has no copy to fill");
     const v1::SegmentRef& source = request->contents();
     auto range = session.objects().find_range(common::segment_id{source.segment()}, source.offset(), request->size());
     if (!range) return pass_on(range);
     contents.push_back({*buffer, std::move(*range)});
   }
-  if (auto filled = restore(contents, session.identity().id); !filled) return filled;
+  if (auto filled = restore(contents, session.identity().id); !filled) return pass_on(filled);
+  std::vector<v1::CreateBufferReply> replies(requests.size());
   for (std::size_t index = 0; index < requests.size(); ++index) {
-    if (auto given = give_buffer(session, requests[index]->buffer(), buffers[index], reply); !given) return given;
+    if (auto given = give_buffer(session, requests[index]->buffer(), buffers[index], replies[index]); !given)
+      return pass_on(given);
   }
-  return {};
+  return replies;
 }
 
 result<> object_factory::publish(client_session& session, const v1::PublishRequest& request,
@@ -225,7 +189,7 @@ result<std::shared_ptr<device_buffer>> object_factory::make_published(client_ses
                                                                       const v1::Placement& placement) {
   auto mapped = common::mapping::open_frozen(source.file);
   if (!mapped) return pass_on(mapped);
-  const std::shared_ptr<client_segment> segment = keep(std::move(*mapped), nullptr);
+  const std::shared_ptr<client_segment> segment = m_segments.never_pinned(std::move(*mapped));
   auto buffer = with_room(session, [&] {
     return allocate(session, {segment->bytes(), segment, placement}, source.size, nullptr);
   });
@@ -269,11 +233,14 @@ result<> object_factory::record_graph(client_session& session, const v1::RecordG
 
 result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& session, buffer_request request,
                                                                 std::uint64_t size, lasting_total::share in_session) {
+  // The supervisor charges the user for kept memory until it is claimed, and it must not count twice.
+  const bool is_kept = request.kept_at != 0;
+  result<device_buffer> buffer;
+  if (is_kept && !(buffer = m_driver->create_buffer(request))) return pass_on(buffer);
   if (const auto charged = session.ledger()->charge(size, session.limits().user_memory()); !charged)
     return pass_on(charged);
   auto charge = std::make_shared<buffer_charge>(session.ledger(), std::move(in_session), size);
-  auto buffer = m_driver->create_buffer(std::move(request));
-  if (!buffer) return pass_on(buffer);
+  if (!is_kept && !(buffer = m_driver->create_buffer(std::move(request)))) return pass_on(buffer);
   buffer->charge = std::move(charge);
   ++m_live_buffers;
   const auto release = [this](device_buffer* done) {
@@ -339,7 +306,7 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
 
 void object_factory::describe(v1::WorkerUsage& usage) const {
   usage.set_buffers(m_live_buffers);
-  usage.set_segments(m_live_segments);
+  usage.set_segments(m_segments.count());
   m_driver->describe_memory(usage);
   m_programs.describe(usage);
 }

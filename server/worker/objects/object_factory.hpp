@@ -6,13 +6,11 @@
 
 #include "server/worker/dispatcher.hpp"
 #include "server/worker/objects/publications.hpp"
+#include "server/worker/objects/segment_factory.hpp"
 #include "server/worker/programs/program_cache.hpp"
 #include "server/worker/supervisor_requests.hpp"
 
 namespace clmux::server {
-
-/// What the dispatch thread must not wait for. One thread runs these in order.
-using task_list = common::mailbox<std::function<void()>>;
 
 /// Refuses `what` if it is larger than the limit with that key.
 common::result<> check_size(std::string_view what, std::uint64_t size, std::string_view key, std::uint64_t limit);
@@ -27,15 +25,16 @@ class object_factory {
                  std::function<bool()> take_back_spares)
       : m_driver{&device},
         m_dispatcher{&dispatch},
-        m_background{&background},
         m_supervisor{&supervisor},
         m_take_back_spares{std::move(take_back_spares)},
+        m_segments{device, dispatch.pins(), background},
         m_programs{device, watcher, record, std::move(builds)} {}
 
-  common::result<> add_segment(client_session& session, const v1::AddSegmentRequest& request);
-  /// `reply` is for the last.
-  common::result<> create_buffers(client_session& session, std::span<const v1::CreateBufferRequest* const> requests,
-                                  v1::CreateBufferReply& reply);
+  common::result<> add_segment(client_session& session, const v1::AddSegmentRequest& request) {
+    return m_segments.add(session, request);
+  }
+  common::result<std::vector<v1::CreateBufferReply>> create_buffers(
+      client_session& session, std::span<const v1::CreateBufferRequest* const> requests);
   common::result<> publish(client_session& session, const v1::PublishRequest& request, v1::CreateBufferReply& reply);
   /// Whether there is one, which has then been sent.
   common::result<bool> find_published(client_session& session, const std::string& name);
@@ -60,7 +59,6 @@ class object_factory {
   /// `size` is charged to the session's user for as long as it lives.
   common::result<std::shared_ptr<device_buffer>> allocate(client_session& session, buffer_request request,
                                                           std::uint64_t size, lasting_total::share in_session);
-  std::shared_ptr<client_segment> keep(common::mapping memory, pinner* pins);
   common::result<std::shared_ptr<device_buffer>> make_published(client_session& session, const publication& source,
                                                                 const v1::Placement& placement);
   /// Gives the device's copies their first contents. The memory then counts as cleared for `owner`.
@@ -68,14 +66,13 @@ class object_factory {
 
   driver* m_driver;
   dispatcher* m_dispatcher;
-  task_list* m_background;
   supervisor_requests* m_supervisor;
   std::function<bool()> m_take_back_spares;
+  segment_factory m_segments;
   program_cache m_programs;
   publications m_publications;
   std::atomic<std::uint64_t> m_live_buffers = 0;
   std::atomic<std::uint64_t> m_last_graph = 0;
-  std::atomic<std::uint64_t> m_live_segments = 0;
 };
 
 }  // namespace clmux::server

@@ -1,5 +1,8 @@
 #include "server/worker/objects/pins.hpp"
 
+#include <sys/mman.h>
+
+#include "common/base/text.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::server {
@@ -23,10 +26,12 @@ constexpr auto lone_work_time = 25ms;
 
 }  // namespace
 
-client_segment::client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins)
-    : m_memory{std::move(memory)}, m_pins{pins} {}
+client_segment::client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins, shared_address address)
+    : m_memory{std::move(memory)}, m_pins{address.pin ? nullptr : pins}, m_address{std::move(address)} {}
 
 std::shared_ptr<const pin_state> client_segment::note_transfer(std::size_t offset, std::size_t size) {
+  static constexpr pin_state always{true};
+  if (m_address.pin) return {m_address.pin, &always};
   std::shared_ptr<region> used = m_pins != nullptr ? region_of(offset, size) : nullptr;
   if (used && !used->wanted && (used->traffic += std::max(size, least_traffic)) >= worthwhile_traffic && charge()) {
     used->wanted = true;
@@ -118,7 +123,26 @@ void pinner::work_once() {
 void pinner::pin(const client_segment& segment, client_segment::region& part) {
   std::shared_ptr<void> native = m_pin(part.bytes);
   if (!native) return;
+  part.pin = hold({segment.m_charge, segment.m_memory, std::move(native)});
+  part.is_pinned = true;
+}
 
+common::result<std::shared_ptr<void>> pinner::pin_for_kernels(std::shared_ptr<const common::mapping> memory,
+                                                              driver& device) {
+  const std::span<std::byte> bytes = memory->bytes();
+  auto [before, charge] = m_bytes.add(bytes.size());
+  if (before + bytes.size() > m_most_bytes) {
+    return common::fail(common::error_code::memory_allocation, "a worker pins at most {} of the host's memory",
+                        common::size_text(m_most_bytes));
+  }
+  // Otherwise the driver maps the pages, while it holds up every launch.
+  ::madvise(bytes.data(), bytes.size(), MADV_POPULATE_WRITE);
+  auto native = device.share_with_kernels(bytes);
+  if (!native) return native;
+  return hold({std::move(charge), std::move(memory), std::move(*native)});
+}
+
+std::shared_ptr<void> pinner::hold(held_slab pinned) {
   const auto hand_back = [this](held_slab* unused) {
     {
       const std::lock_guard lock{m_unused_mutex};
@@ -127,9 +151,7 @@ void pinner::pin(const client_segment& segment, client_segment::region& part) {
     }
     m_wake();
   };
-  // NOLINTNEXTLINE(modernize-make-shared): it takes no deleter.
-  part.pin.reset(new held_slab{segment.m_charge, segment.m_memory, std::move(native)}, hand_back);
-  part.is_pinned = true;
+  return {new held_slab{std::move(pinned)}, hand_back};
 }
 
 }  // namespace clmux::server

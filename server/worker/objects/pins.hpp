@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "common/os/segment.hpp"
+#include "server/device/driver.hpp"
 #include "server/worker/objects/lasting_total.hpp"
 #include "server/worker/scheduler/engine.hpp"
 
@@ -14,15 +15,24 @@ namespace clmux::server {
 
 class pinner;
 
+/// Where kernels find the buffers of a segment whose client has chosen its address.
+struct shared_address {
+  std::uint64_t start = 0;
+  /// As `driver::reserve_addresses` gives it. If it is null, kernels use the segment itself.
+  std::shared_ptr<void> reservation;
+  /// Unless null, the whole segment is pinned.
+  std::shared_ptr<void> pin;
+};
+
 /// Shared memory that a client has sent. It is pinned slab by slab, once transfers show that this pays. Pinning one
 /// stops all launches for a few milliseconds.
 class client_segment : public std::enable_shared_from_this<client_segment> {
  public:
   /// With no `pins`, it is never pinned.
-  client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins);
+  client_segment(std::shared_ptr<const common::mapping> memory, pinner* pins, shared_address address = {});
 
   [[nodiscard]] std::span<std::byte> bytes() const { return m_memory->bytes(); }
-  [[nodiscard]] bool has_shared_address() const { return m_memory->has_chosen_address(); }
+  [[nodiscard]] const shared_address& address() const { return m_address; }
 
   // The dispatch thread.
 
@@ -49,6 +59,7 @@ class client_segment : public std::enable_shared_from_this<client_segment> {
 
   std::shared_ptr<const common::mapping> m_memory;
   pinner* m_pins;
+  shared_address m_address;
   lasting_total::share m_charge;
   /// By their ends.
   std::map<std::size_t, std::shared_ptr<region>> m_regions;
@@ -70,6 +81,9 @@ class pinner {
   pinner(pin_function pin, std::function<void()> wake, std::size_t most_bytes)
       : m_pin{std::move(pin)}, m_wake{std::move(wake)}, m_most_bytes{most_bytes} {}
 
+  /// For a segment that must be pinned whole and at once. Any thread.
+  common::result<std::shared_ptr<void>> pin_for_kernels(std::shared_ptr<const common::mapping> memory, driver& device);
+
   /// Before the engine advances. With `others_wait`, it takes at most a fifth of the time. Returns whether it
   /// has called the driver.
   bool tend(engine& runner, time_point now, bool others_wait);
@@ -89,6 +103,8 @@ class pinner {
   [[nodiscard]] bool has_work() const { return !m_wanted.empty() || m_has_unused.load(); }
   void work_once();
   void pin(const client_segment& segment, client_segment::region& part);
+  /// The release of the result is left to `tend`.
+  std::shared_ptr<void> hold(held_slab pinned);
 
   pin_function m_pin;
   std::function<void()> m_wake;

@@ -18,8 +18,9 @@ struct session_objects {
   using segment_table = object_table<common::segment_id, client_segment>;
 
   segment_table segments{"segment"};
-  /// Launches hold this. At the close it gets the segments that their kernels may still reach through pointers.
-  const std::shared_ptr<segment_table::contents> reachable = std::make_shared<segment_table::contents>();
+  /// Launches hold this. At the close it gets the memory that their kernels may still reach through pointers.
+  using held_memory = std::vector<std::shared_ptr<const void>>;
+  const std::shared_ptr<held_memory> reachable = std::make_shared<held_memory>();
   buffer_table buffers{"buffer"};
   spare_buffers spares{buffers};
   object_table<common::program_id, const built_program> programs{"program"};
@@ -49,9 +50,11 @@ struct session_objects {
 
   void close() {
     graphs.close();
-    buffers.close();
+    for (const auto& [id, buffer] : buffers.close()) {
+      if (buffer->has_shared_address) reachable->push_back(buffer);
+    }
     for (const auto& [id, segment] : segments.close()) {
-      if (segment->has_shared_address()) reachable->emplace(id, segment);
+      if (segment->address().start != 0) reachable->push_back(segment);
     }
     programs.close();
   }

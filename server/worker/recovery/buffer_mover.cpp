@@ -20,7 +20,8 @@ std::future<bool> buffer_mover::restore(const std::shared_ptr<device_buffer>& bu
 }
 
 std::future<bool> buffer_mover::move(const transfer_command& whole) {
-  const bool clears = whole.way == wire::direction::upload && whole.size != whole.buffer->native_size;
+  const bool clears =
+      whole.way == wire::direction::upload && !whole.buffer->is_clean && whole.size != whole.buffer->native_size;
   if (clears) add(clearing_of(whole.buffer), false);
   for (transfer_command rest = whole; rest.size != 0;) {
     const bool follows = clears || rest.offset != 0;

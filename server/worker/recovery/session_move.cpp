@@ -82,7 +82,12 @@ class session_move {
     if (is_optional() && m_session->may_have_used_variables())
       return give_up(v1::OUTCOME_MOVE_BARRED, "it would lose the values of a program's variables");
     if (const char* limit = limit_passed_by(*m_session))
-      give_up(v1::OUTCOME_MOVE_OVER_LIMIT, fmt::format("it could not make its objects again within `{}`", limit));
+      return give_up(v1::OUTCOME_MOVE_OVER_LIMIT,
+                     fmt::format("it could not make its objects again within `{}`", limit));
+    const auto is_addressed = [](const auto& entry) { return entry.second->has_shared_address; };
+    if (!is_optional() && !m_site.device.info().in_place() &&
+        std::ranges::any_of(m_session->objects().buffers.all(), is_addressed))
+      give_up(v1::OUTCOME_MOVE_HAS_POINTERS, "it has SVM or USM, whose addresses that worker cannot keep");
   }
 
   /// Waits for the session's commands in the driver. Gives the buffers to be saved.

@@ -34,6 +34,11 @@ void engine::set_weight(session_id session, std::uint64_t weight) {
   m_needs_turns = true;
 }
 
+void engine::set_priority(session_id session, wire::priority level) {
+  fair_shares::set_priority(m_sessions.at(session).account, level);
+  m_needs_turns = true;
+}
+
 void engine::trace(session_id session, bool traced, bool profiled) {
   session_state& owner = m_sessions.at(session);
   owner.traced = traced;
@@ -288,6 +293,7 @@ bool engine::collect_from(lane_state& from) {
 void engine::note_kernel_end(session_state& owner, const job_state& node, const command_end& end) {
   m_admission.ended(owner.id, node.kernel.value(), m_now);
   m_shares.end_kernel(owner.account, node.length.filling);
+  if (node.is_long) m_shares.end_long_kernel(owner.account);
   owner.lengths.learn(node.work, forecast::duration{end.end_ns - end.start_ns});
   // Weights act only within one worker, so where they differ nobody leaves it.
   if (m_settings.long_kernel.count() == 0 || owner.listener == nullptr || !m_shares.has_equal_weights()) return;
@@ -371,6 +377,7 @@ bool engine::unfold_some() {
   for (int count = 0; count < at_a_time; ++count) {
     std::optional<job> piece = m_replays.unfold(m_piece_edges);
     if (!piece) break;
+    piece->priority = whole->priority;
     insert(*owner, std::move(*piece), m_piece_edges).whole = whole;
   }
   return true;
@@ -378,6 +385,7 @@ bool engine::unfold_some() {
 
 void engine::enqueue(session_state& owner, job_state& node, const lane_place& place) {
   report_start(owner, node);
+  if (node.kernel && m_settings.has_ranks) choose_rank(owner, node);
   m_lanes.enqueue(owner, node, place, m_now);
   if (!node.follows) m_shares.take_lane(owner.account);
   if (node.kernel) {
@@ -389,6 +397,15 @@ void engine::enqueue(session_state& owner, job_state& node, const lane_place& pl
   start(owner, node);
   m_progressed = true;
   mark_dirty(owner);
+}
+
+void engine::choose_rank(session_state& owner, job_state& node) {
+  constexpr std::chrono::milliseconds least_long{1};
+  // The first launch goes ahead, since behind another's long kernel it would only show that one's length.
+  if (node.length.is_new) return owner.lengths.note_first(std::get<launch_command>(node.work));
+  node.is_long = node.length.filling >= least_long;
+  node.is_long ? m_shares.start_long_kernel(owner.account)
+               : m_shares.start_brief_kernel(owner.account, node.length.load);
 }
 
 void engine::report_start(const session_state& owner, const job_state& node) {

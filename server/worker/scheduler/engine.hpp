@@ -34,6 +34,8 @@ class engine {
     bool forks = false;
     /// See `hold_ups`. With 0, nobody is said to hold others up.
     forecast::duration long_kernel{};
+    /// See `lane_policy::has_ranks`.
+    bool has_ranks = false;
   };
 
   /// `on_busy` is as for `lane_set`.
@@ -43,6 +45,7 @@ class engine {
 
   void open_session(const activity& client, session_listener& listener);
   void set_weight(common::session_id session, std::uint64_t weight);
+  void set_priority(common::session_id session, wire::priority level);
   /// Keeps its kernels out of batches, so that the activity record shows how long each one runs.
   void time_kernels(common::session_id session, bool timed) { m_sessions.at(session).timed = timed; }
   /// Whether the pieces of its replays get their `traced_after`, and whether all its kernels are profiled.
@@ -122,6 +125,8 @@ class engine {
   /// False if no replay has a piece to give.
   bool unfold_some();
   void enqueue(session_state& owner, job_state& node, const lane_place& place);
+  /// For a kernel that is about to be enqueued.
+  void choose_rank(session_state& owner, job_state& node);
   static void report_start(const session_state& owner, const job_state& node);
   static void start(session_state& owner, job_state& node);
   void refuse(session_state& owner, job_state& node, v1::Outcome outcome);

@@ -21,6 +21,10 @@ class forecast {
     duration filling{};
     /// The same for any kernel.
     duration least{};
+    /// That, in proportion to how much of the device it takes.
+    duration load{};
+    /// It has never been launched.
+    bool is_new = false;
   };
 
   /// A launch of `filling_items` leaves no room for another.
@@ -31,11 +35,16 @@ class forecast {
   [[nodiscard]] estimate of(const command& work, bool leased = false) const {
     if (const auto* launch = std::get_if<launch_command>(&work)) {
       const std::size_t items = items_of(*launch);
-      const lengths known = lengths_of(key_of(*launch, items));
+      const auto found = m_kernels.find(key_of(*launch, items));
+      const lengths known = found != m_kernels.end() ? found->second : lengths{};
+      const double part = std::min(1.0, static_cast<double>(items) / static_cast<double>(m_filling_items));
       return {known.longest, !leased && items >= m_filling_items ? std::max(known.shortest, duration{1}) : duration{},
-              known.shortest};
+              known.shortest, std::chrono::duration_cast<duration>(known.shortest * part), found == m_kernels.end()};
     }
-    if (const auto* replay = std::get_if<replay_command>(&work)) return {lengths_of(key_of(*replay->graph)).longest};
+    if (const auto* replay = std::get_if<replay_command>(&work)) {
+      const lengths known = lengths_of(key_of(*replay->graph));
+      return {.expected = known.longest, .load = known.shortest};
+    }
     const auto size_of = []<typename Work>(const Work& bytes) -> std::size_t {
       if constexpr (requires { bytes.rows; }) return bytes.size * bytes.rows * bytes.slices;
       if constexpr (requires { bytes.size; }) return bytes.size;
@@ -52,6 +61,8 @@ class forecast {
     return found != m_kernels.end() && found->second.longest <= lengths{}.longest + for_each_launch * graph.launches;
   }
 
+  /// For one whose estimate `is_new`, so that the next one's is not.
+  void note_first(const launch_command& launch) { entry_for(key_of(launch, items_of(launch))); }
   /// For a launch or a replay.
   void learn(const command& work, duration taken) {
     const auto* launch = std::get_if<launch_command>(&work);
@@ -90,9 +101,13 @@ class forecast {
     return found != m_kernels.end() ? found->second : lengths{};
   }
 
-  void learn(std::uint64_t key, duration taken) {
+  lengths& entry_for(std::uint64_t key) {
     if (m_kernels.size() == most_kernels) m_kernels.clear();
-    lengths& known = m_kernels[key];
+    return m_kernels[key];
+  }
+
+  void learn(std::uint64_t key, duration taken) {
+    lengths& known = entry_for(key);
     known.longest = std::max(taken, known.longest * 3 / 4);
     known.shortest = std::min(taken, known.shortest * 9 / 8 + std::chrono::microseconds{1});
   }

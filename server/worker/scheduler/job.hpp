@@ -30,6 +30,8 @@ struct job {
   std::vector<std::uint64_t> traced_after;
   /// Unless it is internal: its place in its session's `progress_writer`.
   std::uint16_t slot = 0;
+  /// Its session's may be lower still.
+  wire::priority priority = wire::priority::high;
 
   // The engine sets these once it is enqueued: on which lane, and when it had nothing left to wait for but the device.
   std::optional<std::uint32_t> lane_index;

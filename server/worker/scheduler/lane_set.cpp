@@ -179,7 +179,8 @@ void lane_set::enqueue(session_state& owner, job_state& node, const lane_place& 
                           .ends_batch = node.awaited,
                           .follows_marker = place.follows_marker,
                           .alone = m_busy == 0,
-                          .has_rivals = m_busy > owner.account.lanes()});
+                          .has_rivals = m_busy > owner.account.lanes(),
+                          .precedence = rank_of(std::min(node.priority, owner.account.priority()), node.is_long)});
 
   node.lane = &target;
   node.lane_index = static_cast<std::uint32_t>(&target - m_lanes.data());

@@ -38,6 +38,8 @@ struct job_state : job, common::vertex<job_state> {
   /// Which of that lane's commands it is.
   std::uint64_t number = 0;
   forecast::estimate length;
+  /// Whether others' brief kernels go ahead of it.
+  bool is_long = false;
   /// Whether it was enqueued behind other commands, and whether the last of those was not its predecessor.
   bool follows = false;
   bool shares_lane = false;

@@ -22,6 +22,8 @@ constexpr std::chrono::milliseconds waiting_expectation{10};
 constexpr int unlike_lengths = 4;
 /// Kernels that fill the device for less than this must overlap, or the gaps between them would cost too much.
 constexpr std::chrono::milliseconds least_to_take_turns{1};
+/// For how long a session's unused share still pays for going ahead of long kernels.
+constexpr std::chrono::milliseconds longest_burst{50};
 
 }  // namespace
 
@@ -126,6 +128,35 @@ void fair_shares::end_kernel(share& account, filling_time filling) {
   account.m_position = std::clamp(account.m_position, m_floor - slack, m_floor + slack);
 }
 
+void fair_shares::start_long_kernel(share& account) {
+  ++account.m_long_kernels;
+  ++m_long_kernels;
+}
+
+void fair_shares::end_long_kernel(share& account) {
+  --account.m_long_kernels;
+  --m_long_kernels;
+}
+
+void fair_shares::start_brief_kernel(share& account, std::chrono::nanoseconds load) {
+  if (const std::optional<double> part = part_beside_long_kernels(account)) {
+    account.m_paid_at = std::max(account.m_paid_at, m_now - longest_burst) +
+                        std::chrono::duration_cast<std::chrono::nanoseconds>(load / *part);
+  }
+}
+
+std::optional<double> fair_shares::part_beside_long_kernels(const share& account) const {
+  if (m_long_kernels == account.m_long_kernels) return std::nullopt;
+  double weights = account.m_weight;
+  bool overtakes = false;
+  for (const share* rival : m_active) {
+    if (rival == &account || !rival->m_open || rival->m_priority != account.m_priority) continue;
+    weights += rival->m_weight;
+    overtakes |= rival->m_long_kernels != 0;
+  }
+  return overtakes ? std::optional{account.m_weight / weights} : std::nullopt;
+}
+
 bool fair_shares::are_unlike(const share& one, const share& other) const {
   if (one.weight() != other.weight()) return true;
   const auto [shorter, longer] = std::minmax(one.m_filling_time, other.m_filling_time);
@@ -135,11 +166,12 @@ bool fair_shares::are_unlike(const share& one, const share& other) const {
 
 bool fair_shares::holds_back(share& account, filling_time filling) {
   account.m_filling_time = filling;
+  if (account.m_paid_at > m_now && part_beside_long_kernels(account)) return true;
   if (has_equal_weights() && filling == filling_time{}) return false;
 
   bool lacks_room = false;
   for (const share* rival : m_active) {
-    if (!rival->m_open || !are_unlike(account, *rival)) continue;
+    if (!rival->m_open || rival->m_priority < account.m_priority || !are_unlike(account, *rival)) continue;
     const bool backlogged = rival->m_kernels != 0 || rival->m_expected_until > m_now;
     if (backlogged && account.standing() > rival->standing() + quantum_ns) return true;
     // A kernel that seems never to end may be waiting for this very one.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/clock.hpp"
+#include "common/protocol/commands.hpp"
 
 namespace clmux::server {
 
@@ -23,6 +24,7 @@ class share {
     return m_position + static_cast<double>(m_kernels) * m_kernel_cost / weight();
   }
   [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
+  [[nodiscard]] wire::priority priority() const { return m_priority; }
   [[nodiscard]] std::size_t lanes() const { return m_lanes; }
   /// Enqueued work cannot be recalled, so many lanes may hold no more of a session's long kernels than one lane may.
   [[nodiscard]] bool has_enough_enqueued() const { return m_is_wide && m_filling >= 32; }
@@ -35,6 +37,7 @@ class share {
   }
 
   double m_weight = 1;
+  wire::priority m_priority = wire::priority::normal;
   /// Only while it is open, and may be null.
   share_pool* m_pool = nullptr;
   // In nanoseconds.
@@ -56,6 +59,10 @@ class share {
   std::chrono::nanoseconds m_filling_time{};
   /// With no lane, it counts as backlogged until then: a client that launches and waits has its next kernel on the way.
   common::clock::time_point m_expected_until;
+  /// Its kernels in the driver that others' brief ones go ahead of.
+  std::size_t m_long_kernels = 0;
+  /// When its share will have paid for the brief kernels with which it has gone ahead of others' long ones.
+  common::clock::time_point m_paid_at;
 };
 
 /// Charges each instant, in equal parts, to the lanes that have work, and says who is ahead of their share.
@@ -63,7 +70,7 @@ class share {
 /// Two sessions are **unlike** if their weights differ. They are also unlike if both have kernels that fill the device,
 /// and either one has them on several lanes, or time is sliced and they differ much in length. Only an unlike session
 /// holds another back. The filling kernels of unlike sessions never overlap: one would only wait in the driver, and be
-/// charged for that.
+/// charged for that. No session is held back for one of a lower priority.
 ///
 /// A state machine: the caller supplies the time. A share stays where it is from `open` until it has no lane.
 class fair_shares {
@@ -81,6 +88,7 @@ class fair_shares {
   /// What it still has in the driver is charged, and holds nobody back.
   void close(share& account);
   void set_weight(share& account, std::uint64_t weight);
+  static void set_priority(share& account, wire::priority level) { account.m_priority = level; }
   [[nodiscard]] bool has_equal_weights() const {
     return m_weights.size() <= 1 && (m_parties <= 1 || m_parties == m_open_shares);
   }
@@ -97,6 +105,13 @@ class fair_shares {
   static void start_kernel(share& account, filling_time filling);
   void end_kernel(share& account, filling_time filling);
 
+  // Only where brief kernels go ahead of long ones. There, being on a lane does not show who has the device.
+
+  void start_long_kernel(share& account);
+  void end_long_kernel(share& account);
+  /// `load` is as in `forecast::estimate`.
+  void start_brief_kernel(share& account, std::chrono::nanoseconds load);
+
   /// Whether it must not start such a kernel, even on an idle lane. One that only waits for room is then expected.
   [[nodiscard]] bool holds_back(share& account, filling_time filling);
   /// When a session that is only expected will stop holding others back.
@@ -108,6 +123,8 @@ class fair_shares {
   [[nodiscard]] bool is_sliced(const share& account) const {
     return m_slices_time && account.m_filling_time != filling_time{};
   }
+  /// The part of the device that is due to it while it goes ahead of an equal's long kernel; or else empty.
+  [[nodiscard]] std::optional<double> part_beside_long_kernels(const share& account) const;
   [[nodiscard]] bool are_unlike(const share& one, const share& other) const;
 
   bool m_slices_time;
@@ -120,6 +137,7 @@ class fair_shares {
   /// Those that have a lane, or are expected.
   std::vector<share*> m_active;
   std::size_t m_busy_lanes = 0;
+  std::size_t m_long_kernels = 0;
   /// The furthest that the hindmost active session has come.
   double m_floor = 0;
   time_point m_now;

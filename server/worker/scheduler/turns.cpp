@@ -6,7 +6,9 @@
 namespace clmux::server {
 namespace {
 
-double standing_of(const session_state* owner) { return owner->account.standing(); }
+std::pair<int, double> standing_of(const session_state* owner) {
+  return {-common::raw(owner->account.priority()), owner->account.standing()};
+}
 
 }  // namespace
 

@@ -7,8 +7,8 @@
 
 namespace clmux::server {
 
-/// The jobs that are free to start, and whose turn it is: an idle lane goes to the session that has had least of its
-/// share.
+/// The jobs that are free to start, and whose turn it is: an idle lane goes to the session of the highest priority,
+/// and among those to the one that has had least of its share.
 class turns {
  public:
   using time_point = common::clock::time_point;

@@ -59,6 +59,7 @@ void client_session::apply_limits() {
   if (!m_running) return;
   const v1::Limits current = limits();
   m_engine->set_weight(m_identity.id, current.weight());
+  m_engine->set_priority(m_identity.id, static_cast<wire::priority>(current.priority()));
   m_engine->time_kernels(m_identity.id, current.kernel_time() != 0);
   review_spares();
 }

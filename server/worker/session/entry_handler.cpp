@@ -88,6 +88,7 @@ result<> entry_handler::add_node() {
   auto work = m_translator.translate(m_node);
   if (!work) return pass_on(work);
   job added{id, std::move(*work), m_node.profiled, m_node.name, m_node.leased, m_node.doomed, m_node.awaited};
+  added.priority = std::clamp(m_node.most_priority, wire::priority::low, wire::priority::high);
   const auto named = std::min<std::ptrdiff_t>(std::ssize(m_node.traced_after), common::max_named_predecessors);
   added.traced_after.assign(m_node.traced_after.begin(), m_node.traced_after.begin() + named);
   if (const auto* request = std::get_if<wire::replay>(&m_node.work)) {
@@ -139,6 +140,7 @@ void entry_handler::add_leading_pieces(transfer_command& rest) {
 void entry_handler::follow_clearing(const std::shared_ptr<device_buffer>& buffer) {
   if (buffer->cleared_for != nullptr && *buffer->cleared_for != m_session) {
     *buffer->cleared_for = m_session;
+    if (buffer->is_clean) return;
     buffer->clearing = node_id{++m_last_internal};
     m_engine->add(m_session, {buffer->clearing, clearing_of(buffer)}, {});
   }

@@ -370,6 +370,8 @@ TEST_P(builds, kernels_print_more_than_the_limit_on_a_files_size) {
 }
 
 TEST_P(builds, a_device_of_version_2_is_a_valid_one_of_version_3) {
+  const char* backend = std::getenv("CLMUX_TEST_BACKEND");
+  if (backend != nullptr && backend == std::string_view{"cuda"}) GTEST_SKIP() << "CUDA serves no such device";
   switch_on("version_2");
   serve();
   program_user client = through_clmux();

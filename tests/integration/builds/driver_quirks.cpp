@@ -11,11 +11,9 @@
 #include <CL/cl_icd.h>
 #include <CL/cl_layer.h>
 
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -68,9 +66,10 @@ cl_int device_info(cl_device_id device, cl_device_info name, size_t room, void* 
 
 cl_context create_context(const cl_context_properties* properties, cl_uint count, const cl_device_id* devices,
                           void (*notify)(const char*, const void*, size_t, void*), void* data, cl_int* status) {
-  std::array<char, 16> name{};
-  ::prctl(PR_GET_NAME, name.data());
-  if (!has("exclusive") || name.data() == std::string_view{"clmux-worker"})
+  // The process's name, whichever thread asks.
+  std::string name;
+  std::ifstream{"/proc/self/comm"} >> name;
+  if (!has("exclusive") || name == "clmux-worker")
     return real.clCreateContext(properties, count, devices, notify, data, status);
   *status = CL_DEVICE_NOT_AVAILABLE;
   return nullptr;

@@ -14,7 +14,6 @@ add_executable(daemon_test
   clmuxctl_test.cpp observation_test.cpp policy_test.cpp recovery_test.cpp session_test.cpp startup_test.cpp
   transparency_test.cpp validation_test.cpp)
 target_link_libraries(daemon_test PRIVATE clmux_control_rpc clmux_session clmux_supervision clmux_test_support GTest::gtest_main)
-target_compile_definitions(daemon_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(daemon_test PRIVATE -O0)
 add_dependencies(daemon_test

@@ -67,6 +67,15 @@ TEST(limits, the_narrowest_setting_holds_and_default_undoes_a_change) {
   EXPECT_EQ(weights(), std::pair(3, 3));
 }
 
+TEST(limits, a_priority_is_a_word) {
+  const daemon server{"[limits]\npriority = 'Low'\n"};
+  const link client = attach(server);
+  EXPECT_EQ(limit(server, {"--session", "1"}).at("priority"), "low");
+  EXPECT_EQ(limit(server, {"--session", "1", "priority=high"}).at("priority"), "high");
+  EXPECT_TRUE(mentions(control(server, {"status"}).output, {"PRIORITY", "high"}));
+  EXPECT_TRUE(complained(control(server, {"limit", "priority=3"}), 1, {"low, normal or high", "priority=high"}));
+}
+
 TEST(limits, a_bad_change_gets_one_line_and_changes_nothing) {
   const daemon server;
   const link client = attach(server);
@@ -311,6 +320,7 @@ TEST_F(other_users, a_user_may_only_tighten_its_own_limits_and_cannot_find_anoth
   EXPECT_EQ(limits_in(as_alice("weight=2")).at("weight"), 2);
   EXPECT_EQ(limits_in(as_alice("weight=4")).at("weight"), 4);
   EXPECT_TRUE(complained(as_alice("weight=5"), 1, {"`weight`", "at most 4", "administrator"}));
+  EXPECT_TRUE(complained(as_alice("priority=high"), 1, {"`priority`", "at most normal"}));
   EXPECT_TRUE(complained(as_alice("session_memory=off"), 1, {"at most 2 GiB"}));
   EXPECT_TRUE(complained(as(alice, {"limit", "weight=1"}), 1, {"only an administrator"}));
   limit(server, {"--user", "61001", "weight=3"});

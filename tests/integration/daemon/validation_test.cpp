@@ -209,7 +209,7 @@ TEST(validation, a_program_whose_addresses_a_new_worker_has_given_away_is_told_a
   if (!common::list_devices(server.dir())->devices(0).shared_addresses())
     GTEST_SKIP() << "the device does not share addresses";
   process client{{test_path("opencl_test"), "--role", "advance_chain"}, server.opencl_environment()};
-  const std::uint64_t address = std::stoull(client.read_line()) / common::address_step * common::address_step;
+  const detail::segment_address address{std::stoull(client.read_line()) / common::address_step * common::address_step};
   client.signal(SIGSTOP);
   server.stop();
   server.start();

@@ -5,7 +5,6 @@ target_link_libraries(like_gpus PRIVATE Threads::Threads)
 
 add_executable(drivers_test drivers_test.cpp)
 target_link_libraries(drivers_test PRIVATE clmux_test_support GTest::gtest_main)
-target_compile_definitions(drivers_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(drivers_test PRIVATE -O0)
 add_dependencies(drivers_test clmuxctl clmuxd clmux-worker like_gpus watched_client)

@@ -6,7 +6,6 @@ set_target_properties(granted_client PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 add_executable(grant_test grant_test.cpp)
 target_link_libraries(grant_test PRIVATE clmux_test_support GTest::gtest_main)
-target_compile_definitions(grant_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(grant_test PRIVATE -O0)
 add_dependencies(grant_test clmuxctl clmuxd clmux-worker granted_client)

@@ -1,6 +1,5 @@
 add_executable(device_plugin_test plugin_test.cpp)
 target_link_libraries(device_plugin_test PRIVATE clmux_kubelet_rpc clmux_test_support GTest::gtest_main)
-target_compile_definitions(device_plugin_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(device_plugin_test PRIVATE -O0)
 add_dependencies(device_plugin_test clmuxctl clmuxd clmux-device-plugin clmux-worker granted_client)

@@ -320,7 +320,7 @@ TEST_F(faults, after_its_worker_is_killed_a_process_carries_on_with_all_that_was
   launch(q, advance, current, word{2});
   EXPECT_EQ(contents(current), advanced(advanced(counting(10), 1), 2));
   EXPECT_TRUE(throws(errc::device_lost, [&] { contents(unfinished); }));
-  if (in_place()) {
+  if (shares_addresses()) {
     EXPECT_EQ(contents(on_device), advanced(counting(10), 1));
   } else {
     EXPECT_TRUE(throws(errc::device_lost, [&] { contents(on_device); }));

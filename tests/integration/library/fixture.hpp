@@ -91,7 +91,9 @@ class library_test : public testing::Test {
   /// Whether the errors so far are `thrown` exceptions with this text, and `skipped` commands that name it.
   testing::AssertionResult reported(const std::string& cause, std::size_t thrown, std::size_t skipped);
 
-  [[nodiscard]] bool in_place() const { return target.has(aspect::usm_shared_allocations); }
+  [[nodiscard]] bool in_place() const { return target.has(aspect::usm_atomic_shared_allocations); }
+  /// Also under the CUDA back end, which keeps the device's memory through a crash too.
+  [[nodiscard]] bool shares_addresses() const { return target.has(aspect::usm_shared_allocations); }
   /// The words between two origins that a sub-buffer may have.
   [[nodiscard]] std::size_t aligned_words() const { return target.get_info<info::device::mem_base_addr_align>() / 32; }
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <nlohmann/json.hpp>
+
 #include "tests/integration/library/fixture.hpp"
 
 namespace clmux::test {
@@ -26,9 +28,12 @@ class usm_memory : public library_test {
 
 TEST_F(usm_memory, the_aspects_say_which_kinds_exist) {
   EXPECT_TRUE(target.has(aspect::usm_device_allocations));
-  EXPECT_EQ(target.has(aspect::usm_host_allocations), in_place());
-  EXPECT_EQ(in_place(), target.is_cpu() && !forced_discrete());
-  if (in_place()) return;
+  EXPECT_EQ(target.has(aspect::usm_host_allocations), shares_addresses());
+  free(malloc_device<word>(1, q), q);
+  const bool has_cuda = shared_daemon().status().at("workers").at(0).at("backend") == "cuda";
+  EXPECT_EQ(in_place(), target.is_cpu() && !forced_discrete() && !has_cuda);
+  EXPECT_EQ(shares_addresses(), in_place() || has_cuda);
+  if (shares_addresses()) return;
   EXPECT_TRUE(throws(errc::feature_not_supported, [&] { malloc_host<word>(1, q); }));
   EXPECT_TRUE(throws(errc::feature_not_supported, [&] { malloc_shared<word>(1, q); }));
 }
@@ -77,7 +82,7 @@ TEST_F(usm_memory, a_large_copy_makes_progress_while_the_program_does_something_
 }
 
 TEST_F(usm_memory, the_host_and_kernels_both_reach_host_and_shared_allocations) {
-  if (!in_place()) GTEST_SKIP() << "the device has no host or shared allocations";
+  if (!shares_addresses()) GTEST_SKIP() << "the device has no host or shared allocations";
   for (const usm::alloc kind : {usm::alloc::host, usm::alloc::shared}) {
     const owner array = allocate({1, 2, 3}, kind);
     EXPECT_EQ(get_pointer_type(array.get(), q.get_context()), kind);
@@ -90,7 +95,7 @@ TEST_F(usm_memory, the_host_and_kernels_both_reach_host_and_shared_allocations) 
 }
 
 TEST_F(usm_memory, a_vector_with_a_usm_allocator_grows_and_serves_kernels) {
-  if (!in_place()) GTEST_SKIP() << "the device has no shared allocations";
+  if (!shares_addresses()) GTEST_SKIP() << "the device has no shared allocations";
   std::vector<word, usm_allocator<word, usm::alloc::shared>> values{q};
   while (values.size() < 1000) values.push_back(static_cast<word>(values.size()));
   q.parallel_for(range{values.size()}, advance, values.data(), word{1}).wait();
@@ -106,7 +111,7 @@ TEST_F(usm_memory, a_pointer_offset_is_free_in_place_or_on_nvidia_and_must_be_al
     expected[at] = expected[at] * 3 + 1;
   };
   advance_at(unit);
-  if (in_place() || target.get_info<info::device::vendor>().find("NVIDIA") == 0) {
+  if (shares_addresses() || target.get_info<info::device::vendor>().find("NVIDIA") == 0) {
     advance_at(1);
   } else {
     EXPECT_TRUE(throws(errc::kernel_argument, [&] { advance_at(1); }, {"advance", std::to_string(unit * 4)}));
@@ -114,8 +119,8 @@ TEST_F(usm_memory, a_pointer_offset_is_free_in_place_or_on_nvidia_and_must_be_al
   EXPECT_EQ(fetch(array.get(), expected.size()), expected);
 }
 
-TEST_F(usm_memory, a_kernel_follows_stored_pointers_in_place_and_still_does_after_a_crash) {
-  if (!in_place()) GTEST_SKIP() << "the device does not share the host's addresses";
+TEST_F(usm_memory, a_kernel_follows_stored_pointers_and_still_does_after_a_crash) {
+  if (!shares_addresses()) GTEST_SKIP() << "the device does not share the host's addresses";
   const kernel follow = build_source(q.get_context(), "kernel void follow(ulong address) { ++*(global uint*)address; }")
                             .get_kernel("follow");
   const owner array = allocate({1, 2});

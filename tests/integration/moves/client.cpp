@@ -15,6 +15,9 @@ kernel void advance(global uint* data, uint term) { data[get_global_id(0)] = dat
 kernel void lacking(global uint* data, uint term) { data[get_global_id(0)] = data[get_global_id(0)] * 3 + term; }
 kernel void look_up(global uint* data, global const uint* table) { data[0] = table[2]; }
 kernel void follow(ulong address) { ++*(global uint*)address; }
+kernel void walk(ulong first, uint count) {
+  for (global ulong* at = (global ulong*)first; count-- != 0; at = (global ulong*)at[0]) ++at[1];
+}
 kernel void await_flag(volatile global uint* flags) { flags[1] += 1; while (flags[0] == 0) {} }
 )";
 constexpr const char* printing_source = R"(kernel void speak(global uint* data, uint n) { printf("said %u\n", n); })";
@@ -30,7 +33,8 @@ class mover {
         {"hold", &mover::hold},       {"release", &mover::release}, {"lease", &mover::lease},
         {"unlease", &mover::unlease}, {"publish", &mover::publish}, {"open", &mover::open},
         {"drop", &mover::drop},       {"speak", &mover::speak},     {"count", &mover::count},
-        {"busy", &mover::busy},       {"follow", &mover::follow}};
+        {"busy", &mover::busy},       {"follow", &mover::follow},   {"link", &mover::link},
+        {"walk", &mover::walk},       {"unlink", &mover::unlink},   {"enqueue", &mover::enqueue}};
     return (this->*steps.at(step))();
   }
 
@@ -52,6 +56,11 @@ class mover {
     m_small = buffer_of({1});
     launch(m_queue, m_lacking, *m_small, word{4});
     next(m_advance);
+    return true;
+  }
+
+  bool enqueue() {
+    for (int count = 0; count < 3; ++count) next(m_advance);
     return true;
   }
 
@@ -109,6 +118,35 @@ class mover {
     const word before = *m_followed;
     m_queue.single_task(m_code.get_kernel("follow"), reinterpret_cast<std::uint64_t>(m_followed)).wait_and_throw();
     return *m_followed == before + 1;
+  }
+
+  /// Makes a list whose links are an address and a count, each in an allocation of its own.
+  bool link() {
+    m_links = {malloc_shared<std::uint64_t>(2, m_queue), malloc_device<std::uint64_t>(2, m_queue),
+               malloc_device<std::uint64_t>(std::size_t{1} << 20, m_queue), malloc_host<std::uint64_t>(2, m_queue)};
+    m_walks = 0;
+    for (std::size_t index = 0; index < m_links.size(); ++index) {
+      const std::array first{reinterpret_cast<std::uint64_t>(m_links[(index + 1) % m_links.size()]), m_walks};
+      m_queue.copy(first.data(), m_links[index], first.size()).wait_and_throw();
+    }
+    return walk();
+  }
+
+  /// Its kernel is given only an address.
+  bool walk() {
+    const auto first = reinterpret_cast<std::uint64_t>(m_links.front());
+    m_queue.single_task(m_code.get_kernel("walk"), first, static_cast<word>(m_links.size())).wait_and_throw();
+    ++m_walks;
+    return m_links.front()[1] == m_walks && std::ranges::all_of(m_links, [&](const std::uint64_t* each) {
+             std::uint64_t count = 0;
+             m_queue.copy(each + 1, &count, 1).wait_and_throw();
+             return count == m_walks;
+           });
+  }
+
+  bool unlink() {
+    for (std::uint64_t* each : std::exchange(m_links, {})) free(each, m_queue);
+    return true;
   }
 
   bool lease() {
@@ -200,6 +238,8 @@ class mover {
   std::optional<board_lease> m_lease;
   word* m_flags = nullptr;
   word* m_followed = nullptr;
+  std::vector<std::uint64_t*> m_links;
+  std::uint64_t m_walks = 0;
   std::optional<kernel> m_count;
   word m_counted = 0;
 };

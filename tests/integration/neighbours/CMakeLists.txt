@@ -1,6 +1,5 @@
 add_executable(neighbour_test neighbour_test.cpp)
 target_link_libraries(neighbour_test PRIVATE clmux_test_support GTest::gtest_main)
-target_compile_definitions(neighbour_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(neighbour_test PRIVATE -O0)
 add_dependencies(neighbour_test clmuxctl clmuxd clmux-worker stress-client)

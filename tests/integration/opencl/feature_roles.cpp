@@ -38,9 +38,7 @@ struct chain : workbench {
       first = new (allocate(sizeof(chain_link))) chain_link{first, new (allocate(4 << 20)) cl_int{10 * added}};
   }
 
-  [[nodiscard]] void* allocate(std::size_t size) const {
-    return clSVMAlloc(context(), CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, size, 0);
-  }
+  [[nodiscard]] void* allocate(std::size_t size) const { return allocate_shared(size); }
 
   void start(const char* name) const {
     const cl::Kernel kernel{program, name};

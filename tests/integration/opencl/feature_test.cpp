@@ -53,14 +53,17 @@ TEST_F(opencl_features, stored_pointers_outlive_a_replacement_a_restart_and_a_cr
   server.start();
   EXPECT_EQ(next_line(client), "0 23 3");
 
-  // With no command pending the session ends, and the next has only what the library gives it. The library closes
-  // the old one's sockets once it knows.
+  // With no command pending, a session that has nothing on the device ends, and the next has only what the library
+  // gives it. The library closes the old one's sockets once it knows.
   const auto descriptors = [&] {
     return std::distance(std::filesystem::directory_iterator{"/proc/" + std::to_string(client.pid()) + "/fd"}, {});
   };
   const auto before = descriptors();
-  ::kill(server.status().at("sessions").at(0).at("worker_pid"), SIGKILL);
-  ASSERT_TRUE(eventually([&] { return descriptors() < before; }));
+  const pid_t worker = server.status().at("sessions").at(0).at("worker_pid");
+  ::kill(worker, SIGKILL);
+  server.await_status([&](const nlohmann::json& now) {
+    return now.at("sessions").empty() ? descriptors() < before : now.at("sessions").at(0).at("worker_pid") != worker;
+  });
   EXPECT_EQ(next_line(client), "0 24 4") << client.errors();
 }
 

@@ -116,5 +116,21 @@ TEST_F(opencl_object, a_launch_that_could_crash_the_driver_is_refused) {
   EXPECT_EQ(contents(data), numbers{5});
 }
 
+TEST(opencl_queues, a_priority_hint_is_taken_and_a_bad_one_refused) {
+  const workbench bench;
+  EXPECT_NE(bench.device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_khr_priority_hints"), std::string::npos);
+  cl_int status = CL_SUCCESS;
+  const auto hinted = [&](cl_queue_properties hint) {
+    const std::array<cl_queue_properties, 3> list{CL_QUEUE_PRIORITY_KHR, hint, 0};
+    return cl::CommandQueue{clCreateCommandQueueWithProperties(bench.context(), bench.device(), list.data(), &status)};
+  };
+  const cl::Buffer data = bench.holding({1});
+  for (const int hint : {CL_QUEUE_PRIORITY_LOW_KHR, CL_QUEUE_PRIORITY_MED_KHR, CL_QUEUE_PRIORITY_HIGH_KHR})
+    workbench::launch(hinted(static_cast<cl_queue_properties>(hint)), bench.build(add_source, "add"), data, 1).wait();
+  EXPECT_EQ(bench.contents(data), numbers{4});
+  hinted(3);
+  EXPECT_EQ(status, CL_INVALID_VALUE);
+}
+
 }  // namespace
 }  // namespace clmux::test

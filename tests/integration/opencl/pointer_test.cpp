@@ -16,8 +16,7 @@ struct opencl_pointers : opencl_fixture {
 
   /// The context frees it.
   [[nodiscard]] cl_int* shared(const numbers& values) const {
-    auto* made =
-        static_cast<cl_int*>(clSVMAlloc(context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, values.size() * sizeof(cl_int), 0));
+    auto* made = static_cast<cl_int*>(allocate_shared(values.size() * sizeof(cl_int)));
     std::ranges::copy(values, made);
     return made;
   }
@@ -38,17 +37,18 @@ struct opencl_pointers : opencl_fixture {
 
 using opencl_offer = opencl_fixture;
 
-TEST_F(opencl_offer, only_a_device_that_works_in_place_has_svm_and_usm) {
+TEST_F(opencl_offer, only_a_device_that_works_in_place_or_through_cuda_has_svm_and_usm) {
   const auto listed = nlohmann::json::parse(
       run({product_path("clmuxctl"), "devices", "--json"}, own_daemon().client_environment()).output);
-  const bool in_place = listed.at("devices").at(0).at("in_place");
+  const bool is_offered = listed.at("devices").at(0).at("in_place") == true ||
+                          own_daemon().status().at("workers").at(0).at("backend") == "cuda";
   const cl_device_svm_capabilities svm = device.getInfo<CL_DEVICE_SVM_CAPABILITIES>();
-  EXPECT_EQ(svm != 0, in_place);
+  EXPECT_EQ(svm != 0, is_offered);
   EXPECT_EQ(svm & CL_DEVICE_SVM_FINE_GRAIN_SYSTEM, 0U);
-  EXPECT_EQ(clSVMAlloc(context(), 0, 4, 0) != nullptr, in_place);
-  EXPECT_EQ(clSetKernelArgSVMPointer(add(), 0, nullptr), in_place ? CL_SUCCESS : CL_INVALID_OPERATION);
-  EXPECT_EQ(device.getInfo<CL_DEVICE_EXTENSIONS>().find("unified_shared_memory") != std::string::npos, in_place);
-  EXPECT_EQ(extension_of<void*>(device, "clHostMemAllocINTEL") != nullptr, in_place);
+  EXPECT_EQ(clSVMAlloc(context(), 0, 4, 0) != nullptr, is_offered);
+  EXPECT_EQ(clSetKernelArgSVMPointer(add(), 0, nullptr), is_offered ? CL_SUCCESS : CL_INVALID_OPERATION);
+  EXPECT_EQ(device.getInfo<CL_DEVICE_EXTENSIONS>().find("unified_shared_memory") != std::string::npos, is_offered);
+  EXPECT_EQ(extension_of<void*>(device, "clHostMemAllocINTEL") != nullptr, is_offered);
 }
 
 TEST_F(opencl_pointers, a_kernel_gets_the_hosts_own_address_from_anywhere_up_to_the_end) {
@@ -94,6 +94,41 @@ TEST_F(opencl_pointers, copies_fills_and_mappings_keep_their_order_among_kernels
   EXPECT_EQ(read(source.data(), 3), source);
 }
 
+TEST_F(opencl_pointers, a_kernel_that_only_follows_pointers_sees_every_write_and_its_own_are_read) {
+  cl::Kernel follow = build("kernel void follow(ulong at) { ((global int*)at)[get_global_id(0)] += 1; }", "follow");
+  constexpr std::size_t count = 1 << 20;
+  constexpr std::size_t size = count * sizeof(cl_int);
+  auto* coarse = static_cast<cl_int*>(clSVMAlloc(context(), 0, size, 0));
+  follow.setArg(0, reinterpret_cast<cl_ulong>(coarse));
+  numbers expected(count, 7);
+  const auto launch_and_check = [&] {
+    queue.enqueueNDRangeKernel(follow, cl::NullRange, count);
+    for (cl_int& each : expected) ++each;
+    EXPECT_TRUE(read(coarse, count) == expected);
+  };
+  clEnqueueSVMMemcpy(queue(), CL_TRUE, coarse, expected.data(), size, 0, nullptr, nullptr);
+  launch_and_check();
+  expected[3] = 50;
+  clEnqueueSVMMemcpy(queue(), CL_TRUE, coarse + 3, &expected[3], sizeof(cl_int), 0, nullptr, nullptr);
+  launch_and_check();
+
+  for (cl_int* part : {coarse + 10, coarse + 20})
+    clEnqueueSVMMap(queue(), CL_TRUE, CL_MAP_WRITE, part, 2 * sizeof(cl_int), 0, nullptr, nullptr);
+  expected[10] = coarse[10] = 100;
+  clEnqueueSVMUnmap(queue(), coarse + 10, 0, nullptr, nullptr);
+  queue.finish();
+  expected[21] = coarse[21] = 200;
+  clEnqueueSVMUnmap(queue(), coarse + 20, 0, nullptr, nullptr);
+  launch_and_check();
+
+  const cl::Buffer part{context, CL_MEM_USE_HOST_PTR, 8 * sizeof(cl_int), coarse + 1024};
+  auto* mapped = static_cast<cl_int*>(queue.enqueueMapBuffer(part, CL_TRUE, CL_MAP_WRITE, 0, sizeof(cl_int)));
+  expected[1024] = *mapped = 300;
+  queue.enqueueUnmapMemObject(part, mapped);
+  launch_and_check();
+  clSVMFree(context(), coarse);
+}
+
 TEST_F(opencl_pointers, what_is_not_within_an_allocation_is_refused) {
   cl_int* values = shared({1, 2});
   numbers ordinary(4);
@@ -134,7 +169,7 @@ TEST_F(opencl_pointers, a_released_contexts_memory_is_not_reused_while_its_kerne
     const workbench brief;
     const cl::Kernel spin =
         brief.build("kernel void spin(volatile global int* flag) { while (*flag == 0) {} }", "spin");
-    flag = new (clSVMAlloc(brief.context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, sizeof(cl_int), 0)) cl_int{0};
+    flag = new (brief.allocate_shared(sizeof(cl_int))) cl_int{0};
     other = clSVMAlloc(brief.context(), 0, 70'000, 0);
     clSetKernelArgSVMPointer(spin(), 0, flag);
     brief.queue.enqueueNDRangeKernel(spin, cl::NullRange, 1);

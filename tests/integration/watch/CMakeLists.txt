@@ -5,7 +5,6 @@ set_target_properties(watched_client PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 add_executable(watch_test accounts_test.cpp operation_test.cpp recording_test.cpp why_test.cpp)
 target_link_libraries(watch_test PRIVATE clmux_test_support GTest::gtest_main)
-target_compile_definitions(watch_test PRIVATE CLMUX_WORKER_PATH="$<TARGET_PROPERTY:clmuxd,CLMUX_WORKER_PATH>")
 # Optimising the assertions takes far longer than it saves.
 target_compile_options(watch_test PRIVATE -O0)
 target_compile_options(watched_client PRIVATE -O0)

@@ -21,7 +21,7 @@ class fake_worker_client final : public worker_client {
     ++buffers_created;
     return {};
   }
-  result<v1::Reply> call(const v1::CreateBuffersRequest& /*request*/) override { return {}; }
+  result<v1::CreateBuffersReply> call(const v1::CreateBuffersRequest& /*request*/) override { return {}; }
   result<v1::CreateBufferReply> call(const v1::PublishRequest& /*request*/) override { return {}; }
   result<v1::FindPublishedReply> call(const v1::FindPublishedRequest& /*request*/) override { return {}; }
   result<v1::Reply> call(const v1::RecordGraphRequest& /*request*/) override { return {}; }

@@ -52,6 +52,8 @@ void add_memory_calls(api& made) {
     return status::success;
   };
   made.memory_map = [](address start, std::size_t size, auto...) { return give(&fake->mapped[start], size); };
+  made.memory_set = [](auto...) { return status::success; };
+  made.address_free = [](auto...) { return status::success; };
   made.memory_allow = [](auto...) { return status::success; };
   made.memory_unmap = [](address start, std::size_t size) {
     EXPECT_EQ(fake->mapped.extract(start).mapped(), size);
@@ -98,6 +100,11 @@ void add_stream_calls(api& made) {
   made.stream_write = [](stream_handle stream, address, std::uint32_t value, unsigned) {
     return note(stream, "flag {}", value);
   };
+  made.stream_create = make_handle;
+  made.stream_synchronize = [](auto) { return status::success; };
+  made.stream_set = [](stream_handle stream, int, const stream_priority* wanted) {
+    return note(stream, "priority {}", wanted->value);
+  };
   made.stream_query = [](auto) { return fake->stream_state; };
   made.launch = [](function_handle, unsigned x, unsigned y, unsigned z, unsigned, unsigned, unsigned, unsigned,
                    stream_handle stream, void** parameters, void**) {
@@ -143,6 +150,10 @@ api fake_driver::calls() {
   };
   made.context_retain = make_handle;
   made.context_set = [](auto) { return status::success; };
+  made.priority_range = [](int* lowest, int* highest) {
+    *lowest = 0;
+    return give(highest, -4);
+  };
   add_memory_calls(made);
   add_program_calls(made);
   add_stream_calls(made);

@@ -174,5 +174,14 @@ TEST_F(lanes, a_replay_has_its_own_updates_and_none_of_the_last_ones) {
   EXPECT_EQ(graph::create(device, setup, *recorded), nullptr);
 }
 
+TEST_F(lanes, a_streams_priority_changes_with_its_commands_rank_within_the_devices_range) {
+  add(one, 1);
+  for (const int value : {2, 3}) add(one, value, {.precedence = rank_of(wire::priority::low, true)});
+  add(one, 4, {.precedence = highest_rank});
+  EXPECT_EQ(feed(one), (lines{"stream 1: launch 1 on 1 groups", "stream 1: priority 0",
+                              "stream 1: launch 2 on 1 groups", "stream 1: launch 3 on 1 groups",
+                              "stream 1: priority -4", "stream 1: launch 4 on 1 groups", "stream 1: flag 4"}));
+}
+
 }  // namespace
 }  // namespace clmux::server::cuda::test

@@ -11,7 +11,11 @@ constexpr std::size_t mebibyte = 1 << 20;
 class slabs : public fake_driver {
  protected:
   std::shared_ptr<block> take(std::uint64_t session, std::size_t size) {
-    return pool->take(common::session_id{session}, size).value();
+    return std::static_pointer_cast<block>(create(session, size).value().memory);
+  }
+  common::result<device_buffer> create(std::uint64_t session, std::size_t size) {
+    return pool->create_buffer(
+        {.host = {static_cast<std::byte*>(nullptr), size}, .owner = common::session_id{session}});
   }
   address slab_of(const block& part) { return std::prev(mapped.upper_bound(part.start))->first; }
 
@@ -39,7 +43,7 @@ TEST_F(slabs, empty_ones_go_back_when_the_device_is_short_and_only_then_does_an_
   pool->trim(trimming::surplus);
   EXPECT_EQ(pool->pooled_bytes(), 200 * mebibyte);
   const auto held = take(2, 200 * mebibyte);
-  EXPECT_EQ(pool->take(common::session_id{2}, 100 * mebibyte).error().code, common::error_code::memory_allocation);
+  EXPECT_EQ(create(2, 100 * mebibyte).error().code, common::error_code::memory_allocation);
   EXPECT_EQ(mapped.size(), 1U);
 }
 
@@ -55,6 +59,22 @@ TEST_F(slabs, small_buffers_share_one_beside_a_large_one_that_is_used_again_in_p
   std::vector held{take(1, 72 * mebibyte)};
   while (held.size() < 100) held.push_back(take(1, 4096));
   EXPECT_EQ(mapped.size(), 2U);
+}
+
+TEST_F(slabs, at_chosen_addresses_only_the_pages_of_buffers_get_memory_and_neighbours_share_one) {
+  constexpr address start = 0x3000'0000'0000;
+  const std::shared_ptr<void> reservation = pool->reserve_addresses(start, 64 * mebibyte).value();
+  const auto at = [&](std::size_t offset, std::size_t size) {
+    const std::span host{static_cast<std::byte*>(nullptr), size};
+    return pool->create_buffer({.host = host, .address = start + offset, .reservation = reservation}).value();
+  };
+  const device_buffer small = at(5 * mebibyte, 100);
+  EXPECT_EQ(address_of(at(3 * mebibyte, 6 * mebibyte), 0), start + 3 * mebibyte);
+  using sizes = std::map<address, std::size_t>;
+  const sizes::value_type shared{start + 4 * mebibyte, granularity};
+  EXPECT_EQ(mapped, (sizes{{start + 2 * mebibyte, granularity}, shared, {start + 6 * mebibyte, 4 * mebibyte}}));
+  pool->trim(trimming::all);
+  EXPECT_EQ(mapped, sizes{shared});
 }
 
 TEST_F(slabs, random_blocks_never_overlap_and_gaps_lie_between_sessions) {

@@ -94,6 +94,71 @@ TEST_F(backlog, a_session_that_was_idle_has_no_credit) {
   EXPECT_NEAR(run({{ann}, {bob}}, 400ms)[1], 1, 0.1);
 }
 
+/// A launch fills the device from 1,000 items, which its number gives.
+class ranks : public dispatch {
+ protected:
+  ranks() {
+    chosen.has_ranks = true;
+    chosen.filling_items = 1000;
+  }
+
+  /// Runs one launch, so that its length is known.
+  void teach(session_id session, number node, std::chrono::nanoseconds length) {
+    launch(session, node);
+    end(node, {.end_ns = static_cast<std::uint64_t>(length.count())});
+  }
+  rank rank_of_launch(session_id session, number node) {
+    EXPECT_EQ(launch(session, node), numbers{node});
+    return driver.orders.at(node).precedence;
+  }
+};
+
+TEST_F(ranks, only_a_long_kernel_that_fills_the_device_gives_way_and_its_first_launch_does_not) {
+  start(8);
+  teach(ann, 1024, 25ms);
+  teach(bob, 1100, 50us);
+  teach(cat, 4, 25ms);
+  EXPECT_EQ(driver.orders.at(1024).precedence, usual_rank);
+  EXPECT_EQ(rank_of_launch(ann, 1025), rank_of(wire::priority::normal, true));
+  EXPECT_EQ(rank_of_launch(bob, 1101), usual_rank);
+  EXPECT_EQ(rank_of_launch(cat, 5), usual_rank);
+}
+
+TEST_F(ranks, a_hint_lowers_the_sessions_priority_and_never_raises_it) {
+  start(8);
+  core->set_priority(ann, wire::priority::high);
+  core->set_priority(bob, wire::priority::low);
+  EXPECT_EQ(rank_of_launch(ann, 1), highest_rank);
+  EXPECT_EQ(rank_of_launch(bob, 2), rank_of(wire::priority::low, false));
+  core->add(ann, {.id = node_id{3}, .work = transfer_command{.size = 3}, .priority = wire::priority::normal}, {});
+  pass();
+  EXPECT_EQ(driver.orders.at(3).precedence, usual_rank);
+}
+
+TEST_F(ranks, brief_kernels_go_ahead_of_a_long_one_for_their_share_of_the_time) {
+  start(8);
+  teach(ann, 1024, 25ms);
+  teach(bob, 4096, 500us);
+  launch(ann, 1025);
+  number next = 4097;
+  for (const auto stop = now + 2s; now < stop; ++next) {
+    for (numbers started = launch(bob, next); started.empty();) started = pass(100us);
+    pass(500us);
+    end(next, {.end_ns = 500'000});
+  }
+  EXPECT_NEAR(static_cast<double>(next - 4097) * 500e-6, 1, 0.05);
+}
+
+TEST_F(dispatch, a_free_lane_goes_to_the_highest_priority_whatever_it_has_had) {
+  start(1);
+  core->set_priority(bob, wire::priority::high);
+  launch(bob, 1);
+  launch(ann, 2);
+  launch(bob, 3);
+  pass(1s);
+  EXPECT_EQ(end(1), numbers{3});
+}
+
 TEST_F(dispatch, a_light_session_is_not_held_back_for_a_heavy_one_that_is_idle) {
   start(2);
   core->set_weight(bob, 100);
