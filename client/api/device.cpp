@@ -60,7 +60,7 @@ class catalogue {
 std::vector<device> visible(const device_list& all) {
   std::vector<device> devices;
   for (const auto& impl : all) {
-    if (common::matches(impl->info, device_filter())) devices.emplace_back(detail::from_impl{}, impl);
+    if (common::matches_any(impl->info, device_filter())) devices.emplace_back(detail::from_impl{}, impl);
   }
   return devices;
 }

@@ -19,7 +19,7 @@ common::result<> offer_only_clmux() {
   // Many programs fall back to the host in silence.
   const auto listed = ask_for_devices();
   if (!listed) return common::pass_on(listed);
-  const auto is_visible = [](const v1::Device& device) { return common::matches(device, common::device_filter()); };
+  const auto is_visible = [](const v1::Device& device) { return common::matches_any(device, common::device_filter()); };
   if (listed->devices().empty())
     return common::fail(common::error_code::runtime, "the daemon has no device: see `clmuxctl doctor`");
   if (std::ranges::none_of(listed->devices(), is_visible)) {

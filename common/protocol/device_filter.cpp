@@ -41,4 +41,18 @@ bool matches(const v1::Device& device, std::string_view filter) {
   return folded(device.name()).find(wanted) != std::string::npos;
 }
 
+bool matches_any(const v1::Device& device, std::string_view filters) {
+  int depth = 0;
+  std::size_t start = 0;
+  for (std::size_t at = 0; at <= filters.size(); ++at) {
+    const char letter = at < filters.size() ? filters[at] : ',';
+    depth += letter == '(' ? 1 : letter == ')' ? -1 : 0;
+    if (letter != ',' || depth > 0) continue;
+    const std::string item = folded(filters.substr(start, at - start));
+    if (!item.empty() && matches(device, item)) return true;
+    start = at + 1;
+  }
+  return matches(device, filters);
+}
+
 }  // namespace clmux::common

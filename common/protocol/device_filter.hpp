@@ -16,4 +16,7 @@ std::string_view device_filter();
 /// case; empty picks all.
 bool matches(const v1::Device& device, std::string_view filter);
 
+/// The same for a list of filters, with commas between them. A comma within parentheses is part of a name.
+bool matches_any(const v1::Device& device, std::string_view filters);
+
 }  // namespace clmux::common

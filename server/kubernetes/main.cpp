@@ -114,7 +114,7 @@ int main(int argc, char** argv) {
   const CLI::Validator absolute{
       [](const std::string& path) { return path.starts_with('/') ? "" : "give an absolute path"; }, ""};
   app.add_option("--shares", chosen.shares, "How many to offer of each device")->check(CLI::Range(1, 1000));
-  app.add_option("--devices", chosen.devices, "Which to offer, if not all: an index, a type or part of a name");
+  app.add_option("--devices", chosen.devices, "Which to offer, if not all: indices, types or parts of names");
   app.add_option("--context-mib", chosen.context_mib, "What to take from a pod's memory for its context on a GPU")
       ->check(CLI::Range(0, 1 << 20));
   app.add_option("--share-context", chosen.sharing_namespaces, "A namespace whose pods share a context")

@@ -38,7 +38,7 @@ void add_limit(v1::MakeGrantRequest& terms, const char* key, std::string value) 
 share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status) {
   share_health shares;
   for (const v1::Device& device : devices.devices()) {
-    if (!common::matches(device, chosen.devices)) continue;
+    if (!common::matches_any(device, chosen.devices)) continue;
     const bool is_healthy = std::ranges::any_of(status.devices(), [&](const v1::DeviceStatus& each) {
       return each.index() == device.index() && each.serving();
     });

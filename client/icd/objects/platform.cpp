@@ -24,7 +24,7 @@ std::vector<platform*> list_platforms() {
   if (!listed) return {};
   std::vector<platform*> found;
   for (const v1::Device& info : listed->devices()) {
-    if (common::matches(info, common::device_filter()))
+    if (common::matches_any(info, common::device_filter()))
       found.push_back(platform::make(info, detail::attachment::to(directory, info)).detach());
   }
   return found;

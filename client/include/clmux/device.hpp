@@ -19,7 +19,7 @@ using if_selector = std::enable_if_t<std::is_invocable_r_v<int, const T&, const 
 
 }  // namespace detail
 
-/// One of the daemon's devices. `$CLMUX_DEVICE` (an index, a type or part of a name) narrows what a program sees.
+/// One of the daemon's devices. `$CLMUX_DEVICE` (indices, types or parts of names) narrows what a program sees.
 class CLMUX_API device : public detail::handle<const detail::device_impl> {
  public:
   device();

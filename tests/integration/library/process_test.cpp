@@ -70,6 +70,7 @@ TEST_F(processes, clmux_device_narrows_by_index_type_or_name) {
   EXPECT_TRUE(listed("0").starts_with("1 devices"));
   EXPECT_TRUE(listed(target.is_cpu() ? "CPU" : "gpu").starts_with(all));
   EXPECT_TRUE(listed(target.get_info<info::device::name>().substr(1, 5)).starts_with(all));
+  EXPECT_TRUE(listed("99,0").starts_with("1 devices"));
   EXPECT_TRUE(listed("99").starts_with("0 devices"));
 }
 
