@@ -8,6 +8,7 @@
 #include "client/api/kernel_impl.hpp"
 #include "client/core/commands/binding.hpp"
 #include "client/core/commands/launches.hpp"
+#include "client/core/graph/graph_reports.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/launch_check.hpp"
@@ -105,6 +106,10 @@ command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& qu
   if (std::holds_alternative<no_work>(m_request.work) &&
       !std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
     m_request.work.emplace<device_work>(marker_on(m_link)).profiled = profiled;
+  if (const auto* copy = std::get_if<copy_action>(&m_action))
+    mark_as_whole({&m_request, 1}, v1::COMMAND_KIND_COPY, copy->from.size());
+  if (const auto* fill = std::get_if<fill_action>(&m_action))
+    mark_as_whole({&m_request, 1}, v1::COMMAND_KIND_FILL, fill->to.size());
   nodes made{std::move(m_request), std::move(m_sequel)};
   if (const auto* graph = std::get_if<std::shared_ptr<executable_impl>>(&m_action))
     (*graph)->replay(*m_target, m_link, profiled, made);

@@ -1,6 +1,9 @@
 #include "common/os/process_state.hpp"
 
+#include <unistd.h>
+
 #include <array>
+#include <cstdlib>
 #include <fstream>
 #include <sstream>
 
@@ -20,15 +23,25 @@ std::optional<process_state> look_up_process(pid_t pid) {
 
   // Numbered as in proc(5).
   constexpr std::size_t state = 3;
+  constexpr std::size_t parent = 4;
+  constexpr std::size_t user_ticks = 14;
+  constexpr std::size_t system_ticks = 15;
   constexpr std::size_t threads = 20;
   constexpr std::size_t start_time = 22;
-  std::array<std::string, start_time> fields;
+  constexpr std::size_t resident_pages = 24;
+  std::array<std::string, resident_pages + 1> fields;
   std::istringstream rest{text.substr(close + 1)};
-  for (std::size_t at = state; at < start_time; ++at) rest >> fields[at];
-  process_state found{text.substr(open + 1, close - open - 1), fields[state] == "Z" && fields[threads] == "1",
-                      fields[state] == "T"};
-  if (!(rest >> found.started)) return std::nullopt;
-  return found;
+  for (std::size_t at = state; at < fields.size(); ++at) rest >> fields[at];
+  if (!rest) return std::nullopt;
+  const auto number = [&](std::size_t at) -> std::uint64_t { return std::strtoull(fields[at].c_str(), nullptr, 10); };
+  const auto tick_ns = static_cast<std::uint64_t>(1'000'000'000 / ::sysconf(_SC_CLK_TCK));
+  return process_state{.name = text.substr(open + 1, close - open - 1),
+                       .zombie = fields[state] == "Z" && number(threads) == 1,
+                       .stopped = fields[state] == "T",
+                       .started = number(start_time),
+                       .parent = static_cast<pid_t>(number(parent)),
+                       .cpu_time_ns = (number(user_ticks) + number(system_ticks)) * tick_ns,
+                       .resident_bytes = number(resident_pages) * static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE))};
 }
 
 }  // namespace clmux::common

@@ -15,6 +15,9 @@ struct process_state {
   bool stopped = false;
   /// In clock ticks since the boot.
   std::uint64_t started = 0;
+  pid_t parent = 0;
+  std::uint64_t cpu_time_ns = 0;
+  std::uint64_t resident_bytes = 0;
 };
 
 /// Nothing if the process has gone, or is out of sight.

@@ -26,6 +26,8 @@ inline constexpr const char* probe_variable = "CLMUX_PROBE";
 
 inline constexpr std::size_t max_label_size = 256;
 inline constexpr std::size_t max_name_size = 256;
+/// Of a kernel's name in a span. A mangled name cannot be read once it is cut, and the demangler reads no longer ones.
+inline constexpr std::size_t max_symbol_size = 1024;
 inline constexpr std::size_t max_entry_size = std::size_t{96} << 10;
 inline constexpr std::size_t max_graph_commands = 65536;
 inline constexpr std::size_t max_variable_part = std::size_t{256} << 10;

@@ -44,6 +44,7 @@ add_library(clmux_worker_code OBJECT
   recovery/session_move.cpp
   recovery/watchdog.cpp
   sandbox/own_icd.cpp
+  session/build_meter.cpp
   session/client_session.cpp
   session/session_monitor.cpp
   session/session_transport.cpp

@@ -67,6 +67,7 @@ dispatcher::callbacks worker::hooks() {
   hooks.on_idle = [this] {
     m_stalling.put([this] {
       m_driver->trim_memory(trimming::all);
+      m_factory->programs().evict();
       // Each of gRPC's threads has an arena, which otherwise stays at its peak.
       ::malloc_trim(0);
     });
@@ -111,6 +112,7 @@ void worker::forget(const session_identity& ended) {
   std::unique_lock lock{m_session_mutex};
   m_by_token.erase(ended.token);
   const auto entry = m_sessions.extract(ended.id);
+  if (m_sessions.empty()) m_stalling.put([this] { m_factory->programs().evict(); });
   lock.unlock();
   internal::Report message;
   message.set_session_ended(common::raw(ended.id));
@@ -151,6 +153,7 @@ void worker::set_limits(session_id id, const v1::Limits& limits) {
   if (id == session_id{}) {
     m_watchdog.set_orphan_time(milliseconds{limits.orphan_time()});
     m_drain_time = milliseconds{limits.drain_time()};
+    m_factory->programs().set_capacity(limits.program_cache());
     m_dispatcher->post(
         [this, time = limits.lease_time()] { m_dispatcher->runner().set_lease_time(milliseconds{time}); });
   } else if (const std::shared_ptr<client_session> session = find_session(id)) {

@@ -93,7 +93,6 @@ class grpc_service final : public worker_service, public v1::Worker::Service {
 
   grpc::Status Build(grpc::ServerContext* call, const v1::BuildRequest* request, v1::BuildReply* reply) override {
     return answer(*call, *request, *reply, [&](client_session& session) {
-      const lasting_total::share building = session.note_build();
       const auto has_gone = [call] { return call->IsCancelled(); };
       return m_worker->factory().build(session, *request, has_gone).map([&](const auto& program) {
         reply->mutable_kernels()->Add(program->kernels.begin(), program->kernels.end());

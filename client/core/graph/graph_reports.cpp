@@ -1,5 +1,7 @@
 #include "client/core/graph/graph_reports.hpp"
 
+#include <cstdlib>
+
 #include "common/base/clock.hpp"
 #include "common/protocol/constants.hpp"
 #include "common/protocol/pending_graph.hpp"
@@ -46,25 +48,68 @@ pending::State state_of(const node& subject) {
   return subject.state->status == node_status::running ? pending::STATE_RUNNING : pending::STATE_NEEDS_THREAD;
 }
 
-}  // namespace
-
-void report_host_span(link& traced, const node& done, std::uint32_t& dropped) {
-  const std::shared_ptr<connection>& worker = traced.remote->current();
-  if (!worker || worker->entries().is_backed_up()) return static_cast<void>(++dropped);
-  const node_state& state = *done.state;
-  const std::uint64_t end_ns = state.end_ns != 0 ? state.end_ns : common::now_ns();
-  const std::uint64_t start_ns = state.start_ns != 0 ? std::min(state.start_ns, end_ns) : end_ns;
-  v1::Entry entry;
-  v1::Span& span = *entry.mutable_host_span();
-  span.set_node(common::raw(state.id));
-  span.set_kind(kind_of(done));
-  span.set_name(name_of(done));
+v1::Span span_between(const node_state& first, const node_state& last) {
+  const std::uint64_t end_ns = last.end_ns != 0 ? last.end_ns : common::now_ns();
+  const std::uint64_t start_ns = first.start_ns != 0 ? std::min(first.start_ns, end_ns) : end_ns;
+  v1::Span span;
   span.set_start_ns(start_ns);
   span.set_duration_ns(end_ns - start_ns);
-  span.set_failed(state.failure != nullptr);
-  span.mutable_after()->Assign(done.traced_after.begin(), done.traced_after.end());
+  span.set_failed(last.failure != nullptr);
+  return span;
+}
+
+void send_span(link& traced, v1::Span span, std::uint32_t& dropped) {
+  const std::shared_ptr<connection>& worker = traced.remote->current();
+  if (!worker || worker->entries().is_backed_up()) return static_cast<void>(++dropped);
   span.set_dropped_before(std::exchange(dropped, 0));
+  v1::Entry entry;
+  *entry.mutable_host_span() = std::move(span);
   traced.remote->send(entry);
+}
+
+}  // namespace
+
+void report_spans(link& traced, const node& done, std::uint32_t& dropped) {
+  if (link_for(done) == nullptr) {
+    v1::Span span = span_between(*done.state, *done.state);
+    span.set_node(common::raw(done.state->id));
+    span.set_kind(kind_of(done));
+    span.set_name(name_of(done));
+    span.set_part(done.part_of != nullptr);
+    span.mutable_after()->Assign(done.traced_after.begin(), done.traced_after.end());
+    send_span(traced, std::move(span), dropped);
+  }
+  if (!done.part_of || done.part_of->last != done.state) return;
+  v1::Span span = span_between(*done.part_of->first, *done.state);
+  span.set_kind(done.part_of->kind);
+  span.set_bytes(done.part_of->bytes);
+  span.set_whole(true);
+  send_span(traced, std::move(span), dropped);
+}
+
+void report_start(link& made, std::uint64_t start_ns) {
+  if (made.is_paused || made.has_ended || !made.remote->current()->is_traced()) return;
+  v1::Span span = span_between({.start_ns = start_ns}, {});
+  span.set_kind(v1::COMMAND_KIND_START);
+  std::uint32_t dropped = 0;
+  send_span(made, std::move(span), dropped);
+}
+
+bool is_being_profiled() {
+  static const bool has_tag = std::getenv(common::tag_variable) != nullptr;
+  return has_tag;
+}
+
+void mark_as_whole(std::span<node_request> parts, v1::CommandKind kind, std::size_t bytes) {
+  if (!is_being_profiled()) return;
+  const auto whole =
+      std::make_shared<const whole_command>(whole_command{kind, bytes, parts.front().state, parts.back().state});
+  for (node_request& each : parts) {
+    each.part_of = whole;
+    if (auto* work = std::get_if<device_work>(&each.work)) work->profiled = true;
+  }
+  // So that the downloads which it needs count in its time.
+  if (link_for(parts.front()) == nullptr) parts.front().stages_late = true;
 }
 
 v1::PendingGraph describe_pending(const task_graph& graph) {

@@ -92,6 +92,15 @@ struct node_group;
 
 inline constexpr std::string_view host_task_kind = "a host task";
 
+/// A read, a write, a copy, a fill or a mapping as the program made it, for `clmuxctl profile`.
+struct whole_command {
+  v1::CommandKind kind{};
+  std::size_t bytes = 0;
+  /// Of its nodes.
+  node_ref first;
+  node_ref last;
+};
+
 struct node_request {
   std::variant<no_work, device_work, host_work, copy_work, host_hold> work;
   common::pooled_vector<use> uses;
@@ -108,6 +117,8 @@ struct node_request {
   /// For messages: the user's name for it, if any; and what it is, unless it is a launch.
   std::string name;
   const char* kind = "a command";
+  /// Null unless the process is being profiled.
+  std::shared_ptr<const whole_command> part_of;
 };
 
 /// A node that has not ended. Guarded by the graph's mutex.

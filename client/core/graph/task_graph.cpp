@@ -331,7 +331,7 @@ void task_graph::end(node& done, std::optional<command_error> own) {
   node_state& state = *done.state;
   state.failure = cause;
   state.unfinished = nullptr;
-  if (traced_link != nullptr && link_for(done) == nullptr) report_host_span(*traced_link, done, m_dropped_spans);
+  if (traced_link != nullptr) report_spans(*traced_link, done, m_dropped_spans);
   state.status.store(node_status::ended, std::memory_order_release);
   m_order.end(done, cause);
   m_nodes.erase(node_id{state.id});

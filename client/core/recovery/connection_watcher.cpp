@@ -17,11 +17,14 @@ connection_watcher& connection_watcher::get() {
 
 common::result<std::shared_ptr<link>> connection_watcher::attach(const std::string& directory,
                                                                  const v1::Device& device) {
+  const std::uint64_t start_ns = common::now_ns();
   auto remote = session::attach({directory, device, [this] { const runtime::transaction reaping{*m_process}; }});
   if (!remote) return common::pass_on(remote);
   return start().map([&] {
     std::shared_ptr<link> made = m_process->add_link(std::move(*remote));
     common::ring_doorbell(m_doorbell);
+    const runtime::transaction reporting{*m_process};
+    report_start(*made, start_ns);
     return made;
   });
 }

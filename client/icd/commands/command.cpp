@@ -1,6 +1,7 @@
 #include "client/icd/commands/command.hpp"
 
 #include "client/core/commands/binding.hpp"
+#include "client/core/graph/graph_reports.hpp"
 #include "client/icd/entry.hpp"
 
 namespace clmux::icd {
@@ -51,6 +52,7 @@ void command::add(detail::node_request&& part) {
 
 void command::submit() {
   if (m_parts.empty()) add({.work = detail::marker_on(link()), .kind = "a marker"});
+  if (m_counted) detail::mark_as_whole(m_parts, m_counted->first, m_counted->second);
   const detail::node_ref last = m_parts.back().state;
   m_parts.back().group = m_queue->commands.get();
   detail::dependency_list& dependencies = m_parts.front().dependencies;

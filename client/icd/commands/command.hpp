@@ -32,6 +32,10 @@ class command {
   [[nodiscard]] detail::node_ref latest() const { return m_parts.back().state; }
   /// The nodes that are added from now on do not count towards its time.
   void stop_timing() { m_timed = latest(); }
+  /// What `clmuxctl profile` is to show it as. The first call decides.
+  void count_as(v1::CommandKind kind, std::size_t bytes) {
+    if (!m_counted) m_counted.emplace(kind, bytes);
+  }
 
   /// With no node, it is a marker.
   void submit();
@@ -46,6 +50,7 @@ class command {
   std::shared_ptr<detail::link> m_link;
   common::pooled_vector<detail::node_request> m_parts;
   detail::node_ref m_timed;
+  std::optional<std::pair<v1::CommandKind, std::size_t>> m_counted;
 };
 
 /// Throws unless there was room for the memory.

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "client/core/commands/transfers.hpp"
+#include "client/core/graph/graph_reports.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::icd {
@@ -56,8 +57,11 @@ bool add_transfer(command& into, const area& from, const area& to, std::size_t s
       into.owner(),
       detail::transfer_in_order(into.link(), uploads ? wire::direction::upload : wire::direction::download,
                                 {inside.data, {inside.offset, size}}, outside.host + outside.offset, into.blocks()));
-  if (node) into.then(std::move(*node));
-  return node.has_value();
+  if (!node) return false;
+  // The worker cuts a long transfer into pieces, and gives only the last one's times.
+  if (size > brief_copy_size && detail::is_being_profiled()) into.then({.kind = node->kind});
+  into.then(std::move(*node));
+  return true;
 }
 
 /// `weight` is the size that decides which thread makes it.
@@ -104,6 +108,10 @@ void add_host_copy(command& into, const area& from, const area& to, const extent
 void add_copy(command& into, const area& from, const area& to, extent size) {
   if (!from.has_gaps(size) && !to.has_gaps(size)) size = {size.bytes()};
   require(!overlap(from, to, size), CL_MEM_COPY_OVERLAP);
+  const v1::CommandKind kind = !from.data == !to.data ? v1::COMMAND_KIND_COPY
+                               : to.data              ? v1::COMMAND_KIND_WRITE
+                                                      : v1::COMMAND_KIND_READ;
+  into.count_as(kind, size.bytes());
   const bool is_one_run = size.width == size.bytes();
   if (is_one_run && add_transfer(into, from, to, size.width)) return;
   const bool is_between_objects =
@@ -122,6 +130,7 @@ void add_copy(command& into, const area& from, const area& to, extent size) {
 }
 
 void add_fill(command& into, const area& to, const extent& size, const std::string& pattern) {
+  into.count_as(v1::COMMAND_KIND_FILL, size.bytes());
   if (to.has_gaps(size)) {
     const auto row = std::make_shared<std::vector<std::byte>>(size.width);
     detail::repeat(pattern, *row);

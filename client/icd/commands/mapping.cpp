@@ -23,6 +23,7 @@ area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& ori
   const bool writes = flags != CL_MAP_READ;
   mapped.require_host_access((flags & CL_MAP_READ) != 0, writes && flags != 0);
 
+  mapping.count_as(v1::COMMAND_KIND_MAP, size.bytes());
   const area inside = mapped.start().at(origin);
   area seen = inside;
   if (is_mapped_by_copy(mapped)) {
@@ -95,6 +96,7 @@ void unmap(cl_command_queue target, cl_mem handle, void* pointer, cl_uint waits,
   memory& mapped = memory::any_in(unmapping.owner(), handle);
   const std::optional<mapped_region> region = mapped.mappings.take(pointer);
   if (!region) throw refusal{CL_INVALID_VALUE};
+  unmapping.count_as(v1::COMMAND_KIND_UNMAP, region->is_written ? region->size.bytes() : 0);
   if (region->is_written) {
     write_back(unmapping, mapped, *region);
   } else {

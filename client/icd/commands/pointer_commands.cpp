@@ -38,6 +38,7 @@ void fill_pointer(cl_command_queue target, void* destination, const void* patter
   const area to = area_at(filling, destination, size);
   require(pattern != nullptr && common::is_fillable(pattern_size, size), CL_INVALID_VALUE);
   const std::string repeated{static_cast<const char*>(pattern), pattern_size};
+  filling.count_as(v1::COMMAND_KIND_FILL, size);
   if (size != 0 && to.data) add_fill(filling, to, {size}, repeated);
   if (size != 0 && !to.data)
     filling.then({.work = detail::copy_work{[=] {
@@ -60,6 +61,7 @@ void map_svm(cl_command_queue target, cl_bool blocking, cl_map_flags flags, void
   const allocated_pointer found = find_allocated(with_pointers(mapping.owner()), pointer, size);
   const bool discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
   require(size != 0 && (discards || (flags & ~cl_map_flags{CL_MAP_READ | CL_MAP_WRITE}) == 0), CL_INVALID_VALUE);
+  mapping.count_as(v1::COMMAND_KIND_MAP, size);
   // So it fails on what a lost kernel was to write, unless it replaces that.
   mapping.then({.uses = {{found.allocation, {found.offset, size}, discards ? use_kind::overwrite : use_kind::read}},
                 .stages_late = true,

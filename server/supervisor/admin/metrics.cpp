@@ -44,6 +44,8 @@ class exposition {
     count("busy_seconds", "Device time charged", static_cast<double>(tally.device_time_ns()) / 1e9);
     count("waiting_seconds", "Time from a kernel's being ready to its start",
           static_cast<double>(tally.waiting_ns()) / 1e9);
+    count("builds", "Builds asked for", tally.builds());
+    count("build_seconds", "Time spent waiting for builds", static_cast<double>(tally.build_time_ns()) / 1e9);
     count("uploaded_bytes", "Bytes moved to the device", tally.uploaded_bytes());
     count("downloaded_bytes", "Bytes moved from the device", tally.downloaded_bytes());
   }

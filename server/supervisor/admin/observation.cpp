@@ -1,5 +1,6 @@
 // The calls of Admin that only look: status, explanations and recordings.
 
+#include "common/os/process_state.hpp"
 #include "server/supervisor/admin/administration.hpp"
 #include "server/supervisor/admin/folders.hpp"
 
@@ -55,6 +56,10 @@ v1::Status administration::describe(const peer& viewer, std::uint64_t census) co
     if (counted.confinement()) *entry.mutable_confinement() = *counted.confinement();
     entry.set_backend(backend_name(counted.backend().backend()));
     entry.set_why_not_cuda(counted.backend().why_not_cuda());
+    if (const auto process = common::look_up_process(counted.pid())) {
+      entry.set_resident_bytes(process->resident_bytes);
+      entry.set_cpu_time_ns(process->cpu_time_ns);
+    }
     // An answer to a later census serves every earlier one.
     entry.set_responding(counted.census().number() >= census);
     if (entry.responding()) *entry.mutable_usage() = counted.census().worker();

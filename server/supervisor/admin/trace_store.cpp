@@ -57,6 +57,7 @@ void trace_store::make_room(uid_t user, std::size_t bytes) {
   v1::ReadRecordingReply emptied;
   emptied.set_cut_short(fullest->unread.cut_short());
   emptied.set_dropped(fullest->unread.dropped());
+  *emptied.mutable_others_time_ns() = fullest->unread.others_time_ns();
   for (const v1::ReadRecordingReply::Part& part : fullest->unread.parts())
     emptied.set_dropped(emptied.dropped() + part.list().dropped() +
                         static_cast<std::uint64_t>(part.list().spans_size()));
@@ -76,6 +77,12 @@ void trace_store::add(const recordable& session, const v1::SpanList& list) {
     *part.mutable_session() = session.status;
     part.mutable_session()->clear_usage();
     part.mutable_session()->clear_limits();
+  }
+}
+
+void trace_store::note_device_time(const recordable& session, std::uint64_t nanoseconds) {
+  for (auto& [admission, each] : m_recordings) {
+    if (!each.covers(session)) (*each.unread.mutable_others_time_ns())[session.status.device()] += nanoseconds;
   }
 }
 

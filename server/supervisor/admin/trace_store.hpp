@@ -26,6 +26,8 @@ class trace_store {
   [[nodiscard]] internal::Tracing wanted_for(const recordable& session) const;
   [[nodiscard]] bool covers(const peer& viewer, const recordable& session) const;
   void add(const recordable& session, const v1::SpanList& list);
+  /// Tells the recordings that do not cover it.
+  void note_device_time(const recordable& session, std::uint64_t nanoseconds);
   /// For a session whose last spans will never come.
   void cut_short(const recordable& session);
 

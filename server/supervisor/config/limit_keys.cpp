@@ -33,6 +33,7 @@ constexpr std::array keys{
     limit_key{"kernel_time", limit_scope::session, or_off(any_time), "off", "60 s"},
     limit_key{"weight", limit_scope::session, up_to(10'000), "1", "3"},
     limit_key{"priority", limit_scope::session, any_level, "normal", "high"},
+    limit_key{"program_cache", limit_scope::node, any_size, "256 MiB", "1 GiB"},
     limit_key{"lease_time", limit_scope::node, any_time, "60 s", "60 s"},
     limit_key{"orphan_time", limit_scope::node, any_time, "10 s", "10 s"},
     limit_key{"drain_time", limit_scope::node, any_time, "5 s", "5 s"},

@@ -187,6 +187,7 @@ void worker::charge(account& open, const v1::SessionUsage& latest) {
   if (!open.status.has_usage()) more.set_sessions(1);
   common::add_growth(more, open.status.usage(), latest);
   m_watchers.books.charge(open.status, more);
+  m_watchers.traces.note_device_time(open.as_recordable(), more.device_time_ns());
   *open.status.mutable_usage() = latest;
 }
 

@@ -292,9 +292,11 @@ result<std::shared_ptr<const built_program>> object_factory::build(client_sessio
   request.clear_code_segment();
   request.clear_code_size();
 
-  const program_cache::waiter asker{session.identity().as_activity(), std::chrono::milliseconds{limits.build_time()},
-                                    has_gone};
+  program_cache::waiter asker{session.identity().as_activity(), std::chrono::milliseconds{limits.build_time()},
+                              has_gone};
+  const std::uint64_t start_ns = session.builds().begin();
   auto program = m_programs.find_or_build(asker, request, code);
+  session.builds().end(start_ns, program ? program->get() : nullptr, asker.has_awaited_compiler);
   if (!program) return program;
   if (variables_lost) {
     auto unusable = std::make_shared<built_program>(**program);

@@ -43,6 +43,7 @@ class object_factory {
   common::result<std::shared_ptr<const built_program>> build(client_session& session, v1::BuildRequest request,
                                                              const std::function<bool()>& has_gone);
   void describe(v1::WorkerUsage& usage) const;
+  [[nodiscard]] program_cache& programs() { return m_programs; }
   [[nodiscard]] driver& device() const { return *m_driver; }
 
  private:

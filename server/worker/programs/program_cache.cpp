@@ -1,5 +1,7 @@
 #include "server/worker/programs/program_cache.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <thread>
 #include <vector>
@@ -9,9 +11,8 @@
 namespace clmux::server {
 namespace {
 
-// Of programs that no session holds.
+/// Of those that no session holds. They may also take memory on the device, which their cost leaves out.
 constexpr std::size_t max_idle_programs = 256;
-constexpr std::size_t max_idle_bytes = std::size_t{1} << 30;
 
 template <typename T>
 bool is_ready(const std::shared_future<T>& future) {
@@ -25,14 +26,14 @@ program_hash hash_of(const v1::BuildRequest& request, std::string_view code) {
 
 }  // namespace
 
-program_cache::outcome program_cache::find_or_build(const waiter& asker, const v1::BuildRequest& request,
+program_cache::outcome program_cache::find_or_build(waiter& asker, const v1::BuildRequest& request,
                                                     std::string_view code) {
   outcome shared = find_or_build_copy(0, asker, request, code);
   if (!shared || !(*shared)->has_variables) return shared;
   return find_or_build_copy(++m_own_copies, asker, request, code);
 }
 
-program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, const waiter& asker,
+program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, waiter& asker,
                                                          const v1::BuildRequest& request, std::string_view code) try {
   // The key holds the only copy that the compiler sees, so a client that rewrites its segment misleads nobody.
   const std::string key =
@@ -40,11 +41,13 @@ program_cache::outcome program_cache::find_or_build_copy(std::uint64_t copy, con
   const auto deadline = common::clock::now() + asker.limit;
   const std::shared_ptr<entry> awaited = find_or_start({asker.client, request, key, code.size(), deadline});
   const std::shared_future<outcome> built = awaited->built;
+  const bool was_cached = is_ready(built);
   constexpr std::chrono::milliseconds interval{200};
   while (!is_ready(built) && common::clock::now() < deadline && !asker.has_gone())
     built.wait_until(std::min(deadline, common::clock::now() + interval));
   const bool has_ended = is_ready(built);
   const bool has_stopped = leave(*awaited, key);
+  if (has_ended && !was_cached) asker.has_awaited_compiler |= awaited->cost.was_compiled;
   if (has_ended) return built.get();
   if (has_stopped && built.wait_until(deadline) != std::future_status::ready)
     m_watchdog->abandon_build(asker.client, [built] { return is_ready(built); });
@@ -67,6 +70,7 @@ std::shared_ptr<program_cache::entry> program_cache::find_or_start(order wanted)
     std::string key = wanted.key;
     auto fresh = std::make_shared<entry>();
     wanted.stop = fresh->unwanted.get_token();
+    wanted.home = fresh;
     fresh->built = wanted.built.get_future().share();
     std::thread{[this, wanted = std::move(wanted)]() mutable { build(wanted); }}.detach();
     found = m_entries.emplace(std::move(key), std::move(fresh)).first;
@@ -97,19 +101,23 @@ void program_cache::build(order& wanted) {
     return {};
   };
   const std::string_view code = std::string_view{wanted.key}.substr(wanted.key.size() - wanted.code_size);
-  const outcome built =
-      m_maker.make({wanted.client.uid, wanted.request, code, wanted.stop, await_turn}).map([&](built_program program) {
-        program.hash = hash_of(wanted.request, code);
-        return std::make_shared<const built_program>(std::move(program));
-      });
+  const std::uint64_t start_ns = common::now_ns();
+  build_cost cost;
+  const outcome built = m_maker.make({wanted.client.uid, wanted.request, code, wanted.stop, await_turn, cost})
+                            .map([&](built_program program) {
+                              program.hash = hash_of(wanted.request, code);
+                              return std::make_shared<const built_program>(std::move(program));
+                            });
   {
     const std::lock_guard lock{m_mutex};
     if (slot != nullptr) slot->clear();
+    m_build_time_ns += common::now_ns() - start_ns;
+    cost.bytes += wanted.key.size() + (built ? (*built)->binary.size() : 0);
+    if (const auto home = wanted.home.lock()) home->cost = cost;
     // After a stop, the key may be a later build's.
     if (!built && !wanted.stop.stop_requested()) m_entries.erase(wanted.key);
     wanted.built.set_value(built);
   }
-  // Releasing a program can stall the device as building one does, so it happens only here.
   evict();
 }
 
@@ -125,27 +133,34 @@ activity_slot* program_cache::note_build(const activity& client) {
 void program_cache::describe(v1::WorkerUsage& usage) const {
   const std::lock_guard lock{m_mutex};
   usage.set_cached_programs(m_entries.size());
+  for (const auto& [key, each] : m_entries)
+    usage.set_cached_program_bytes(usage.cached_program_bytes() + each->cost.bytes);
   usage.set_builds(m_builds);
+  usage.set_build_time_ns(m_build_time_ns);
 }
 
 void program_cache::evict() {
-  std::vector<std::shared_ptr<entry>> released_outside_the_lock;
-  const std::lock_guard lock{m_mutex};
+  std::vector<std::shared_ptr<entry>> released;
+  std::unique_lock lock{m_mutex};
   std::vector<decltype(m_entries)::iterator> idle;
   for (auto at = m_entries.begin(); at != m_entries.end(); ++at) {
     const std::shared_future<outcome>& built = at->second->built;
-    if (is_ready(built) && built.get()->use_count() == 1) idle.push_back(at);
+    if (at->second->waiters == 0 && is_ready(built) && built.get()->use_count() == 1) idle.push_back(at);
   }
   std::sort(idle.begin(), idle.end(),
             [](auto left, auto right) { return left->second->last_use > right->second->last_use; });
   std::size_t count = 0;
   std::size_t bytes = 0;
   for (const auto at : idle) {
-    bytes += at->first.size() + at->second->built.get().value()->binary.size();
-    if (++count <= max_idle_programs && bytes <= max_idle_bytes) continue;
-    released_outside_the_lock.push_back(std::move(at->second));
+    bytes += at->second->cost.bytes;
+    if (++count <= max_idle_programs && bytes <= m_capacity) continue;
+    released.push_back(std::move(at->second));
     m_entries.erase(at);
   }
+  lock.unlock();
+  if (released.empty()) return;
+  released.clear();
+  ::malloc_trim(0);
 }
 
 }  // namespace clmux::server

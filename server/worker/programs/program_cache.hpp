@@ -27,14 +27,21 @@ class program_cache {
     activity client;
     common::clock::duration limit;
     std::function<bool()> has_gone;
+    /// Set unless the program was in this cache or in the store.
+    bool has_awaited_compiler = false;
   };
 
   /// `code` stands in for the request's own, which is empty. A build that nobody waits for any more is stopped. What
   /// the worker's own driver is doing cannot be, and past the limit is left to the watchdog.
-  common::result<std::shared_ptr<const built_program>> find_or_build(const waiter& asker,
-                                                                     const v1::BuildRequest& request,
+  common::result<std::shared_ptr<const built_program>> find_or_build(waiter& asker, const v1::BuildRequest& request,
                                                                      std::string_view code);
   void describe(v1::WorkerUsage& usage) const;
+
+  /// The bytes that the programs which no session holds may take, from the next `evict` on.
+  void set_capacity(std::uint64_t bytes) { m_capacity = bytes; }
+  /// Releasing a program can stall the device as building one does. So this follows each build, and is otherwise for an
+  /// idle worker.
+  void evict();
 
  private:
   using outcome = common::result<std::shared_ptr<const built_program>>;
@@ -46,6 +53,8 @@ class program_cache {
     // Under `m_mutex`.
     std::size_t waiters = 0;
     std::uint64_t last_use = 0;
+    /// Set before `built` is ready.
+    build_cost cost;
   };
 
   /// The code is the end of the key.
@@ -57,11 +66,11 @@ class program_cache {
     common::clock::time_point deadline;
     std::promise<outcome> built;
     std::stop_token stop;
+    std::weak_ptr<entry> home;
   };
 
   /// Copy 0 is the one that sessions share.
-  outcome find_or_build_copy(std::uint64_t copy, const waiter& asker, const v1::BuildRequest& request,
-                             std::string_view code);
+  outcome find_or_build_copy(std::uint64_t copy, waiter& asker, const v1::BuildRequest& request, std::string_view code);
   /// The caller counts among its waiters.
   std::shared_ptr<entry> find_or_start(order wanted);
   /// Takes the caller from among its waiters. Returns whether that has stopped it.
@@ -69,17 +78,18 @@ class program_cache {
   void build(order& wanted);
   /// Returns the slot in which it has named the client, if there was room.
   activity_slot* note_build(const activity& client);
-  void evict();
 
   bool m_builds_stall;
   watchdog* m_watchdog;
   activity_record* m_record;
   program_maker m_maker;
   std::atomic<std::uint64_t> m_own_copies = 0;
+  std::atomic<std::uint64_t> m_capacity = 0;
   mutable std::mutex m_mutex;
   std::unordered_map<std::string, std::shared_ptr<entry>> m_entries;
   std::uint64_t m_uses = 0;
   std::uint64_t m_builds = 0;
+  std::uint64_t m_build_time_ns = 0;
 };
 
 }  // namespace clmux::server

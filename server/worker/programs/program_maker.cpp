@@ -1,11 +1,18 @@
 #include "server/worker/programs/program_maker.hpp"
 
+#include <malloc.h>
+
 namespace clmux::server {
 namespace {
 
 using internal::Compilation;
 
 constexpr std::uint64_t store_capacity = std::uint64_t{1} << 30;
+
+std::size_t heap_in_use() {
+  const auto heap = ::mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
 
 }  // namespace
 
@@ -53,11 +60,22 @@ common::result<compiled_program> program_maker::obtain(const order& wanted) {
     return *turn;
   };
   if (known) {
-    auto loaded = m_driver->build(wanted.request, wanted.code, &*known, await_turn);
+    auto loaded = build_here(wanted, &*known, await_turn);
     if (loaded || (turn && !*turn)) return loaded;
     m_store.forget(key_of_request(wanted));
   }
-  return m_driver->build(wanted.request, wanted.code, nullptr, await_turn);
+  wanted.cost.was_compiled = true;
+  return build_here(wanted, nullptr, await_turn);
+}
+
+common::result<compiled_program> program_maker::build_here(const order& wanted, const Compilation* known,
+                                                           const build_turn& await_turn) {
+  // No driver says what a program takes, and it can be many times its binary. Other threads blur this figure.
+  const std::size_t before = heap_in_use();
+  auto built = m_driver->build(wanted.request, wanted.code, known, await_turn);
+  wanted.cost.bytes = std::max(heap_in_use(), before) - before;
+  if (known != nullptr) wanted.cost.bytes = std::max(wanted.cost.bytes, known->binary().size());
+  return built;
 }
 
 std::optional<Compilation> program_maker::recall_binary(const order& wanted) const {
@@ -79,6 +97,7 @@ std::optional<common::result<Compilation>> program_maker::compile_elsewhere(cons
   whole.set_code(wanted.code.data(), wanted.code.size());
   auto compiled = m_compilers.compile(whole, wanted.stop);
   if (!compiled) return compiled;
+  wanted.cost.was_compiled = true;
   if (!*compiled) {
     // Drivers do not say so.
     if (const auto room = check_disks(wanted); !room)

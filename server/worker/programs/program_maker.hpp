@@ -17,6 +17,13 @@ struct build_site {
   driver_cache cache;
 };
 
+struct build_cost {
+  /// False if the store had it.
+  bool was_compiled = false;
+  /// An estimate of the memory that the worker's driver has taken for it.
+  std::size_t bytes = 0;
+};
+
 /// Makes a program for the worker's context. Code that is new to the store is compiled in another process, and the
 /// worker only loads the result. Any thread.
 class program_maker {
@@ -30,6 +37,8 @@ class program_maker {
     std::string_view code;
     std::stop_token stop;
     build_turn await_turn;
+    /// Added to as it is made.
+    build_cost& cost;
   };
   common::result<built_program> make(const order& wanted);
 
@@ -42,6 +51,9 @@ class program_maker {
   [[nodiscard]] std::optional<internal::Compilation> recall_binary(const order& wanted) const;
   /// Empty if the worker must compile it itself.
   std::optional<common::result<internal::Compilation>> compile_elsewhere(const order& wanted);
+  /// `known` may be null.
+  common::result<compiled_program> build_here(const order& wanted, const internal::Compilation* known,
+                                              const build_turn& await_turn);
   common::result<compiled_program> obtain(const order& wanted);
 
   driver* m_driver;

@@ -264,6 +264,7 @@ v1::SessionUsage client_session::usage() const {
   usage.set_buffers(less(m_objects.buffers.size(), spare.count));
   usage.set_buffer_bytes(less(m_objects.buffer_bytes.value(), spare.bytes));
   usage.set_programs(m_objects.programs.size());
+  m_builds.add_to(usage);
   usage.set_pending(m_entries.pending());
   if (m_running) usage.set_device_time_ns(m_engine->device_time_ns(m_identity.id));
   usage.set_holds_lease(m_engine->rules().holds_lease(m_identity.id));
@@ -273,11 +274,12 @@ v1::SessionUsage client_session::usage() const {
 void client_session::add_news(internal::Usage& news) {
   m_has_news = false;
   review_spares();
-  m_monitor.report_spans();
+  m_monitor.report_spans(m_builds.take_spans());
   (*news.mutable_sessions())[common::raw(m_identity.id)] = usage();
 }
 
 void client_session::apply_tracing() {
+  m_builds.keep_spans(m_monitor.is_traced());
   if (m_running)
     m_engine->trace(m_identity.id, m_monitor.is_traced(), m_monitor.tracing() == internal::TRACING_PROFILED);
 }
@@ -319,7 +321,7 @@ void client_session::report_pending(const v1::PendingGraph* in_client) {
   report.mutable_question()->set_number(m_question);
   *report.mutable_in_worker() = m_engine->describe_pending(m_identity.id, common::clock::now());
   if (in_client != nullptr) *report.mutable_in_client() = *in_client;
-  report.set_building(m_builds.value() != 0);
+  report.set_building(m_builds.is_waiting());
   report.set_awaits_lease(!m_lease_requests.empty());
   report.set_lease_holder(common::raw(m_engine->rules().holder().value_or(common::session_id{})));
   m_reports->put(std::move(message));

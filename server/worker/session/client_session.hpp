@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "server/worker/session/build_meter.hpp"
 #include "server/worker/session/entry_handler.hpp"
 #include "server/worker/session/session_monitor.hpp"
 #include "server/worker/session/session_transport.hpp"
@@ -65,8 +66,7 @@ class client_session final : public session_listener {
   /// Near a limit, spare buffers could keep memory from what is in use. So there the session has none.
   void review_spares();
   std::string take_output();
-  /// To be held while the client waits for a build.
-  [[nodiscard]] lasting_total::share note_build() { return m_builds.add(1).part; }
+  build_meter& builds() { return m_builds; }
   /// After `seal`. `contents` may be empty.
   void send_handover(v1::Handover& handover, const common::descriptor& contents);
 
@@ -84,7 +84,7 @@ class client_session final : public session_listener {
   [[nodiscard]] bool take_driver_error() { return std::exchange(m_driver_error, false); }
   [[nodiscard]] v1::SessionUsage usage() const;
   /// Whether `usage` may have changed since the last `add_news`.
-  [[nodiscard]] bool has_news() const { return m_has_news || has_pending_nodes(); }
+  [[nodiscard]] bool has_news() const { return m_has_news || has_pending_nodes() || m_builds.has_news(); }
   /// Reports its spans, and adds its usage to what is about to be reported.
   void add_news(internal::Usage& news);
   void set_tracing(internal::Tracing tracing);
@@ -148,7 +148,7 @@ class client_session final : public session_listener {
   session_objects m_objects;
   mutable std::mutex m_limits_mutex;
   v1::Limits m_limits;
-  lasting_total m_builds;
+  build_meter m_builds;
   std::mutex m_output_mutex;
   std::string m_output;
 

@@ -22,7 +22,10 @@ class session_monitor {
 
   /// The counts of its work so far.
   [[nodiscard]] const v1::SessionUsage& totals() const { return m_totals; }
-  void report_spans() { m_tracer.flush(); }
+  void report_spans(const v1::SpanList& builds) {
+    m_tracer.record(builds);
+    m_tracer.flush();
+  }
 
  private:
   internal::Tracing m_tracing;

@@ -13,7 +13,7 @@ constexpr std::size_t bytes_of_edge = 10;
 
 void describe(const launch_command& launch, v1::Span& span) {
   const v1::KernelSignature& kernel = launch.signature();
-  span.set_kernel(kernel.name().substr(0, common::max_name_size));
+  span.set_kernel(kernel.name().substr(0, common::max_symbol_size));
   for (std::size_t at = 0; at < launch.arguments.size(); ++at) {
     const auto* pointer = std::get_if<buffer_argument>(&launch.arguments[at]);
     if (pointer == nullptr || !pointer->buffer) continue;
@@ -42,6 +42,22 @@ void describe(const copy_command& copy, v1::Span& span) { span.set_bytes(copy.si
 void describe(const replay_command& /*replay*/, v1::Span& /*span*/) {}
 void describe(std::monostate /*nothing*/, v1::Span& /*span*/) {}
 
+bool is_for_client_to_report(const v1::Span& span) {
+  switch (span.kind()) {
+    case v1::COMMAND_KIND_HOST_TASK:
+    case v1::COMMAND_KIND_HOST_ACCESSOR:
+    case v1::COMMAND_KIND_USER_EVENT:
+    case v1::COMMAND_KIND_START: return !span.whole();
+    case v1::COMMAND_KIND_READ:
+    case v1::COMMAND_KIND_WRITE:
+    case v1::COMMAND_KIND_COPY:
+    case v1::COMMAND_KIND_FILL:
+    case v1::COMMAND_KIND_MAP:
+    case v1::COMMAND_KIND_UNMAP: return span.whole();
+    default: return false;
+  }
+}
+
 }  // namespace
 
 void tracer::record(const job& ended, const common::completion_record& end) {
@@ -62,16 +78,21 @@ void tracer::record(const job& ended, const common::completion_record& end) {
 void tracer::record(const v1::Span& claimed) {
   v1::Span& span = *m_list.add_spans();
   span.set_node(claimed.node());
-  const bool is_hosts = claimed.kind() == v1::COMMAND_KIND_HOST_TASK ||
-                        claimed.kind() == v1::COMMAND_KIND_HOST_ACCESSOR ||
-                        claimed.kind() == v1::COMMAND_KIND_USER_EVENT;
-  if (is_hosts) span.set_kind(claimed.kind());
+  if (is_for_client_to_report(claimed)) span.set_kind(claimed.kind());
+  span.set_whole(claimed.whole());
+  span.set_part(claimed.part());
+  if (claimed.whole()) span.set_bytes(claimed.bytes());
   span.set_name(claimed.name().substr(0, common::max_name_size));
   span.set_start_ns(claimed.start_ns());
   span.set_duration_ns(claimed.duration_ns());
   span.set_failed(claimed.failed());
   m_list.set_dropped(m_list.dropped() + claimed.dropped_before());
   complete(span, claimed.after());
+}
+
+void tracer::record(const v1::SpanList& made) {
+  m_list.set_dropped(m_list.dropped() + made.dropped());
+  for (const v1::Span& each : made.spans()) complete(*m_list.add_spans() = each, std::array<std::uint64_t, 0>{});
 }
 
 template <typename Nodes>

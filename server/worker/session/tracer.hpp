@@ -13,6 +13,8 @@ class tracer {
   void record(const job& ended, const common::completion_record& end);
   /// For a span that the client has sent, which may hold anything.
   void record(const v1::Span& claimed);
+  /// For spans that another of the worker's threads has made.
+  void record(const v1::SpanList& made);
   /// Reports what it holds, with the count of what it had to drop.
   void flush();
 
