@@ -20,7 +20,11 @@ add_subdirectory(docs)
 
 # The unit tests need no daemon and no device. Their folders mirror the product's.
 add_executable(unit_test
+  client/ctl/advice_test.cpp
+  client/ctl/kernel_names_test.cpp
+  client/ctl/run_time_test.cpp
   common/os/host_room_test.cpp
+  common/protocol/device_filter_test.cpp
   common/protocol/packing_test.cpp
   common/protocol/scheduler_test.cpp
   common/protocol/wire_test.cpp
@@ -36,6 +40,6 @@ add_executable(unit_test
   server/worker/session/progress_test.cpp)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
-target_link_libraries(unit_test PRIVATE clmux_engine clmux_supervisor clmux_test_support GTest::gtest_main)
+target_link_libraries(unit_test PRIVATE clmux_engine clmux_figures clmux_supervisor clmux_test_support GTest::gtest_main)
 add_test(NAME unit_test COMMAND unit_test)
 set_tests_properties(unit_test PROPERTIES TIMEOUT 300)

@@ -1,7 +1,11 @@
+# What makes sense of a profile needs no daemon, and is tested without one.
+add_library(clmux_figures STATIC advice.cpp kernel_names.cpp run_time.cpp)
+target_link_libraries(clmux_figures PUBLIC clmux_common)
+
 add_executable(clmuxctl
-  actions.cpp child.cpp doctor.cpp main.cpp opencl_front.cpp output.cpp private_daemon.cpp profile.cpp recording.cpp
-  reports.cpp signal_relay.cpp signal_witness.cpp top.cpp trace_file.cpp why.cpp)
-target_link_libraries(clmuxctl PRIVATE clmux_admin CLI11::CLI11 nlohmann_json::nlohmann_json)
+  actions.cpp child.cpp compare.cpp doctor.cpp main.cpp opencl_front.cpp output.cpp private_daemon.cpp profile.cpp
+  recording.cpp reports.cpp signal_relay.cpp signal_witness.cpp team.cpp top.cpp trace_file.cpp why.cpp)
+target_link_libraries(clmuxctl PRIVATE clmux_admin clmux_figures CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
 # It only parses the command line, and optimising CLI11 takes far longer than it saves.
 set_property(SOURCE main.cpp PROPERTY COMPILE_OPTIONS -O0)

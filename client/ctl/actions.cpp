@@ -12,6 +12,7 @@
 #include "client/ctl/why.hpp"
 #include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
+#include "common/os/process_state.hpp"
 #include "common/os/program_path.hpp"
 
 namespace clmux::ctl {
@@ -68,6 +69,24 @@ result<> parse_settings(const std::vector<std::string>& settings,
   return {};
 }
 
+bool descends_from(std::uint32_t pid, std::uint32_t ancestor) {
+  for (auto at = common::look_up_process(static_cast<pid_t>(pid)); at && at->parent != 0;
+       at = common::look_up_process(at->parent)) {
+    if (std::cmp_equal(at->parent, ancestor)) return true;
+  }
+  return false;
+}
+
+/// The descendants of a process that have sessions, the oldest session's first.
+std::vector<std::uint32_t> clients_below(const admin& daemon, std::uint32_t wrapper) {
+  std::vector<std::uint32_t> found;
+  const v1::Status status = daemon.call(v1::GetStatusRequest{}).value_or(v1::Status{});
+  for (const v1::SessionStatus& each : status.sessions()) {
+    if (descends_from(each.pid(), wrapper) && std::ranges::count(found, each.pid()) == 0) found.push_back(each.pid());
+  }
+  return found;
+}
+
 }  // namespace
 
 result<> show_devices(style form) {
@@ -119,14 +138,36 @@ result<> explain(const target_options& typed, const std::optional<std::string>& 
   if (!target) return pass_on(target);
   if (target->target_case() == v1::Target::TARGET_NOT_SET)
     return common::fail(error_code::invalid, "say which process, as in `clmuxctl why 4711`: see `clmuxctl status`");
+  const auto daemon = admin::connect();
+  if (!daemon) return pass_on(daemon);
   v1::ExplainRequest request;
   *request.mutable_target() = *target;
-  const auto reply = call_admin(request);
+  auto reply = daemon->call(request);
+  std::vector<std::uint32_t> others;
+  if (!reply && reply.error().code == error_code::invalid && target->has_pid())
+    others = clients_below(*daemon, target->pid());
+  std::string text;
+  if (!others.empty()) {
+    text = fmt::format("Process {} has no session itself; processes below it that have: {}.\n\n", target->pid(),
+                       others.size());
+    request.mutable_target()->set_pid(others.front());
+    others.erase(others.begin());
+    reply = daemon->call(request);
+  }
   if (!reply) return pass_on(reply);
-  if (!dot_file) return show(*reply, form);
-  return output::open(*dot_file)
-      .and_then([&](const output& file) { return file.write(as_graphviz(*reply)); })
-      .and_then([&] { return *dot_file == "-" ? result<>{} : show(*reply, form); });
+  if (dot_file) {
+    auto written =
+        output::open(*dot_file).and_then([&](const output& file) { return file.write(as_graphviz(*reply)); });
+    if (!written || *dot_file == "-") return written;
+  }
+  if (form == style::json) return print(as_json(*reply, others));
+  result<> printed = print(text + as_tables(*reply));
+  for (auto pid = others.begin(); printed && pid != others.end(); ++pid) {
+    request.mutable_target()->set_pid(*pid);
+    // It may have exited meanwhile.
+    if (const auto more = daemon->call(request)) printed = print('\n' + as_tables(*more));
+  }
+  return printed;
 }
 
 result<> drain(const drain_options& chosen) {

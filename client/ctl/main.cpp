@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 
 #include "client/ctl/actions.hpp"
+#include "client/ctl/compare.hpp"
 #include "client/ctl/doctor.hpp"
 #include "client/ctl/private_daemon.hpp"
 #include "client/ctl/profile.hpp"
@@ -116,7 +117,7 @@ class command_line {
     add_optional(runner, "--config", m_file, "FILE", "The daemon's configuration");
 
     CLI::App& profiler =
-        add_listing("profile", "Run a command, and show what its kernels took: profile -- COMMAND...",
+        add_listing("profile", "Run a command, and show where its time went: profile -- COMMAND...",
                     [this] { return profile(m_command, m_plan.opencl, m_file.value_or("-"), m_style); });
     add_optional(profiler, "-o,--output", m_file, "FILE", "Write there, not after the command's own output");
 
@@ -133,6 +134,17 @@ class command_line {
           "The command is an OpenCL program: give it clmux's platforms alone, from the daemon that is there, if any");
       each->allow_extras();
     }
+
+    CLI::App& comparer = add_listing(
+        "compare", "Time copies of an OpenCL program, directly and through clmux: compare [-n N] -- COMMAND...",
+        [this] { return compare(m_command, m_comparison, m_style); });
+    comparer.add_option("-n,--copies", m_comparison.copies, "How many run at once; 8 by default")
+        ->type_name("N")
+        ->check(CLI::Range(1, 1024).description(""));
+    comparer.add_flag_callback(
+        "--no-warm-up", [this] { m_comparison.warms_up = false; },
+        "Do not run one copy first each way, untimed, to fill the caches");
+    comparer.allow_extras();
   }
 
   void add_listings() {
@@ -151,7 +163,8 @@ class command_line {
 
     CLI::App& why = add_listing("why", "Say what a process's commands are waiting for",
                                 [this] { return explain(m_target, m_file, m_style); });
-    auto* pid = add_optional(why, "pid", m_target.pid, "PID", "A client's process id");
+    auto* pid =
+        add_optional(why, "pid", m_target.pid, "PID", "A client's process id, or that of a wrapper which started it");
     add_optional(why, "--session", m_target.session, "ID", "A session's id, in its place")->excludes(pid);
     add_optional(why, "--dot", m_file, "FILE", "Write the pending graph for Graphviz; - is the standard output");
   }
@@ -207,6 +220,7 @@ class command_line {
   drain_options m_drain;
   grant_options m_grant;
   recording_plan m_plan;
+  comparison_plan m_comparison;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 namespace clmux::ctl {
 
-/// Runs the command, and then writes what each of its kernels took. Returns how to end.
+/// Runs the command, and then writes where its time went. Returns how to end.
 common::result<ending> profile(const std::vector<std::string>& command, bool opencl, const std::string& path,
                                style form);
 

@@ -22,11 +22,13 @@ using common::result;
 
 constexpr std::chrono::milliseconds reading_interval{100};
 
-result<> read(const admin& daemon, bool finish, span_sink& sink, gaps& missing) {
+result<> read(const admin& daemon, bool finish, span_sink& sink, recording_summary& whole) {
   v1::ReadRecordingRequest request;
   request.set_finish(finish);
   const auto reply = daemon.call(request);
   if (!reply) return pass_on(reply);
+  for (const auto& [device, time_ns] : reply->others_time_ns()) whole.others_time_ns[device] += time_ns;
+  gaps& missing = whole.missing;
   missing.dropped += reply->dropped();
   missing.cut_short += reply->cut_short();
   for (const v1::ReadRecordingReply::Part& part : reply->parts()) {
@@ -79,23 +81,29 @@ result<ending> record(const recording_plan& plan, span_sink& sink) {
   const result<> begun = daemon.and_then([&](const admin& each) { return each.call(terms); })
                              .and_then([&](const v1::StartRecordingReply&) { return sink.begin(); });
   if (!begun) return pass_on(begun);
+  recording_summary whole;
   // On a thread of its own, so that no signal waits for the daemon or the disk.
   std::future<ending> running;
-  if (command) running = std::async(std::launch::async, [&] { return command->run(); });
+  if (command) {
+    running = std::async(std::launch::async, [&] {
+      const ending ended = command->run();
+      whole.end_ns = common::now_ns();
+      return ended;
+    });
+  }
 
   const auto start = common::clock::now();
-  gaps missing;
   result<> outcome;
   for (bool is_over = false; !is_over && outcome;) {
     is_over = command ? running.wait_for(reading_interval) == std::future_status::ready
                       : signals->next(-1, static_cast<int>(reading_interval.count())).has_value();
     is_over |= plan.seconds && common::clock::now() - start >= std::chrono::duration<double>{*plan.seconds};
-    outcome = read(*daemon, is_over, sink, missing);
+    outcome = read(*daemon, is_over, sink, whole);
   }
-  missing.interrupted = !outcome;
+  whole.missing.interrupted = !outcome;
   // Whatever has become of the recording, the command runs to its end.
   const ending ended = command ? running.get() : ending{};
-  const result<> finished = sink.finish(missing);
+  const result<> finished = sink.finish(whole);
   // The signal may have killed the daemon or the output's reader too.
   if (ended.signal != 0) return ended;
   return (outcome ? finished : outcome).map([&] { return ended; });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 
 #include "client/ctl/child.hpp"
@@ -34,6 +35,15 @@ struct gaps {
   void add_to(json& fields) const;
 };
 
+/// What is known only at a recording's end.
+struct recording_summary {
+  gaps missing;
+  /// When the command exited.
+  std::uint64_t end_ns = 0;
+  /// `v1::ReadRecordingReply::others_time_ns`, added up.
+  std::map<std::uint32_t, std::uint64_t> others_time_ns;
+};
+
 /// What becomes of the spans.
 class span_sink {
  public:
@@ -42,7 +52,7 @@ class span_sink {
   /// Once the daemon is recording, and before the command runs.
   virtual common::result<> begin() = 0;
   virtual common::result<> add(const v1::SessionStatus& session, const v1::SpanList& list) = 0;
-  virtual common::result<> finish(const gaps& missing) = 0;
+  virtual common::result<> finish(const recording_summary& whole) = 0;
 };
 
 /// With a command and no daemon, it uses a private one. Returns how to end.

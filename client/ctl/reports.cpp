@@ -88,6 +88,8 @@ json describe(const v1::SessionStatus& session) {
           {"downloaded_bytes", usage.downloaded_bytes()},
           {"device_time_ns", usage.device_time_ns()},
           {"waiting_ns", usage.waiting_ns()},
+          {"builds", usage.builds()},
+          {"build_time_ns", usage.build_time_ns()},
           {"holds_lease", usage.holds_lease()},
           {"limits", describe(session.limits())}};
 }
@@ -113,7 +115,11 @@ json describe(const v1::WorkerStatus& worker) {
           {"segments", usage.segments()},
           {"pooled_bytes", usage.pooled_bytes()},
           {"cached_programs", usage.cached_programs()},
+          {"cached_program_bytes", usage.cached_program_bytes()},
+          {"resident_bytes", worker.resident_bytes()},
+          {"cpu_time_ns", worker.cpu_time_ns()},
           {"builds", usage.builds()},
+          {"build_time_ns", usage.build_time_ns()},
           {"launches", usage.launches()},
           {"locations", locations}};
 }
@@ -136,6 +142,8 @@ json describe(const v1::Account& account) {
           {"waiting_ns", tally.waiting_ns()},
           {"uploaded_bytes", tally.uploaded_bytes()},
           {"downloaded_bytes", tally.downloaded_bytes()},
+          {"builds", tally.builds()},
+          {"build_time_ns", tally.build_time_ns()},
           {"last_used", account.last_used()}};
 }
 
@@ -205,6 +213,7 @@ std::string as_tables(const v1::DeviceList& list) {
 std::string as_tables(const v1::Status& status) {
   table workers{{"WORKER", "DEVICE", "UID", "RESPONDING", "QUEUES", "BUFFERS", "EVENTS", "POOLED", "LAUNCHES",
                  "BACKEND", "CONFINEMENT", "LABEL"}};
+  table costs{{"WORKER", "RESIDENT", "CPU", "BUILDS", "BUILDING", "PROGRAMS", "CACHED"}};
   table locations{{"WORKER", "LOCATION", "NAME", "USED", "SIZE"}};
   for (const v1::WorkerStatus& worker : status.workers()) {
     const v1::WorkerUsage& usage = worker.usage();
@@ -213,6 +222,10 @@ std::string as_tables(const v1::Status& status) {
                  to_string(usage.native_queues()), to_string(usage.buffers()), to_string(usage.events()),
                  size_text(usage.pooled_bytes()), to_string(usage.launches()), worker.backend(),
                  confinement_text(worker), worker.label()});
+    costs.add({to_string(worker.pid()), size_text(worker.resident_bytes()),
+               duration_text(static_cast<double>(worker.cpu_time_ns())), to_string(usage.builds()),
+               duration_text(static_cast<double>(usage.build_time_ns())), to_string(usage.cached_programs()),
+               size_text(usage.cached_program_bytes())});
     for (const v1::LocationUsage& each : usage.locations()) {
       locations.add({to_string(worker.pid()), to_string(each.id()), each.name(), size_text(each.used_bytes()),
                      each.size() == 0 ? "" : size_text(each.size())});
@@ -235,7 +248,8 @@ std::string as_tables(const v1::Status& status) {
   for (const v1::WorkerStatus& spare : status.spare_workers())
     notes += fmt::format("Worker {} is a spare for device {}.\n", spare.pid(), spare.device());
   if (!workers.has_rows()) return unfit_devices(status) + "No workers or sessions.\n" + notes + grants_table(status);
-  return unfit_devices(status) + workers.text() + (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
+  return unfit_devices(status) + workers.text() + '\n' + costs.text() +
+         (locations.has_rows() ? '\n' + locations.text() : "") + '\n' +
          (sessions.has_rows() ? sessions.text() : "No sessions.\n") + grants_table(status) +
          (notes.empty() ? "" : '\n' + notes);
 }
@@ -247,12 +261,14 @@ std::string as_tables(const v1::ChangeLimitsReply& limits) {
 }
 
 std::string as_tables(const v1::AccountList& list) {
-  table rows{{"USER", "DEVICE", "SESSIONS", "LAUNCHES", "TIME", "WAITING", "UP", "DOWN", "LAST USED", "LABEL"}};
+  table rows{{"USER", "DEVICE", "SESSIONS", "LAUNCHES", "TIME", "WAITING", "BUILDS", "BUILDING", "UP", "DOWN",
+              "LAST USED", "LABEL"}};
   for (const v1::Account& account : list.accounts()) {
     const v1::Tally& tally = account.tally();
     rows.add({owner_text(account.uid(), account.grant()), to_string(account.device()), to_string(tally.sessions()),
               to_string(tally.launches()), duration_text(static_cast<double>(tally.device_time_ns())),
-              duration_text(static_cast<double>(tally.waiting_ns())), size_text(tally.uploaded_bytes()),
+              duration_text(static_cast<double>(tally.waiting_ns())), to_string(tally.builds()),
+              duration_text(static_cast<double>(tally.build_time_ns())), size_text(tally.uploaded_bytes()),
               size_text(tally.downloaded_bytes()),
               fmt::format("{:%F %R}", fmt::localtime(static_cast<std::time_t>(account.last_used()))), account.label()});
   }

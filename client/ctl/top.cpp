@@ -116,6 +116,8 @@ std::string as_json(const interval& passed) {
     for (const load& each : loads) {
       json entry = identify(each);
       entry.update({{"busy", passed.rate(each.done.device_time_ns()) / 1e9},
+                    {"building", passed.rate(each.done.build_time_ns()) / 1e9},
+                    {"builds_per_second", passed.rate(each.done.builds())},
                     {"launches_per_second", passed.rate(each.done.launches())},
                     {"mean_wait_ns", mean_wait_ns(each.done)},
                     {"uploaded_bytes_per_second", passed.rate(each.done.uploaded_bytes())},
@@ -148,12 +150,13 @@ std::string as_tables(const interval& passed) {
     for (const cells* more : {&figures, &last}) first.insert(first.end(), more->begin(), more->end());
     return first;
   };
-  const cells headings{"BUSY", "LAUNCHES/S", "WAIT", "UP/S", "DOWN/S", "MEMORY"};
+  const cells headings{"BUSY", "BUILDING", "LAUNCHES/S", "WAIT", "UP/S", "DOWN/S", "MEMORY"};
   const auto figures = [&](const load& each) {
     const auto bytes = [&](std::uint64_t count) {
       return common::size_text(static_cast<std::uint64_t>(passed.rate(count)));
     };
     return cells{fmt::format("{:.1f}%", passed.rate(each.done.device_time_ns()) / 1e7),
+                 fmt::format("{:.1f}%", passed.rate(each.done.build_time_ns()) / 1e7),
                  fmt::format("{:.0f}", passed.rate(each.done.launches())),
                  each.done.launches() == 0 ? "" : duration_text(mean_wait_ns(each.done)),
                  bytes(each.done.uploaded_bytes()),

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/command_kind.hpp"
+#include "client/ctl/kernel_names.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux::ctl {
@@ -88,7 +89,7 @@ class trace_writer final : public span_sink {
                  fmt::format("{} ({}{})", session.name(), owner_text(session.uid(), session.grant()), label));
     }
     for (const v1::Span& span : list.spans()) {
-      if (span.kind() != v1::COMMAND_KIND_JOIN || !span.after().empty())
+      if (!span.whole() && (span.kind() != v1::COMMAND_KIND_JOIN || !span.after().empty()))
         write_span(span, track_for(*tracks, session.device(), span));
     }
     result<> written = m_file.write({m_text.data(), m_text.size()});
@@ -96,7 +97,8 @@ class trace_writer final : public span_sink {
     return written;
   }
 
-  result<> finish(const gaps& missing) override {
+  result<> finish(const recording_summary& whole) override {
+    const gaps& missing = whole.missing;
     json summary{{"commands", m_spans}};
     missing.add_to(summary);
     const std::string end = fmt::format("\n],\"metadata\":{}}}\n", json{{"clmux", summary}}.dump());
@@ -135,7 +137,7 @@ class trace_writer final : public span_sink {
 
   const std::string& encoded(const std::string& name) {
     const std::string* known = m_names.find(name);
-    return known != nullptr ? *known : m_names.insert(name, json_string(name));
+    return known != nullptr ? *known : m_names.insert(name, json_string(demangled(name)));
   }
 
   void write_span(const v1::Span& span, std::uint32_t track) {
@@ -150,7 +152,9 @@ class trace_writer final : public span_sink {
                            : is_kernel          ? span.kernel()
                                                 : kind),
                    span.waiting_ns());
-    if (is_kernel && !span.name().empty()) fmt::format_to(out, R"(,"kernel":{})", encoded(span.kernel()));
+    const bool is_build = span.kind() == v1::COMMAND_KIND_BUILD;
+    if (is_build || (is_kernel && !span.name().empty())) fmt::format_to(out, R"(,"kernel":{})", encoded(span.kernel()));
+    if (is_build) fmt::format_to(out, R"(,"cached":{})", span.cached());
     if (!is_kernel && span.bytes() != 0) fmt::format_to(out, R"(,"bytes":{})", span.bytes());
     if (span.estimated()) m_text.append(std::string_view{R"(,"estimated":true)"});
     m_text.append(std::string_view{span.failed() ? R"(,"failed":true}})" : "}}"});

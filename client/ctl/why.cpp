@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/command_kind.hpp"
+#include "client/ctl/kernel_names.hpp"
 #include "client/ctl/output.hpp"
 #include "client/ctl/reports.hpp"
 #include "common/base/ids.hpp"
@@ -132,7 +133,7 @@ std::string condition(const pending_graph::command& subject) {
 
 std::string title(const pending& command) {
   return fmt::format("{} {}{}", kind_name(command.kind()), id_text(command.node()),
-                     command.name().empty() ? "" : " (" + command.name() + ")");
+                     command.name().empty() ? "" : " (" + short_name(command.name()) + ")");
 }
 
 std::string reason(const pending_graph::command& subject) {
@@ -171,7 +172,7 @@ std::string as_tables(const v1::ExplainReply& reply) {
   return oldest.has_rows() ? text + '\n' + oldest.text() : text;
 }
 
-std::string as_json(const v1::ExplainReply& reply) {
+std::string as_json(const v1::ExplainReply& reply, const std::vector<std::uint32_t>& others) {
   const pending_graph graph{reply};
   json sessions = json::array();
   for (const v1::Explanation& each : reply.sessions()) {
@@ -195,6 +196,7 @@ std::string as_json(const v1::ExplainReply& reply) {
     commands.push_back({{"id", id_text(id)},
                         {"kind", kind_name(each.info.kind())},
                         {"name", each.info.name()},
+                        {"demangled", demangled(each.info.name())},
                         {"state", state_name(each.info)},
                         {"lane", each.info.has_lane() ? json(each.info.lane()) : json(nullptr)},
                         {"age_ns", each.info.age_ns()},
@@ -207,7 +209,8 @@ std::string as_json(const v1::ExplainReply& reply) {
                    {"client_answered", graph.client_answered},
                    {"sessions", sessions},
                    {"commands", commands},
-                   {"omitted", graph.omitted}});
+                   {"omitted", graph.omitted},
+                   {"other_pids", others}});
 }
 
 std::string as_graphviz(const v1::ExplainReply& reply) {

@@ -25,6 +25,7 @@ _clmuxctl() {
   else
     case $command:$previous in
       *:--config | *:--output | *:-o | *:--dot | check:*) compopt -o default ;;
+      *:-n | *:--copies) ;;
       *:--user) choices=$(compgen -u) ;;
       *:--session) choices=$(_clmuxctl_column "$program" status SESSION) ;;
       *:--pid | why:*) choices=$(_clmuxctl_column "$program" status PID) ;;

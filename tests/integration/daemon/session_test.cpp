@@ -108,7 +108,7 @@ TEST(status, names_and_labels_stay_text) {
   EXPECT_EQ(session.at("label"), "{}\r\u009b\uFFFD");
   const std::string tables = run({product_path("clmuxctl"), "status"}, server.client_environment()).output;
   EXPECT_TRUE(mentions(tables, {R"(a\"\n\x1b[2J\xff{})", R"({}\r\x9b\xfe)", std::to_string(only_worker(server))}));
-  EXPECT_EQ(count_lines(tables), 5) << tables;
+  EXPECT_EQ(count_lines(tables), 8) << tables;
 }
 
 TEST(status, a_session_and_its_worker_have_every_field_with_zeros_printed) {
@@ -119,7 +119,7 @@ TEST(status, a_session_and_its_worker_have_every_field_with_zeros_printed) {
   json session = json::parse(R"({"id": 1, "name": "daemon_test", "label": "", "device": 0, "transport": "grpc",
       "buffers": 0, "buffer_bytes": 0, "programs": 0, "pending": 0, "launches": 0, "uploaded_bytes": 0,
       "downloaded_bytes": 0, "device_time_ns": 0, "waiting_ns": 0, "holds_lease": false, "moved_because": null,
-      "grant": null})");
+      "grant": null, "builds": 0, "build_time_ns": 0})");
   session.update({{"pid", ::getpid()}, {"uid", ::geteuid()}, {"worker_pid", worker.at("pid")}});
   session["backend"] = worker.at("backend");
   EXPECT_TRUE(worker.at("backend") == "opencl" || worker.at("backend") == "cuda");

@@ -104,6 +104,24 @@ bool spin_twice() {
   return false;
 }
 
+/// A kernel runs through the pause. Only for a device that runs in place.
+bool hold_device() {
+  const kernel await_flag =
+      build_source(work.get_context(), "kernel void await_flag(volatile global uint* flag) { while (*flag == 0); }")
+          .get_kernel("await_flag");
+  word* flag = malloc_shared<word>(1, work);
+  *flag = 0;
+  work.submit([&](handler& group) {
+    group.set_args(flag);
+    group.parallel_for(range{1}, await_flag);
+  });
+  pause_here();
+  std::atomic_ref{*flag}.store(1);
+  work.wait();
+  free(flag, work);
+  return true;
+}
+
 /// Prints how long the driver says that one long kernel took.
 bool time_itself() {
   queue timed{property::queue::enable_profiling{}};
@@ -150,7 +168,7 @@ int take_steps(const std::vector<std::string>& names) try {
   const std::map<std::string, bool (*)()> steps{
       {"known", known},           {"hold_accessor", hold_accessor}, {"hold_task", hold_task}, {"keep", keep},
       {"spin_twice", spin_twice}, {"time_itself", time_itself},     {"lease", lease},         {"many", many},
-      {"move_much", move_much}};
+      {"move_much", move_much},   {"hold_device", hold_device}};
   for (const std::string& name : names) std::cout << (steps.at(name)() ? "right" : "wrong") << std::endl;
   return 0;
 } catch (const exception& failure) {

@@ -11,4 +11,9 @@ inline constexpr int advances = 40;
 /// The name of the `add` command.
 inline constexpr const char* odd_name = "a \"b\" \\ &amp; \x1b[31m\n\xff";
 
+// The same for the OpenCL program.
+inline constexpr int transfers = 3;
+inline constexpr std::size_t transfer_bytes = std::size_t{24} << 20;
+inline constexpr int programs = 4;
+
 }  // namespace clmux::test::script

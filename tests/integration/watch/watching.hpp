@@ -32,6 +32,7 @@ inline json ctl_json(const daemon& server, texts arguments) {
 }
 
 inline std::string client_path() { return test_path("watched_client"); }
+inline std::string opencl_client_path() { return test_path("watched_opencl_client"); }
 
 inline process start_client(const daemon& server, const texts& steps, const environment& changes = {}) {
   return process{command(client_path(), steps), server.client_environment(changes)};

@@ -74,6 +74,21 @@ TEST(why, names_the_holder_of_a_lease) {
   EXPECT_EQ(blocked.read_line(), "right");
 }
 
+TEST(why, follows_a_wrapper_to_the_processes_below_it) {
+  const daemon server;
+  const process stranger = ready_client(server, {"keep"});
+  process wrapper{{"sh", "-c", R"(exec 3<&0; ("$0" hold_accessor <&3; :) & "$0" hold_task; wait)", client_path()},
+                  server.client_environment()};
+  for (int count = 0; count < 2; ++count) ASSERT_EQ(wrapper.read_line(), "ready");
+  const std::string text = why(server, wrapper);
+  EXPECT_TRUE(mentions(text, {"below it that have: 2.", "waits for host accessor", "waits for host task"}));
+  const json answer = ctl_json(server, {"why", std::to_string(wrapper.pid())});
+  EXPECT_EQ(answer.at("name"), "watched_client");
+  EXPECT_EQ(answer.at("other_pids").size(), 1U);
+  wrapper.close_input();
+  EXPECT_EQ(wrapper.wait(), 0);
+}
+
 TEST(why, refuses_a_process_with_no_session) {
   const daemon server;
   EXPECT_TRUE(complained(ctl(server, {"why", "1"}), 1, {"no session of process 1"}));
