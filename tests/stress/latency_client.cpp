@@ -8,10 +8,10 @@
 namespace clmux::test::stress {
 namespace {
 
-using clock = std::chrono::steady_clock;
 using std::to_string;
+using std::chrono::steady_clock;
 
-constexpr const char* source = R"(
+constexpr const char* spin_source = R"(
 kernel void spin(global uint* out, uint rounds) {
   uint value = get_global_id(0);
   for (uint i = 0; i < rounds; ++i) value = value * value + 12345;
@@ -30,11 +30,11 @@ class launcher {
 
   /// With no rounds, it is a tiny one. Returns its microseconds.
   double launch_and_wait(cl_uint rounds) {
-    const auto start = clock::now();
+    const auto start = steady_clock::now();
     m_spin.setArg(1, rounds);
     m_queue.enqueueNDRangeKernel(m_spin, cl::NullRange, rounds == 0 ? m_group : m_full_size, m_group);
     m_queue.finish();
-    return std::chrono::duration<double, std::micro>{clock::now() - start}.count();
+    return std::chrono::duration<double, std::micro>{steady_clock::now() - start}.count();
   }
 
   cl_uint calibrate(double microseconds) {
@@ -46,10 +46,10 @@ class launcher {
 
   std::string run(cl_uint rounds, std::chrono::milliseconds length) {
     std::vector<double> times;
-    const auto start = clock::now();
+    const auto start = steady_clock::now();
     do times.push_back(launch_and_wait(rounds));
-    while (clock::now() - start < length);
-    const std::chrono::duration<double> taken = clock::now() - start;
+    while (steady_clock::now() - start < length);
+    const std::chrono::duration<double> taken = steady_clock::now() - start;
 
     cl_uint expected = 0;
     for (cl_uint round = 0; round < rounds; ++round) expected = expected * expected + 12345;
@@ -66,7 +66,7 @@ class launcher {
   std::size_t m_full_size = 0;
   cl::Context m_context;
   cl::CommandQueue m_queue;
-  cl::Kernel m_spin{cl::Program{m_context, source, true}, "spin"};
+  cl::Kernel m_spin{cl::Program{m_context, spin_source, true}, "spin"};
   cl::Buffer m_out{m_context, CL_MEM_READ_WRITE, 2 * sizeof(cl_uint)};
 };
 

@@ -25,7 +25,8 @@ std::string packed(const node& given) {
 }
 
 std::vector<node> one_of_each_kind() {
-  const node_header header{node_id{5}, true, false, true, true, {node_id{3}}, {node_id{4}, node_id{2}}, {1}, "name"};
+  const node_header header{node_id{5}, true,  false, true, true, priority::low, {node_id{3}}, {node_id{4}, node_id{2}},
+                           {1},        "name"};
   return {{header, {}},
           {header, some_launch()},
           {header, copy{buffer_id{1}, 2, buffer_id{3}, 4, 5, 6, 7, {8, 9}, {10, 11}}},
@@ -41,6 +42,7 @@ TEST(packing, a_launch_arrives_with_all_its_fields) {
   EXPECT_EQ(sequence, 41U);
   EXPECT_TRUE(read.id == node_id{5} && read.profiled && !read.leased && read.doomed && read.awaited);
   EXPECT_EQ(read.needs, (std::vector{node_id{4}, node_id{2}}));
+  EXPECT_EQ(read.most_priority, priority::low);
   EXPECT_EQ(read.name, "name");
   const auto& work = std::get<launch>(read.work);
   EXPECT_EQ(work.global, (sizes{64, 8}));

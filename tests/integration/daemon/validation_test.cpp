@@ -188,7 +188,7 @@ TEST(validation, a_segment_gets_its_address_only_within_a_zone_and_apart_from_ot
   constexpr std::uint64_t step = common::address_step;
   std::uint64_t number = 1;
   const auto add_at = [&](detail::connection& client, std::uint64_t address) {
-    return client.add_segment(common::segment_id{++number}, common::create_segment(step).value(), address);
+    return client.add_segment(common::segment_id{++number}, common::create_segment(step).value(), {address});
   };
   const auto* const zone = std::ranges::find_if(
       common::address_zones, [&](const auto& each) { return add_at(*first, each.start + 8 * step).has_value(); });
