@@ -14,16 +14,24 @@ from pathlib import Path
 from compat import HERE, Program, Routes, compare
 
 FEATURES = ["usm", "linked", "reductions", "sub_groups", "uneven_groups", "queues", "atomics", "profiling", "buffers"]
-SCENARIOS = [
-    *["many_queues", "empty_queue", "early_profile", "buffer_location", "held_mutex", "only_polling", "long_chain"],
-    *["bad_work_groups", "empty_commands", "exit_in_flight", "threads_on_a_buffer", "too_much_memory"],
-]
+SCENARIOS = {
+    "scenarios": [
+        *["many_queues", "empty_queue", "early_profile", "buffer_location", "location_after_copy", "held_mutex"],
+        *["only_polling", "failed_dependency", "long_chain", "behind_accessor", "bad_work_groups", "empty_commands"],
+        *["exit_in_flight", "threads_on_a_buffer", "released_in_use", "too_much_memory"],
+    ],
+    "processes": [
+        *["no_device", "forked_child", "killed_in_kernel", "killed_at_random", "stopped_neighbour"],
+        *["flooding_neighbour", "freed_pattern", "crashing_neighbour"],
+    ],
+}
 ROUTES = ["direct", "clmux"]
 
 
-def build(prefix: Path, folder: Path, name: str) -> str:
-    source, program = HERE / "sycl" / f"{name}.cpp", folder / name
-    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+def build(prefix: Path, folder: Path, source: Path) -> str:
+    program = folder / source.stem
+    changed = max(each.stat().st_mtime for each in [source, *source.parent.glob("*.hpp")])
+    if not program.exists() or program.stat().st_mtime < changed:
         print(f"compiling {source.name}", file=sys.stderr, flush=True)
         folder.mkdir(parents=True, exist_ok=True)
         options = ["-fsycl", "-std=c++20", "-O2", f"-Wl,-rpath,{prefix / 'lib'}"]
@@ -76,18 +84,17 @@ def main() -> int:
     parser.add_argument("build", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("prefix", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    features, with_globals, scenarios, timing = (
-        build(options.prefix, options.build / "sycl", name) for name in ["features", "globals", "scenarios", "timing"]
-    )
-    programs = [*(Program(name, [features, name]) for name in FEATURES), Program("device_global", [with_globals])]
+    built = {path.stem: build(options.prefix, options.build / "sycl", path) for path in (HERE / "sycl").glob("*.cpp")}
+    programs = [Program(name, [built["features"], name]) for name in FEATURES]
+    programs.append(Program("device_global", [built["globals"]]))
     with tempfile.TemporaryDirectory() as scratch:
         routes = Routes(str(options.build / "bin/clmuxctl"), Path(scratch))
         print("On", routes.ask("devices")["devices"][0]["name"], flush=True)
         verdicts = [compare(routes, program) for program in programs]
         print(f"{'scenario':20} {'direct':9} clmux")
-        verdicts += [try_scenario(routes, scenarios, name) for name in SCENARIOS]
-        report_crowd(routes, scenarios)
-        report_times(routes, timing)
+        verdicts += [try_scenario(routes, built[file], name) for file, names in SCENARIOS.items() for name in names]
+        report_crowd(routes, built["scenarios"])
+        report_times(routes, built["timing"])
     return 0 if all(verdicts) else 1
 
 

@@ -7,22 +7,9 @@
 #include <thread>
 #include <vector>
 
-#include <sycl/sycl.hpp>
+#include "counting.hpp"
 
 namespace {
-
-int* counter(sycl::queue& q) { return new (sycl::malloc_shared<int>(1, q)) int{}; }
-
-sycl::event increment(sycl::queue& q, int* count, const std::vector<sycl::event>& after = {}) {
-  return q.single_task(after, [=] { ++*count; });
-}
-
-sycl::event increment(sycl::queue& q, sycl::buffer<int>& count) {
-  return q.submit([&](sycl::handler& h) {
-    const sycl::accessor value{count, h};
-    h.single_task([=] { ++value[0]; });
-  });
-}
 
 template <typename Action>
 bool throws(sycl::errc code, Action action) {
@@ -85,6 +72,67 @@ bool buffer_location() {
   return sycl::host_accessor{data}[0] == 2;
 }
 
+bool location_after_copy() {
+  sycl::queue q;
+  const int value = 41;
+  sycl::buffer<int> data{sycl::range{1}};
+  q.submit([&](sycl::handler& h) { h.copy(&value, sycl::accessor{data, h, sycl::write_only, sycl::no_init}); });
+  q.submit([&](sycl::handler& h) {
+    const sycl::ext::oneapi::accessor_property_list place{sycl::ext::intel::buffer_location<1>};
+    const sycl::accessor placed{data, h, place};
+    h.single_task([=] { ++placed[0]; });
+  });
+  return sycl::host_accessor{data}[0] == 42;
+}
+
+/// A kernel that depends on a failed host task does not run, and an independent one does.
+bool failed_dependency() {
+  sycl::queue q{[](const sycl::exception_list& /*errors*/) {}};
+  int* dependent = counter(q);
+  int* independent = counter(q);
+  const sycl::event failed =
+      q.submit([](sycl::handler& h) { h.host_task([] { throw std::runtime_error{"failed"}; }); });
+  increment(q, dependent, {failed});
+  increment(q, independent);
+  q.wait_and_throw();
+  increment(q, dependent, {failed}).wait();
+  return *dependent == 0 && *independent == 1;
+}
+
+/// A kernel does not wait for unrelated ones that a host accessor holds back.
+bool behind_accessor() {
+  sycl::queue q;
+  sycl::buffer<int> held{sycl::range{1}};
+  {
+    const sycl::host_accessor value{held};
+    value[0] = 0;
+    for (int launches = 0; launches < 100'000; ++launches) increment(q, held);
+    increment(q, counter(q)).wait();
+  }
+  return sycl::host_accessor{held}[0] == 100'000;
+}
+
+bool released_in_use() {
+  sycl::queue q;
+  int* result = counter(q);
+  {
+    sycl::buffer<int> scratch{sycl::range{1 << 20}};
+    q.submit([&](sycl::handler& h) {
+      const sycl::accessor values{scratch, h, sycl::no_init};
+      h.single_task([=] {
+        volatile int& kept = values[1000];
+        kept = 7;
+        dawdle();
+        *result = kept;
+      });
+    });
+  }
+  sycl::buffer<int> next{sycl::range{1 << 20}};
+  q.submit([&](sycl::handler& h) { h.fill(sycl::accessor{next, h, sycl::no_init}, 1); });
+  q.wait();
+  return *result == 7;
+}
+
 /// The kernel depends on a host task, which needs a mutex that the submitter holds.
 bool held_mutex() {
   sycl::queue q;
@@ -136,7 +184,7 @@ bool empty_commands() {
   int* count = counter(q);
   int* other = counter(q);
   const sycl::event slow = q.single_task([=] {
-    for (volatile int step = 0; step < 50'000'000; step = step + 1) continue;
+    dawdle();
     *count = 10;
   });
   const sycl::event nothing =
@@ -187,13 +235,22 @@ bool first_result() {
 }  // namespace
 
 int main(int /*count*/, char** arguments) {
-  const std::map<std::string, bool (*)()> scenarios{
-      {"bad_work_groups", bad_work_groups}, {"buffer_location", buffer_location},
-      {"early_profile", early_profile},     {"empty_commands", empty_commands},
-      {"empty_queue", empty_queue},         {"exit_in_flight", exit_in_flight},
-      {"first_result", first_result},       {"held_mutex", held_mutex},
-      {"long_chain", long_chain},           {"many_queues", many_queues},
-      {"only_polling", only_polling},       {"threads_on_a_buffer", threads_on_a_buffer},
-      {"too_much_memory", too_much_memory}};
+  const std::map<std::string, bool (*)()> scenarios{{"bad_work_groups", bad_work_groups},
+                                                    {"buffer_location", buffer_location},
+                                                    {"early_profile", early_profile},
+                                                    {"empty_commands", empty_commands},
+                                                    {"empty_queue", empty_queue},
+                                                    {"exit_in_flight", exit_in_flight},
+                                                    {"first_result", first_result},
+                                                    {"held_mutex", held_mutex},
+                                                    {"long_chain", long_chain},
+                                                    {"many_queues", many_queues},
+                                                    {"only_polling", only_polling},
+                                                    {"threads_on_a_buffer", threads_on_a_buffer},
+                                                    {"too_much_memory", too_much_memory},
+                                                    {"location_after_copy", location_after_copy},
+                                                    {"failed_dependency", failed_dependency},
+                                                    {"behind_accessor", behind_accessor},
+                                                    {"released_in_use", released_in_use}};
   return scenarios.at(arguments[1])() ? 0 : 1;
 }
