@@ -216,13 +216,18 @@ void domain::proceed() {
       if (!m_worker->confinement()->landlock()) m_device.lacks_landlock = true;
       m_device.note_backend(m_worker->backend());
       m_commons.failures.note_ready(m_key.first);
+      m_worker->separate(separation());
     }
-    m_worker->separate(separation());
     settle_reservations({});
     hand_over_waiting();
     watch_idleness();
   }
   m_commons.on_change();
+}
+
+void domain::update_suspects() {
+  if (m_worker && m_worker->is_serving()) m_worker->separate(separation());
+  proceed();
 }
 
 void domain::hand_over_waiting() {

@@ -114,8 +114,10 @@ class domain {
   /// For a spare's domain: starts one unless it has one, and gives it up.
   void keep_spare();
   [[nodiscard]] std::unique_ptr<worker> give_up_spare();
-  /// Acts on whatever has changed: a report, a drain, the suspects, or a worker's release.
+  /// Acts on whatever has changed: a report, a drain, or a worker's release.
   void proceed();
+  /// Tells a serving worker that the suspects have changed. One that is starting is told when it is ready.
+  void update_suspects();
   /// For each SIGCHLD.
   void reap();
   /// Refuses the waiting clients and retires the worker. No `attach` may follow.

@@ -34,7 +34,7 @@ worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const
   m_commons.on_report = std::bind_front(&worker_pool::read_report, this);
   m_commons.on_crash = std::bind_front(&worker_pool::set_suspects_apart, this);
   m_commons.on_suspects = [this] {
-    for (auto& [key, home] : m_domains) home.proceed();
+    for (auto& [key, home] : m_domains) home.update_suspects();
   };
   m_commons.take_spare = [this](const tenancy& home) {
     const auto found = m_domains.find({home.with_role(worker_role::spare), {}});
