@@ -14,6 +14,7 @@ add_library(clmux_supervisor STATIC
   config/configuration.cpp
   accept/descriptor_budget.cpp
   config/device_plan.cpp
+  workers/device_state.cpp
   workers/domain.cpp
   event_loop.cpp
   workers/exit_report.cpp
