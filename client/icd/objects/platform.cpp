@@ -73,21 +73,31 @@ void* find_extension(const char* name) {
   return nullptr;
 }
 
-/// Programs take a function that is there for a sign that the device has its feature.
+/// The entry points of the extensions that only some devices have, with a table for each feature.
+struct optional_functions {
+  optional_functions() {
+    sub_groups.add<decltype(cl_icd_dispatch::clGetKernelSubGroupInfoKHR)>("clGetKernelSubGroupInfoKHR",
+                                                                          dispatch_table().clGetKernelSubGroupInfoKHR);
+    add_variable_functions(variables);
+    add_allocation_functions(pointers);
+    add_kernel_pointer_functions(pointers);
+    add_pointer_command_functions(pointers);
+  }
+
+  function_table sub_groups;
+  function_table variables;
+  function_table pointers;
+};
+
+/// Gives null for a feature that the device lacks, since programs test for a feature by looking its function up.
 void* find_extension_for(cl_platform_id handle, const char* name) {
   if (!platform::is_one(handle) || name == nullptr) return nullptr;
+  // Never destroyed: a program may call from the destructor of a static.
+  static const auto& functions = *new optional_functions;
   const v1::Device& info = platform::from(handle).target.info;
-  function_table optional;
-  if (info.sub_groups())
-    optional.add<decltype(cl_icd_dispatch::clGetKernelSubGroupInfoKHR)>("clGetKernelSubGroupInfoKHR",
-                                                                        dispatch_table().clGetKernelSubGroupInfoKHR);
-  if (info.named_variables()) add_variable_functions(optional);
-  if (info.shared_addresses()) {
-    add_allocation_functions(optional);
-    add_kernel_pointer_functions(optional);
-    add_pointer_command_functions(optional);
-  }
-  void* found = optional.find(name);
+  void* found = info.sub_groups() ? functions.sub_groups.find(name) : nullptr;
+  if (found == nullptr && info.named_variables()) found = functions.variables.find(name);
+  if (found == nullptr && info.shared_addresses()) found = functions.pointers.find(name);
   return found != nullptr ? found : find_extension(name);
 }
 
