@@ -63,9 +63,8 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
 void free(void* pointer, const context& /*owner*/) {
   // Containers that a forked child has inherited call this from their destructors.
   if (pointer == nullptr || detail::is_cut_off()) return;
-  const std::optional<detail::usm_pointer> found = detail::find_usm(pointer);
-  if (!found || !detail::allocations().take(pointer))
-    detail::raise(errc::invalid, "free was given a pointer that is not the start of a live USM allocation");
+  const std::optional<detail::usm_pointer> found = detail::allocations().take(pointer);
+  if (!found) detail::raise(errc::invalid, "free was given a pointer that is not the start of a live USM allocation");
   found->traits.owner->reachable.forget(*found->allocation);
   found->allocation->abandon();
   if (found->allocation.use_count() > 1) detail::runtime::get().note_garbage();

@@ -47,12 +47,13 @@ class allocation_map {
     return found;
   }
 
-  /// Removes the one that starts there. Null if none does.
-  std::shared_ptr<storage> take(const void* start) {
+  /// Removes and returns the allocation that starts there. Empty if none does.
+  std::optional<pointer> take(const void* start) {
     std::unique_lock lock{m_mutex};
     const auto taken = m_by_address.extract(reinterpret_cast<std::uintptr_t>(start));
     lock.unlock();
-    return taken ? taken.mapped().start.allocation : nullptr;
+    if (!taken) return std::nullopt;
+    return taken.mapped().start;
   }
 
  private:

@@ -91,8 +91,9 @@ allocated_pointer find_allocated(const context& home, const void* pointer, std::
 }
 
 detail::node_list free_allocation(context& home, const void* start) {
-  const std::shared_ptr<detail::storage> freed = home.allocations->take(start);
-  require(freed != nullptr, CL_INVALID_VALUE);
+  std::optional<allocated_pointer> taken = home.allocations->take(start);
+  if (!taken) throw refusal{CL_INVALID_VALUE};
+  const std::shared_ptr<detail::storage> freed = std::move(taken->allocation);
   home.reachable.forget(*freed);
   freed->abandon();
 
