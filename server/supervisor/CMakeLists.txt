@@ -41,7 +41,7 @@ add_library(clmux_supervisor STATIC
 target_link_libraries(clmux_supervisor PUBLIC
   clmux_common clmux_control_rpc clmux_drains clmux_grants clmux_health clmux_supervision
   gRPC::grpc++_reflection PkgConfig::systemd PkgConfig::prometheus spdlog::spdlog tomlplusplus::tomlplusplus)
-set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 19)
+set_target_properties(clmux_supervisor PROPERTIES UNITY_BUILD_BATCH_SIZE 20)
 
 add_executable(clmuxd main.cpp)
 target_link_libraries(clmuxd PRIVATE clmux_supervisor CLI11::CLI11)
