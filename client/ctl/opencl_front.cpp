@@ -8,6 +8,7 @@
 #include "client/ctl/admin.hpp"
 #include "common/base/text.hpp"
 #include "common/os/program_path.hpp"
+#include "common/protocol/constants.hpp"
 #include "common/protocol/device_filter.hpp"
 
 namespace clmux::ctl {
@@ -30,8 +31,7 @@ common::result<> offer_only_clmux() {
   // ocl-icd takes a library in the first. Khronos's loader finds no directory there, and takes the second.
   ::setenv("OCL_ICD_VENDORS", driver.c_str(), 1);
   ::setenv("OCL_ICD_FILENAMES", driver.c_str(), 1);
-  // DPC++ otherwise hides every OpenCL device but those of a few vendors.
-  ::setenv("SYCL_DEVICE_ALLOWLIST", "BackendName:opencl", 0);
+  ::setenv("SYCL_DEVICE_ALLOWLIST", common::sycl_device_allowlist, 0);
   return {};
 }
 

@@ -16,11 +16,6 @@ namespace {
 using common::size_text;
 using std::to_string;
 
-std::uint64_t memory_size(const v1::Device& device) {
-  constexpr std::uint32_t cl_device_global_mem_size = 0x101F;
-  return common::number_of(device, cl_device_global_mem_size);
-}
-
 const char* transport(const v1::SessionStatus& session) { return session.ring() ? "ring" : "grpc"; }
 
 std::string confinement_text(const v1::WorkerStatus& worker) {
@@ -42,7 +37,7 @@ json describe(const v1::Device& device) {
           {"id", device.id()},
           {"uuid", text_or_null(device.uuid())},
           {"pci_address", text_or_null(device.pci_address())},
-          {"memory_bytes", memory_size(device)},
+          {"memory_bytes", common::memory_size_of(device)},
           {"in_place", device.in_place()},
           {"node", text_or_null(device.node())},
           {"locations", locations}};
@@ -201,7 +196,7 @@ std::string as_tables(const v1::DeviceList& list) {
   table locations{{"DEVICE", "LOCATION", "NAME", "SIZE"}};
   for (const v1::Device& device : list.devices()) {
     devices.add({to_string(device.index()), std::string{common::type_name(device.type())},
-                 size_text(memory_size(device)), device.in_place() ? "in place" : "copied", device.name(),
+                 size_text(common::memory_size_of(device)), device.in_place() ? "in place" : "copied", device.name(),
                  device.platform().name()});
     for (const v1::Location& each : device.locations()) {
       locations.add({to_string(device.index()), to_string(each.id()), each.name(), size_text(each.size())});

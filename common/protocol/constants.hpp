@@ -23,6 +23,8 @@ inline constexpr const char* token_key = "clmux-token";
 inline constexpr const char* tag_variable = "CLMUX_RECORDING";
 /// Set for a program whose sessions are to be a `v1::Hello::Attach::probe`.
 inline constexpr const char* probe_variable = "CLMUX_PROBE";
+/// The value of `$SYCL_DEVICE_ALLOWLIST`, without which DPC++ hides every OpenCL device but those of a few vendors.
+inline constexpr const char* sycl_device_allowlist = "BackendName:opencl";
 
 inline constexpr std::size_t max_label_size = 256;
 inline constexpr std::size_t max_name_size = 256;

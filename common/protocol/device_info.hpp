@@ -33,6 +33,9 @@ inline std::uint64_t number_of(const v1::Device& device, std::uint32_t query) {
   return found != device.numbers().end() ? found->second : 0;
 }
 
+/// CL_DEVICE_GLOBAL_MEM_SIZE, or 0 if the driver gave none.
+inline std::uint64_t memory_size_of(const v1::Device& device) { return number_of(device, 0x101F); }
+
 inline bool has_extension(const v1::Device& device, std::string_view name) {
   return std::ranges::find(device.extensions(), name) != device.extensions().end();
 }

@@ -4,6 +4,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/program_path.hpp"
+#include "common/protocol/constants.hpp"
 
 namespace clmux::kubernetes {
 namespace {
@@ -68,7 +69,7 @@ v1beta1::AllocateResponse::Container container_setup(const settings& chosen, con
   // As `clmuxctl run --opencl` sets them.
   for (const char* name : {"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"})
     variables[name] = fs::path{libraries_in_pod} / icd_name;
-  variables["SYCL_DEVICE_ALLOWLIST"] = "BackendName:opencl";
+  variables["SYCL_DEVICE_ALLOWLIST"] = common::sycl_device_allowlist;
   return setup;
 }
 

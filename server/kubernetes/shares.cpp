@@ -87,8 +87,7 @@ result<v1::MakeGrantRequest> terms_for(const settings& chosen, const v1::DeviceL
   if (device == devices.devices().end())
     return fail(error_code::invalid, "the node no longer has the device of this pod's shares: create the pod again");
 
-  constexpr std::uint32_t cl_device_global_mem_size = 0x101F;
-  const std::uint64_t part = common::number_of(*device, cl_device_global_mem_size) / chosen.shares * shares.size();
+  const std::uint64_t part = common::memory_size_of(*device) / chosen.shares * shares.size();
   const std::uint64_t context = device->type() == v1::DEVICE_TYPE_GPU ? chosen.context_mib << 20 : 0;
   if (part <= context) {
     return fail(error_code::invalid, "this pod's shares come to {}, and its context alone takes {}: ask for more",

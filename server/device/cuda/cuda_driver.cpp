@@ -22,11 +22,10 @@ class cuda_driver final : public driver {
       : m_device{device}, m_info{std::move(info)}, m_lane_count{lanes}, m_open_compiler{std::move(open_compiler)} {}
 
   result<> start() {
-    constexpr std::uint32_t global_memory_size = 0x101F;
     return call_setup::create(m_device)
         .and_then([&](const call_setup& setup) {
           m_setup = setup;
-          return slab_pool::create(m_device, common::number_of(m_info, global_memory_size));
+          return slab_pool::create(m_device, common::memory_size_of(m_info));
         })
         .map([&](std::unique_ptr<slab_pool> pool) { m_pool = std::move(pool); });
   }
