@@ -20,9 +20,9 @@ add_subdirectory(docs)
 
 # The unit tests need no daemon and no device. Their folders mirror the product's.
 add_executable(unit_test
-  client/ctl/advice_test.cpp
-  client/ctl/kernel_names_test.cpp
-  client/ctl/run_time_test.cpp
+  client/ctl/profile/advice_test.cpp
+  client/ctl/profile/kernel_names_test.cpp
+  client/ctl/profile/run_time_test.cpp
   common/os/host_room_test.cpp
   common/protocol/device_filter_test.cpp
   common/protocol/packing_test.cpp

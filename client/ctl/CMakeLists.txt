@@ -1,10 +1,11 @@
 # What makes sense of a profile needs no daemon, and is tested without one.
-add_library(clmux_figures STATIC advice.cpp kernel_names.cpp run_time.cpp)
+add_library(clmux_figures STATIC profile/advice.cpp profile/kernel_names.cpp profile/run_time.cpp)
 target_link_libraries(clmux_figures PUBLIC clmux_common)
 
 add_executable(clmuxctl
-  actions.cpp child.cpp compare.cpp doctor.cpp main.cpp opencl_front.cpp output.cpp private_daemon.cpp profile.cpp
-  recording.cpp reports.cpp signal_relay.cpp signal_witness.cpp team.cpp top.cpp trace_file.cpp why.cpp)
+  actions.cpp process/child.cpp compare.cpp inspect/doctor.cpp main.cpp process/opencl_front.cpp output.cpp
+  process/private_daemon.cpp profile/profile.cpp profile/recording.cpp inspect/reports.cpp process/signal_relay.cpp
+  process/signal_witness.cpp process/team.cpp inspect/top.cpp profile/trace_file.cpp inspect/why.cpp)
 target_link_libraries(clmuxctl PRIVATE clmux_admin clmux_figures CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS CLMUX_VERSION="${PROJECT_VERSION}")
 # It only parses the command line, and optimising CLI11 takes far longer than it saves.
@@ -16,7 +17,7 @@ add_dependencies(clmuxctl clmux-icd)
 install(TARGETS clmuxctl)
 
 # A program of its own, since drivers may crash it.
-add_executable(clmux-probe probe.cpp)
+add_executable(clmux-probe inspect/probe.cpp)
 target_link_libraries(clmux-probe PRIVATE clmux::clmux ${CMAKE_DL_LIBS})
 cmake_path(ABSOLUTE_PATH CLMUX_WORKER_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE probe_dir)
 file(RELATIVE_PATH probe_path "${CMAKE_INSTALL_FULL_BINDIR}" "${probe_dir}/clmux-probe")
@@ -29,7 +30,7 @@ set_target_properties(clmux-probe PROPERTIES
 add_dependencies(clmuxctl clmux-probe)
 install(TARGETS clmux-probe DESTINATION "${CLMUX_WORKER_DIR}")
 
-add_executable(signal-witness witness_main.cpp)
+add_executable(signal-witness process/witness_main.cpp)
 target_link_libraries(signal-witness PRIVATE clmux_compact_common)
 file(RELATIVE_PATH witness_path "${CMAKE_INSTALL_FULL_BINDIR}" "${probe_dir}/signal-witness")
 target_compile_definitions(clmuxctl PRIVATE CLMUX_WITNESS_PATH="${witness_path}")

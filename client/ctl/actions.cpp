@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "client/ctl/admin.hpp"
-#include "client/ctl/reports.hpp"
-#include "client/ctl/signal_relay.hpp"
-#include "client/ctl/why.hpp"
+#include "client/ctl/inspect/reports.hpp"
+#include "client/ctl/inspect/why.hpp"
+#include "client/ctl/process/signal_relay.hpp"
 #include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
 #include "common/os/process_state.hpp"

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "client/ctl/child.hpp"
 #include "client/ctl/output.hpp"
+#include "client/ctl/process/child.hpp"
 
 // The commands that take a call or two.
 namespace clmux::ctl {

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
-#include "client/ctl/opencl_front.hpp"
-#include "client/ctl/private_daemon.hpp"
-#include "client/ctl/team.hpp"
+#include "client/ctl/process/opencl_front.hpp"
+#include "client/ctl/process/private_daemon.hpp"
+#include "client/ctl/process/team.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux::ctl {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/ctl/child.hpp"
 #include "client/ctl/output.hpp"
+#include "client/ctl/process/child.hpp"
 
 namespace clmux::ctl {
 

@@ -9,11 +9,11 @@
 
 #include "client/ctl/actions.hpp"
 #include "client/ctl/compare.hpp"
-#include "client/ctl/doctor.hpp"
-#include "client/ctl/private_daemon.hpp"
-#include "client/ctl/profile.hpp"
-#include "client/ctl/top.hpp"
-#include "client/ctl/trace_file.hpp"
+#include "client/ctl/inspect/doctor.hpp"
+#include "client/ctl/inspect/top.hpp"
+#include "client/ctl/process/private_daemon.hpp"
+#include "client/ctl/profile/profile.hpp"
+#include "client/ctl/profile/trace_file.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux::ctl {

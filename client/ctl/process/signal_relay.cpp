@@ -1,4 +1,4 @@
-#include "client/ctl/signal_relay.hpp"
+#include "client/ctl/process/signal_relay.hpp"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "client/ctl/advice.hpp"
+#include "client/ctl/profile/advice.hpp"
 
 #include <map>
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "client/ctl/child.hpp"
 #include "client/ctl/output.hpp"
+#include "client/ctl/process/child.hpp"
 #include "clmux/v1/control.pb.h"
 
 namespace clmux::ctl {

@@ -1,4 +1,4 @@
-#include "client/ctl/top.hpp"
+#include "client/ctl/inspect/top.hpp"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

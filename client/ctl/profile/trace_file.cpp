@@ -1,4 +1,4 @@
-#include "client/ctl/trace_file.hpp"
+#include "client/ctl/profile/trace_file.hpp"
 
 #include <map>
 #include <unordered_map>
@@ -7,8 +7,8 @@
 #include <boost/functional/hash.hpp>
 #include <nlohmann/json.hpp>
 
-#include "client/ctl/command_kind.hpp"
-#include "client/ctl/kernel_names.hpp"
+#include "client/ctl/profile/command_kind.hpp"
+#include "client/ctl/profile/kernel_names.hpp"
 #include "common/base/text.hpp"
 
 namespace clmux::ctl {

@@ -1,4 +1,4 @@
-#include "client/ctl/kernel_names.hpp"
+#include "client/ctl/profile/kernel_names.hpp"
 
 #include <cxxabi.h>
 

@@ -1,4 +1,4 @@
-#include "client/ctl/child.hpp"
+#include "client/ctl/process/child.hpp"
 
 #include <fcntl.h>
 #include <poll.h>

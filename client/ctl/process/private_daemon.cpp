@@ -1,4 +1,4 @@
-#include "client/ctl/private_daemon.hpp"
+#include "client/ctl/process/private_daemon.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "client/ctl/admin.hpp"
-#include "client/ctl/opencl_front.hpp"
-#include "client/ctl/signal_relay.hpp"
+#include "client/ctl/process/opencl_front.hpp"
+#include "client/ctl/process/signal_relay.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"

@@ -1,4 +1,4 @@
-#include "client/ctl/opencl_front.hpp"
+#include "client/ctl/process/opencl_front.hpp"
 
 #include <unistd.h>
 

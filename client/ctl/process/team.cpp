@@ -1,4 +1,4 @@
-#include "client/ctl/team.hpp"
+#include "client/ctl/process/team.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

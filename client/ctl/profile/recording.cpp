@@ -1,4 +1,4 @@
-#include "client/ctl/recording.hpp"
+#include "client/ctl/profile/recording.hpp"
 
 #include <unistd.h>
 
@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
-#include "client/ctl/opencl_front.hpp"
-#include "client/ctl/private_daemon.hpp"
-#include "client/ctl/signal_relay.hpp"
+#include "client/ctl/process/opencl_front.hpp"
+#include "client/ctl/process/private_daemon.hpp"
+#include "client/ctl/process/signal_relay.hpp"
 #include "common/base/clock.hpp"
 #include "common/protocol/constants.hpp"
 

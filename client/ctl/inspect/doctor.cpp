@@ -1,4 +1,4 @@
-#include "client/ctl/doctor.hpp"
+#include "client/ctl/inspect/doctor.hpp"
 
 #include <poll.h>
 #include <sys/resource.h>
@@ -12,7 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/admin.hpp"
-#include "client/ctl/private_daemon.hpp"
+#include "client/ctl/process/private_daemon.hpp"
 #include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
 #include "common/os/icd_files.hpp"

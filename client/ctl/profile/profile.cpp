@@ -1,4 +1,4 @@
-#include "client/ctl/profile.hpp"
+#include "client/ctl/profile/profile.hpp"
 
 #include <bit>
 #include <map>
@@ -7,10 +7,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "client/ctl/advice.hpp"
-#include "client/ctl/command_kind.hpp"
-#include "client/ctl/kernel_names.hpp"
-#include "client/ctl/run_time.hpp"
+#include "client/ctl/profile/advice.hpp"
+#include "client/ctl/profile/command_kind.hpp"
+#include "client/ctl/profile/kernel_names.hpp"
+#include "client/ctl/profile/run_time.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/text.hpp"
 

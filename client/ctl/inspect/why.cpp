@@ -1,13 +1,13 @@
-#include "client/ctl/why.hpp"
+#include "client/ctl/inspect/why.hpp"
 
 #include <map>
 
 #include <nlohmann/json.hpp>
 
-#include "client/ctl/command_kind.hpp"
-#include "client/ctl/kernel_names.hpp"
+#include "client/ctl/inspect/reports.hpp"
 #include "client/ctl/output.hpp"
-#include "client/ctl/reports.hpp"
+#include "client/ctl/profile/command_kind.hpp"
+#include "client/ctl/profile/kernel_names.hpp"
 #include "common/base/ids.hpp"
 #include "common/base/text.hpp"
 

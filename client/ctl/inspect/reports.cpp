@@ -1,4 +1,4 @@
-#include "client/ctl/reports.hpp"
+#include "client/ctl/inspect/reports.hpp"
 
 #include <ctime>
 

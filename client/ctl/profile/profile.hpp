@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/ctl/recording.hpp"
+#include "client/ctl/profile/recording.hpp"
 
 namespace clmux::ctl {
 

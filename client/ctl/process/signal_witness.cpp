@@ -1,4 +1,4 @@
-#include "client/ctl/signal_witness.hpp"
+#include "client/ctl/process/signal_witness.hpp"
 
 #include <poll.h>
 #include <sys/eventfd.h>

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "client/ctl/signal_witness.hpp"
+#include "client/ctl/process/signal_witness.hpp"
 
 namespace clmux::ctl {
 

@@ -1,4 +1,4 @@
-#include "client/ctl/run_time.hpp"
+#include "client/ctl/profile/run_time.hpp"
 
 #include <gtest/gtest.h>
 

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "client/ctl/child.hpp"
+#include "client/ctl/process/child.hpp"
 
 namespace clmux::ctl {
 
