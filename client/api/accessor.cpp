@@ -83,7 +83,7 @@ void accessor_impl::add_uses(node_request& request) const {
 
 void accessor_impl::add_order(node_request& request) const {
   const use_kind kind = mode == access_mode::read ? use_kind::order_as_reader : use_kind::order_as_writer;
-  // An empty buffer orders its users all the same, through a byte that it does not have.
+  // Commands that use an empty buffer are still ordered: each is recorded as using one byte, which does not exist.
   if (data->bytes->size() == 0) request.uses.push_back({data->bytes, {0, 1}, kind});
   if (cover.size != 0) request.uses.push_back({data->bytes, cover, kind});
 }

@@ -76,7 +76,7 @@ buffer_data::buffer_data(const storage::description& wanted, const buffer_origin
 void buffer_data::note_writer(const std::shared_ptr<error_sink>& queue) {
   m_written = true;
   if (const std::lock_guard lock{m_mutex}; !queue || queue == m_last_writer) return;
-  // What these replace is destroyed after the lock has gone.
+  // The old values are swapped into these, so that they are destroyed after the mutex is unlocked.
   std::shared_ptr<error_sink> writer = queue;
   std::shared_ptr<error_handler> handler = queue->handler();
   const std::lock_guard lock{m_mutex};
@@ -127,7 +127,7 @@ buffer_impl::~buffer_impl() {
   if (range.size == 0 || !data->bytes->has_host_data()) return;
   runtime& process = runtime::get();
   if (!m_parent) data->bytes->abandon();
-  // Memory that only the buffer still holds needs nothing written to it, and nobody can be waiting to reuse it.
+  // If the buffer is the last owner of the program's memory, nobody can read a write-back or is waiting for one.
   const bool abandoned = m_origin.owner.use_count() == 1;
   const bool has_destination = m_write_back && m_origin.write_back && (m_redirected || !abandoned);
   if (!m_parent) data->is_past_write_back = has_destination;
@@ -147,7 +147,8 @@ buffer_impl::~buffer_impl() {
   const write_back copy{data, std::move(m_origin.write_back), range.offset};
   last.on_behalf_of = runtime::finishing_host_node();
   if (last.on_behalf_of != common::node_id{}) {
-    // A host task held the last copy, and the commands to wait for include that task. Its queue waits instead.
+    // A host task dropped the buffer's last copy. Waiting here would wait for that same task, so its queue waits
+    // instead.
     if (writes) last.work = host_work{[copy, owner = m_origin.owner] { copy(); }};
     process.add(std::move(last));
     return;

@@ -36,13 +36,13 @@ class buffer_data {
   /// `queue` is null for a host accessor.
   void note_writer(const std::shared_ptr<error_sink>& queue);
   [[nodiscard]] bool has_been_written() const { return m_written; }
-  /// Whether the buffer has gone, and with it the write-back that a later writer would expect.
+  /// Whether the buffer has been destroyed, so that nothing a later command writes would be written back.
   std::atomic<bool> is_past_write_back = false;
   std::atomic<bool> will_write_back = false;
   /// `recording_queues` is the count of a graph that uses the buffer.
   void note_graph(const std::shared_ptr<const std::atomic<std::size_t>>& recording_queues);
   [[nodiscard]] bool is_being_recorded();
-  /// To the queue that last wrote.
+  /// Reports the error to the queue that last wrote to the buffer.
   void report(const common::error& failure);
 
  private:
@@ -53,7 +53,7 @@ class buffer_data {
   std::set<std::weak_ptr<const std::atomic<std::size_t>>, std::owner_less<>> m_graphs;
 };
 
-/// What the program's copies of one buffer share. Its destructor is SYCL's rule for buffers.
+/// The state that the program's copies of one buffer share. The destructor waits and writes back, as SYCL specifies.
 class buffer_impl {
  public:
   buffer_impl(std::size_t size, buffer_origin origin, const property_list& given,
@@ -68,7 +68,7 @@ class buffer_impl {
   [[nodiscard]] bool is_sub_buffer() const { return m_parent != nullptr; }
 
   const std::shared_ptr<buffer_data> data;
-  /// Of the root.
+  /// The bytes that it covers in the root buffer.
   const byte_range range;
   const property_list properties;
 
@@ -97,9 +97,9 @@ struct accessor_impl {
   /// For a host accessor: ends its node, and then lets go of the buffer.
   std::shared_ptr<void> hold;
 
-  /// What a kernel or host code may do through it.
+  /// Adds to the node the reads and writes that a kernel or host code may make through this accessor.
   void add_uses(node_request& request) const;
-  /// Its place in the order alone.
+  /// Orders the node as this accessor requires, without reading or writing any bytes.
   void add_order(node_request& request) const;
 };
 

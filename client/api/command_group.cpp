@@ -206,7 +206,7 @@ bool command_group::finish_launch(const kernel& code) {
   auto& work = m_request.work.emplace<device_work>(device_work{m_link, std::move(m_launch)});
   if (!m_is_recorded) value_or_throw(m_target->reachable.prepare(m_request));
   value_or_throw(bind_launch(work, chosen.bundle->code, memory));
-  // Those that were only required.
+  // Accessors that were passed to `require`, but not to the kernel.
   for (const auto& accessor : m_accessors) {
     if (accessor->cover.size != 0) value_or_throw(bind_buffer(m_link, *accessor->data->bytes));
   }

@@ -111,7 +111,8 @@ class command_group {
   void finish_fill(fill_action& fill, bool profiled);
   void write_on_host(const region& to, bool profiled, std::function<void()> task);
   [[nodiscard]] bool suits_device(const region& end) const;
-  /// False unless it is between the device and ordinary memory, and one transfer can do it.
+  /// Makes the copy a single transfer, if it is between the device and ordinary memory and one transfer can do it.
+  /// Returns whether it has.
   bool try_transfer(const copy_action& copy);
   /// Takes the work and the uses of that node.
   void become(node_request made);
@@ -125,7 +126,8 @@ class command_group {
   std::vector<recorded_as> m_recorded_events;
   bool m_follows_running_command = false;
   action m_action;
-  /// A recorded command runs many times, so it cannot hold what serves one run.
+  /// Whether the command is being recorded. It will then run many times, so it must hold nothing that serves only one
+  /// run.
   bool m_is_recorded = false;
   wire::launch m_launch;
   common::pooled_vector<argument_source> m_arguments;

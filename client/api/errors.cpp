@@ -40,7 +40,7 @@ class category final : public std::error_category {
   }
 };
 
-/// A failure at the head of a long chain makes an error of every command, and the first says it all.
+/// When the first command of a chain fails, every later one has an error too. Only the first error is worth printing.
 void print_first(const char* heading, const std::vector<detail::command_error>& errors) {
   const std::string more = errors.size() > 1 ? fmt::format(" (and {} more)", errors.size() - 1) : "";
   std::fputs(

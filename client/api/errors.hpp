@@ -23,11 +23,11 @@ template <typename... Args>
   throw exception{code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-/// Every public call that reaches the graph or the daemon starts with this. It throws in a child that is cut off.
+/// Every public call that reaches the graph or the daemon starts with this. It throws if `is_cut_off`.
 runtime& enter();
 
-/// A queue's `async_handler`. A buffer may keep it after the queue has gone, and by then a plug-in that holds its code
-/// may have been unloaded. If any library has been, it is neither called nor destroyed.
+/// A queue's `async_handler`. A buffer may keep the handler after the queue is destroyed, and the handler's code may be
+/// in a plug-in. So if the process has unloaded any library since then, the handler is neither called nor destroyed.
 class error_handler {
  public:
   /// Empty for the default, which prints and terminates.

@@ -21,7 +21,8 @@ struct event_impl : node_state {
   std::weak_ptr<error_sink> queue;
   /// 0 unless its queue profiles.
   std::uint64_t submit_ns = 0;
-  /// For a command of two nodes, this being the second: the first, and whether the command ends with that.
+  /// Where a command became two nodes and this event is the second's: the first node, and whether the command's time
+  /// ends with it.
   node_ref first;
   bool ends_with_first = false;
 };

@@ -39,7 +39,8 @@ struct captured_group {
   std::vector<std::shared_ptr<buffer_data>> buffers;
 };
 
-/// It lives in its graph, whose mutex guards it, and a handle to it shares ownership of that.
+/// A node of a modifiable graph. The graph stores it and guards it with its mutex. A handle to the node keeps the graph
+/// alive.
 struct graph_node {
   graph_impl* graph;
   std::size_t position;
@@ -57,7 +58,7 @@ class recording_slot {
   void release();
 
  private:
-  /// Spares a queue that is not being recorded the mutex.
+  /// Lets a queue that is not being recorded skip the mutex.
   std::atomic<bool> m_is_taken = false;
   mutable std::mutex m_mutex;
   std::weak_ptr<graph_impl> m_graph;

@@ -8,7 +8,7 @@
 
 namespace clmux::detail {
 
-/// It lives in its bundle, and a handle to it shares ownership of that.
+/// A kernel is stored in its bundle. A handle to the kernel keeps the bundle alive.
 struct kernel_impl {
   const bundle_impl* bundle;
   std::uint32_t index;

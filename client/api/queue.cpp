@@ -19,7 +19,7 @@ wire::priority priority_in(const property_list& properties) {
 
 class queue_impl {
  public:
-  /// What is not given yet is found at the first use, from what is.
+  /// The device, context or selector that the program gave. The rest is worked out at the queue's first use.
   struct choice {
     device_selector selector;
     std::optional<device> target;
@@ -58,7 +58,7 @@ class queue_impl {
     return *m_choice.owner;
   }
 
-  /// A queue that is not has had no command, and asking about it is no use of the daemon.
+  /// A queue that is not bound has had no command, so questions about its commands need no daemon.
   [[nodiscard]] bool is_bound() const { return m_bound; }
 
   void apply_priority(node_request& request) const {

@@ -49,7 +49,7 @@ void* allocate_usm(std::size_t alignment, std::size_t element_size, std::size_t 
   const auto made = target.reachable.allocate(
       through, size, alignment, kind == usm::alloc::device ? users::device : users::host_and_device, wanted);
   if (!made) {
-    // A null pointer could not say that another location has room.
+    // If the program chose a location, throw: unlike a null pointer, the error can say that another location has room.
     const bool located = wanted.location && through->device().has_locations();
     if (made.error().code == common::error_code::memory_allocation && !located) return nullptr;
     throw to_exception(made.error());

@@ -17,7 +17,7 @@ using common::error_code;
 using common::pass_on;
 using common::result;
 
-/// One way to the device.
+/// One of the two ways to run the copies: directly, or through clmux.
 struct route {
   const char* name;
   /// What to try if a copy fails.
@@ -32,7 +32,7 @@ struct route {
     return held.and_then([&] { return teams.emplace_back(signals).hold(command, plan.copies, prepare); });
   }
 
-  /// A signal for this process comes back as how to end.
+  /// Returns how clmuxctl should end. That is by a signal, if one has interrupted it.
   result<ending> run() {
     for (team& each : teams) {
       const team::outcome ended = each.run();
@@ -48,7 +48,8 @@ struct route {
   }
 };
 
-/// Over all users, so on a busy node it can only fail to show that a command has made none.
+/// Counts the sessions of all users so far. On a busy node, others' sessions can thus hide that the command has made
+/// none.
 result<std::uint64_t> count_sessions(const admin& daemon) {
   return daemon.call(v1::GetStatusRequest{}).map([](const v1::Status& status) {
     std::uint64_t count = 0;

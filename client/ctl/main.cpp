@@ -231,7 +231,7 @@ int main(int argc, char** argv) {
   for (int number = 0; number <= STDERR_FILENO; ++number) {
     if (::fcntl(number, F_GETFD) < 0) ::open("/dev/null", O_RDWR | O_CLOEXEC);
   }
-  // The command's words go around the parser, which would interpret some of them.
+  // The words after `--` are kept from the parser, which would interpret some of them.
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view{"--"});
   return clmux::ctl::command_line{{separator == end ? end : separator + 1, end}}.run(static_cast<int>(separator - argv),

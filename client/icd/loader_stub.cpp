@@ -20,7 +20,7 @@ bool has_daemon(const std::string& directory) {
          ::access((directory + '/' + clmux::common::grant_file_name).c_str(), F_OK) == 0;
 }
 
-/// Not by `$ORIGIN`, which under a sanitizer means the folder of that one's library.
+/// `$ORIGIN` cannot be used: under a sanitizer it names the folder of the sanitizer's library.
 std::string library_path() {
   Dl_info self{};
   ::dladdr(reinterpret_cast<void*>(library_path), &self);

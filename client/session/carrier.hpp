@@ -9,7 +9,8 @@
 
 namespace clmux::detail {
 
-/// Takes entries to the worker and brings completions back. One thread at a time; no call waits for the worker.
+/// A **carrier** takes entries to the worker and brings completions back, through shared memory or gRPC. One thread at
+/// a time; no call waits for the worker.
 class carrier {
  public:
   virtual ~carrier() = default;
@@ -53,7 +54,7 @@ class carrier {
   [[nodiscard]] virtual common::channel_layout* shared() const { return nullptr; }
 
   std::uint64_t m_sequence = 0;
-  /// Kept for its memory.
+  /// Reused from call to call, to save allocations.
   std::string m_encoded;
 };
 

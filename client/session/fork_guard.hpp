@@ -7,7 +7,8 @@
 
 namespace clmux::detail {
 
-// A child that is forked after the library's first use has its objects, but none of its threads, mappings or locks.
+// A child that is forked after the library's first use is **cut off**: it has the library's objects, but none of its
+// threads, mappings or locks, and so cannot use clmux.
 
 /// From now on, a forked child is cut off.
 void note_first_use();

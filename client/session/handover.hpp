@@ -12,7 +12,8 @@
 
 namespace clmux::detail {
 
-/// What a worker that has left on purpose gave this process.
+/// A **handover** is what a worker that leaves on purpose gives this process: the state of its commands, and its saved
+/// buffers.
 class handover {
  public:
   /// From a Notice's descriptors. Null if they cannot be read, which is as if the worker had died.

@@ -63,7 +63,8 @@ class session {
   void reuse(inventory::buffer_record spare, std::uint64_t used_size);
   /// Begins a move.
   void leave();
-  /// A call that a second worker dies in fails with this, and is not made again: it may be what kills them.
+  /// Records a crash. If a second worker dies during the same call, the call fails with `cause` and is not made again,
+  /// since it may be what crashes them.
   void note_crash(const common::error& cause);
   /// Whether a call is waiting for the move.
   [[nodiscard]] bool is_awaited() const;
@@ -93,7 +94,8 @@ class session {
   const std::uint32_t m_window;
   std::atomic<std::uint64_t> m_last_id = 0;
 
-  /// Guards what follows. Changing `m_current` takes the graph's mutex too. During a move the inventory is still.
+  /// Guards what follows. Changing `m_current` takes the graph's mutex too. The inventory does not change during a
+  /// move.
   mutable std::mutex m_mutex;
   std::condition_variable m_changed;
   std::shared_ptr<connection> m_current;

@@ -22,7 +22,7 @@ constexpr std::chrono::seconds longest_stop{2};
 /// The daemon answers in 2 s whatever its workers do, but one that is starting must first list the devices.
 constexpr std::chrono::seconds longest_silence{20};
 
-/// 0 if it is out of sight.
+/// The pid of the process that listens on the socket, or 0 if that is outside this PID namespace.
 pid_t listener_of(const descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -30,7 +30,8 @@ pid_t listener_of(const descriptor& socket) {
   return peer.pid;
 }
 
-/// `is_done` waits for up to a step. Steps are counted, so time in which this process itself is stopped is not.
+/// Each call of `is_done` waits for up to one step. Steps are counted instead of time, so that time in which this
+/// process was stopped does not count.
 result<> await_daemon(pid_t daemon, const std::function<bool()>& is_done) {
   std::chrono::milliseconds stopped{};
   for (std::chrono::milliseconds silent{}; !is_done(); silent += patience_step) {

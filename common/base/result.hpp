@@ -28,7 +28,7 @@ enum class error_code {
   permission_denied = 104,
 };
 
-/// The failures that a caller may cure or wait out, where it would pass any other on.
+/// The failures that a caller may handle or wait out. Callers pass all other failures on.
 enum class condition {
   none,
   /// A socket has no input, or no room.

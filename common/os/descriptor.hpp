@@ -12,7 +12,8 @@ namespace clmux::common {
 class descriptor {
  public:
   descriptor() = default;
-  /// Gives such a number up for a higher one. If there is none, this is empty and `errno` is EMFILE.
+  /// If `number` is 0, 1 or 2, the descriptor moves to a higher number. If none is free, this is empty and `errno` is
+  /// EMFILE.
   explicit descriptor(int number) { reset(number); }
   descriptor(descriptor&& other) noexcept : m_number{other.release()} {}
   descriptor& operator=(descriptor&& other) noexcept {

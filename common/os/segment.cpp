@@ -33,7 +33,7 @@ result<> check_file_limit(std::size_t size) {
               size_text(size), size_text(file_size.rlim_cur));
 }
 
-/// Past this one it would wake the OOM killer.
+/// An allocation past the host's free memory would invoke the OOM killer.
 result<> check_host_room(std::size_t size) {
   // Finding out costs more than a small segment does.
   constexpr std::size_t large = std::size_t{16} << 20;

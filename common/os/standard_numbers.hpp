@@ -20,8 +20,8 @@ class standard_numbers_held {
   std::array<bool, 3> m_is_held{};
 };
 
-/// Runs a call that makes or receives descriptors. If one had such a number even for a moment, another thread's output
-/// could land in it.
+/// Runs a call that makes or receives descriptors, so that none gets the number 0, 1 or 2. If one did even for a
+/// moment, another thread's output could be written to it.
 template <typename Call>
 auto above_standard_numbers(Call call) {
   const standard_numbers_held meanwhile;

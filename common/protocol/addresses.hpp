@@ -1,6 +1,6 @@
 #pragma once
 
-// Where segments lie whose addresses are the same in a client and in its worker.
+// The address ranges for segments that a client and its worker map at the same address.
 
 #include <array>
 #include <cstdint>
@@ -16,8 +16,8 @@ struct address_zone {
   }
 };
 
-/// Linux puts nothing in these unasked. The second is for processes that lack the first, as under ThreadSanitizer or
-/// with 39-bit addresses.
+/// Linux maps nothing in these ranges unless asked to. The second is for processes that lack the first, as under
+/// ThreadSanitizer or with 39-bit addresses.
 inline constexpr std::array address_zones{address_zone{0x3000'0000'0000, 0x5000'0000'0000},
                                           address_zone{0x10'0000'0000, 0x40'0000'0000}};
 

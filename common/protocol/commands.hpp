@@ -129,7 +129,7 @@ struct node_header {
   bool doomed = false;
   /// The program may wait for this node while later ones run, so its end should be reported without theirs.
   bool awaited = false;
-  /// It lowers the session's `priority` for this node.
+  /// A cap for this node: it runs at the lower of this and its session's `priority`.
   priority most_priority = priority::high;
   std::vector<common::node_id> after;
   std::vector<common::node_id> needs;

@@ -5,7 +5,7 @@
 namespace clmux::common {
 
 // A grant's clients are known by a uid of the grant's own, from a range that is far above those that systems give out.
-// The first is no grant's: it has the accounts of those that ended long ago.
+// The first uid belongs to no grant: the accounts of grants that ended long ago are merged into it.
 inline constexpr std::uint32_t first_grant_uid = 0xE000'0000;
 inline constexpr std::uint32_t last_grant_uid = 0xEFFF'FFFF;
 

@@ -26,7 +26,8 @@ result<std::unique_ptr<driver>> open_cuda_driver(const internal::Start& settings
   });
 }
 
-/// A pass stands until the driver, this program or the circumstances change.
+/// The file that records a passed self-test. The record holds until the driver, this program or the circumstances of
+/// the test change.
 fs::path record_of_pass(const v1::Device& device, const test_site& site) {
   std::error_code unknown;
   const auto built = fs::last_write_time("/proc/self/exe", unknown).time_since_epoch().count();

@@ -8,7 +8,8 @@
 
 namespace clmux::server {
 
-/// Sets what drivers read as they load, unless the administrator has. Call it before any thread starts.
+/// Sets the environment variables that drivers read as they load, unless they are set already. Call it before any
+/// thread starts.
 void prepare_driver_environment();
 /// The same, for a process that only builds or tests. With one hardware queue, its context opens and closes sooner.
 void prepare_for_one_queue();

@@ -41,7 +41,7 @@ class batch_lane : public lane {
   /// Lets the commands that have ended be seen, though the rest of their batch has not. `has_ended` must take any run.
   void split_oldest_batch();
 
-  /// The number of the next command. The dispatch thread's.
+  /// The number of the next command. For the dispatch thread only.
   [[nodiscard]] std::uint64_t next_number() const { return m_enqueued; }
   [[nodiscard]] std::uint64_t oldest_number() const { return m_taken; }
   /// Whether that command has been given to the driver, or left out. Any thread.
@@ -92,7 +92,7 @@ class batch_lane : public lane {
   std::atomic<std::uint64_t> m_submitted = 0;
   std::chrono::nanoseconds m_open_time{};
 
-  // The dispatch thread's.
+  // For the dispatch thread only.
   alignas(common::cache_line) std::uint64_t m_taken = 0;
   std::uint64_t m_enqueued = 0;
   /// The end of the last batch that was seen to have ended, and when it was.

@@ -16,7 +16,7 @@
 
 namespace clmux::server {
 
-// Each back end derives its own from these, and is given no other's.
+// Each back end derives its own types from these, and is never given another back end's.
 struct native_memory {};
 struct native_program {};
 struct native_graph {};
@@ -25,14 +25,14 @@ struct recorded_graph;
 class buffer_charge;
 class client_segment;
 
-/// Some of a client's segment that the driver may have pinned. The dispatch thread's.
+/// Some of a client's segment that the driver may have pinned. For the dispatch thread only.
 struct pin_state {
   bool is_pinned = false;
 };
 
 /// A buffer as the device has it. It lives until its session and the commands that use it have all let go.
 struct device_buffer {
-  /// Given up last, once the memory has gone back.
+  /// Declared first so that it is released last, after the memory has been freed.
   std::shared_ptr<buffer_charge> charge;
   /// Its range of the client's segment, and what keeps that mapped.
   std::span<std::byte> host;
@@ -43,8 +43,8 @@ struct device_buffer {
   std::size_t native_size = 0;
   /// Where it is, on a device with locations.
   std::optional<std::uint32_t> location;
-  /// The last session whose use of `memory` began with clearing it; null where it is the client's own memory.
-  /// It travels with the memory through the pool. The dispatch thread's.
+  /// The last session for which `memory` was cleared; null if the memory is the client's own. The value stays with the
+  /// memory while that is in the pool. Only the dispatch thread uses it.
   common::session_id* cleared_for = nullptr;
   /// `memory` has held nothing of another session's, so its first use needs no clearing.
   bool is_clean = false;
@@ -52,15 +52,16 @@ struct device_buffer {
   std::uint64_t kept_at = 0;
   /// Kernels may reach it through stored pointers.
   bool has_shared_address = false;
-  /// The node that is clearing it, if any. The dispatch thread's.
+  /// The node that is clearing it, if any. For the dispatch thread only.
   common::node_id clearing{};
-  /// Its commands run in turn, since a launch may copy all of it to and from an image's shadow.
+  /// Commands on such a buffer run one at a time, since a launch may copy all of it to and from a shadow image.
   bool holds_image = false;
-  /// If so, the latest of them. The dispatch thread's.
+  /// If so, the latest of them. For the dispatch thread only.
   common::node_id last_user{};
   /// Published: no command may write to it, or move it to or from the host.
   bool read_only = false;
-  /// For traces: what has been uploaded since its last kernel, and the last that could write. The dispatch thread's.
+  /// For traces: what has been uploaded since its last kernel, and the last that could write. For the dispatch thread
+  /// only.
   std::size_t fresh_bytes = 0;
   std::string last_writer;
 };
@@ -76,7 +77,7 @@ struct built_program {
   std::uint32_t binary_type = 0;
   /// Empty unless its request was `for_binary`.
   std::string binary;
-  /// They outlive a launch, so sessions cannot share it.
+  /// The program has variables that outlive a launch, so sessions cannot share it.
   bool has_variables = false;
   /// See `v1::BuildRequest::variables_lost`.
   bool variables_lost = false;

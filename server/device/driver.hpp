@@ -43,9 +43,10 @@ struct lane_policy {
   bool is_board = false;
   /// A build waits for every running kernel, and all launches wait for the build.
   bool builds_stall = false;
-  /// Kernels start in the order of their launch, so only another context can keep a long one from holding others up.
+  /// The device starts kernels in the order of their launch. So a long kernel delays brief ones, unless it runs in
+  /// another context.
   bool is_first_come = false;
-  /// The lanes heed `lane_order::precedence`.
+  /// Whether the lanes act on `lane_order::precedence`.
   bool has_ranks = false;
   /// The cores that are left for clients to spin on, and how long the worker's own threads spin before they sleep.
   std::size_t spare_cores = 0;

@@ -19,8 +19,8 @@ class fed_lane : public Lane {
 
   void enqueue(const lane_order& order) override {
     constexpr std::uint64_t lone_streak = 4;
-    // A driver is slower for a while after each change of thread, so the hop to the feeder is saved only for commands
-    // that keep coming singly.
+    // A driver is slower for a while after each change of calling thread. So the dispatch thread calls it directly only
+    // after many commands have come one at a time.
     m_lone_commands = order.alone ? m_lone_commands + 1 : 0;
     if (m_lone_commands > lone_streak) return this->feed_at_once(order);
     Lane::enqueue(order);
@@ -36,7 +36,7 @@ class fed_lane : public Lane {
   }
 
  private:
-  /// The dispatch thread's.
+  /// For the dispatch thread only.
   alignas(common::cache_line) std::uint64_t m_lone_commands = 0;
   std::shared_ptr<feeder> m_feeder;
 };

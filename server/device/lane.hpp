@@ -18,7 +18,8 @@ inline constexpr std::size_t max_transfer_piece = std::size_t{8} << 20;
 /// What a batch is expected to take at most, and so how late an end may be seen.
 inline constexpr std::chrono::microseconds batch_time{250};
 
-/// Kernels of a higher rank get the device's free cores first. Each priority has two: for long kernels, and for others.
+/// The device gives its free cores to kernels of a higher rank first. Each priority has two ranks: one for long
+/// kernels, and one for the rest.
 enum class rank : std::uint8_t {};
 constexpr rank rank_of(wire::priority level, bool is_long) {
   return static_cast<rank>(2 * common::raw(level) - (is_long ? 2 : 1));
@@ -75,7 +76,7 @@ struct command_end {
   bool was_refused = false;
 };
 
-/// One in-order native queue, holding at most `lane_depth` commands. The dispatch thread's.
+/// One in-order native queue, holding at most `lane_depth` commands. For the dispatch thread only.
 class lane {
  public:
   virtual ~lane() = default;

@@ -10,7 +10,7 @@ namespace clmux::server {
 /// starts a thread that reads it.
 common::result<> capture_standard_output();
 
-/// What has been written since the last call, up to 32 MiB; the rest is dropped. The dispatch thread's.
+/// What has been written since the last call, up to 32 MiB; the rest is dropped. For the dispatch thread only.
 std::string take_standard_output();
 
 }  // namespace clmux::server

@@ -11,7 +11,7 @@ common::result<std::vector<pod>> pod_list::refresh() {
   for (const pod& each : *pods) {
     const std::string name = each.full_name();
     m_had_shares[name] = !each.shares.empty();
-    // One that has lost its shares has been made again.
+    // A pod that had shares and now has none is a new pod with the same name.
     if (!earlier.contains(name) || (earlier.at(name) && each.shares.empty())) arrivals.insert(name);
   }
   if (!arrivals.empty()) m_newest = std::move(arrivals);

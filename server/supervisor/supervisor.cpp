@@ -180,8 +180,8 @@ class lifecycle {
     check_directory();
   }
 
-  /// Without its files nobody can reach it, and another daemon may have the directory. So it only finishes its
-  /// sessions.
+  /// If its files have been removed, nobody can reach the daemon, and another may have the directory. It then only
+  /// finishes its sessions.
   void check_directory() {
     if (m_phase != phase::serving) return;
     if (const auto lost = m_outcome ? m_sockets.lost_file() : std::nullopt) {
@@ -274,7 +274,8 @@ std::vector<int> take_over_signals() {
   return signals;
 }
 
-/// With less than this the daemon cannot even refuse a client, and gRPC aborts if it cannot start a thread.
+/// Checks that the daemon has enough descriptors to refuse a client, and can start the threads that gRPC needs, which
+/// otherwise aborts. Starting threads is the only test that covers both `ulimit -u` and a cgroup's `pids.max`.
 result<> check_room_to_serve() {
   constexpr long least_descriptors = 32;
   constexpr int least_threads = 16;

@@ -135,7 +135,8 @@ void dispatcher::run() {
   }
 }
 
-/// Beside a thread that computes, a yield gives up a whole time slice, where a sleeper would be woken at once.
+/// If another thread is computing on this core, a yield loses a whole time slice, whereas a sleeping thread would be
+/// woken at once.
 void dispatcher::yield(time_point now) {
   std::this_thread::yield();
   if (const time_point after = clock::now(); after - now > slow_yield_time) m_no_yield_until = after + no_yield_time;

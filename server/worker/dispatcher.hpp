@@ -89,7 +89,7 @@ class dispatcher {
   bool run_tasks();
   bool read_rings(time_point now);
   void announce();
-  /// In a crowd, a slow yield has most likely gone to the clients, which is what it is for.
+  /// With many clients, a slow yield has most likely given the core to a client, which is its purpose.
   [[nodiscard]] bool may_yield(time_point now) const { return now >= m_no_yield_until || m_watched.size() > 2; }
   void yield(time_point now);
   void check_device(time_point now);

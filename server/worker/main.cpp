@@ -104,7 +104,7 @@ result<v1::Confinement> confine(const internal::Start& settings, const confineme
 
 result<std::unique_ptr<worker>> start(const descriptor& supervisor, const internal::Start& settings,
                                       const descriptor& activity, internal::Report& answer) {
-  // Compilers search the working directory for includes, and the daemon's is none of a client's business.
+  // Compilers search the working directory for includes, and clients must not read the daemon's.
   if (::chdir(settings.scratch_directory().c_str()) != 0)
     return common::fail_system("cannot enter the worker's directory");
   const auto plan = hide_own_icd(settings.scratch_directory()).and_then([&] { return confinement::plan(settings); });

@@ -23,7 +23,7 @@ common::result<common::buffer_id> bind_buffer(const std::shared_ptr<link>& throu
   };
   do {
     if (lacks_room()) release_kept_memory();
-    // The call may have overtaken the releases that make room for it, or that free its name.
+    // The worker may not yet have read the releases that would make room for the buffer, or free its name.
     catch_up(runtime::get(), through);
     bound = data.bind(through, wanted, first_use);
   } while (lacks_room() && wait_for_garbage(runtime::get()));

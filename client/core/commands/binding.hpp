@@ -1,7 +1,7 @@
 #pragma once
 
-// Giving storage the memory that a command needs. Where there is no room, these first get back what the program has
-// released. Any thread, without the graph's mutex.
+// To **bind** storage is to make its buffer in a worker. If there is no room, these functions first free what the
+// program has released, and try again. Any thread, without the graph's mutex.
 
 #include "client/core/graph/link.hpp"
 

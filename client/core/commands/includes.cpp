@@ -50,12 +50,12 @@ fs::path path_in(const std::string& name) { return name.substr(1, name.size() - 
 
 bool is_absolute_name(const std::string& name) { return name[1] == '/'; }
 
-/// The worker sees only its copy of the files, and searches the root of that last.
+/// Makes an absolute name relative. The worker has only a copy of the files, whose root is its last include directory.
 std::string below_root(std::string name) { return name.insert(1, "."); }
 
 std::string name_of_copy(const fs::path& file) { return below_root('"' + file.lexically_normal().string() + '"'); }
 
-/// The root is its own parent, but its copy is not.
+/// On a real file system `/..` is `/`, but in the worker's copy such a path would lead out of the copy.
 bool climbs_past_root(const fs::path& path) { return *path.relative_path().lexically_normal().begin() == ".."; }
 
 /// The worker's copy has no symbolic links, so a `..` after one would lead elsewhere there. Such a path is resolved.
@@ -256,8 +256,9 @@ class collector {
     return names;
   }
 
-  /// For a name that may be absolute. No macro can put a dot into a name that is already quoted, but one can quote it
-  /// again. That is a relative name, and a file of that name includes the real one. So the compiler still chooses.
+  /// Handles an `#include` whose name comes from macros and may be absolute. A macro cannot edit a quoted name, but it
+  /// can quote the name a second time, which gives a relative name. A file of that name is added, and it includes the
+  /// real file. The compiler thus still decides which definitions of the macros hold.
   void redirect(const computed_name& computed, std::size_t number) {
     if (!needs_other_names(computed)) return;
     const fs::path folder = fmt::format("/clmux/computed/{}", number);

@@ -61,7 +61,7 @@ common::result<> bind_launch(device_work& work, const std::shared_ptr<program>& 
 
 node_request collect_output(const std::shared_ptr<link>& through) {
   const auto print = [through] {
-    // One at a time, since each takes all the text that there is.
+    // One thread at a time, since each call takes all the printed text that the worker has.
     static auto& mutex = *new std::mutex;
     const std::lock_guard lock{mutex};
     const std::string text = through->remote->take_output();

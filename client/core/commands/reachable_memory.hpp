@@ -8,7 +8,7 @@
 
 namespace clmux::detail {
 
-/// Who uses an allocation with no command to move it.
+/// Who may read and write an allocation directly, with no copy command.
 enum class users : bool { device, host_and_device };
 
 /// One device's SVM and USM. Where the device has `shared_addresses`, a kernel may reach any of it through a stored
@@ -35,10 +35,9 @@ class reachable_memory {
   std::mutex m_mutex;
   std::map<const storage*, std::weak_ptr<storage>> m_live;
   std::uint64_t m_allocated = 0;
-  // Changing these takes the mutex.
-  /// How many of them live on the device.
+  // These two change only under the mutex. This one counts the allocations that live on the device.
   std::atomic<std::size_t> m_on_device = 0;
-  /// A `link::epoch` in which the worker has them all, or 0.
+  /// The `link::epoch` in which the worker was last known to have every allocation, or 0.
   std::atomic<std::uint64_t> m_whole_in = 0;
 };
 

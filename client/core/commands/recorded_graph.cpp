@@ -44,7 +44,7 @@ result<common::graph_id> recorded_graph::id_on(const std::shared_ptr<link>& thro
   }
   auto recorded = through->remote->record_graph(request);
   if (!recorded && recorded.error().code == common::error_code::limit_exceeded) {
-    // The call may have overtaken the releases that make room for it.
+    // The worker may not yet have read the releases that would make room for the graph.
     catch_up(runtime::get(), through);
     recorded = through->remote->record_graph(std::move(request));
   }

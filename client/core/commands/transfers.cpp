@@ -82,8 +82,8 @@ result<std::optional<node_request>> transfer_in_order(const std::shared_ptr<link
   const v1::Device& device = through->device();
   const bool uploads = way == wire::direction::upload;
   const std::span ordinary{outside, inside.range.size};
-  // A caller that blocks has nothing behind it to keep going. A board runs one command at a time. Memory that no kernel
-  // has met is better left on the host.
+  // A transfer in the device's order lets later commands go on without the host. A caller that blocks has no later
+  // commands, and a board runs one command at a time. Memory that no kernel has used is better left on the host.
   const bool suits_chain = ordinary.size() <= small_copy_size && !(blocks && (uploads || device.in_place())) &&
                            device.type() != v1::DEVICE_TYPE_ACCELERATOR &&
                            inside.data->known_id(through->serial) != buffer_id{};

@@ -10,7 +10,8 @@
 
 namespace clmux::detail {
 
-/// A session, and the graph's account of it. One that has ended is never used again: a new link takes its place.
+/// A **link** is a session together with what the graph knows about it. A link that has ended is never used again: a
+/// new one takes its place.
 struct link {
   link(std::unique_ptr<session> attached, graph_mutex& guard) : remote{std::move(attached)}, mutex{guard} {}
 
@@ -36,9 +37,9 @@ struct link {
 
   const std::unique_ptr<session> remote;
   graph_mutex& mutex;
-  /// Tells it from an earlier link at the same address. Not 0.
+  /// Tells this link from an earlier one at the same address. Never 0.
   const std::uint64_t serial = next_serial();
-  /// The same, and it changes with `memory`.
+  /// Unique as `serial` is, but it changes whenever `memory` does.
   std::atomic<std::uint64_t> epoch = serial;
   std::atomic<bool> has_ended = false;
   staging_ring staging;
@@ -46,7 +47,7 @@ struct link {
   // Guarded by the mutex. The first three do not change once it has ended.
 
   common::failure ended_by;
-  /// A worker that lives on has ended it, so that its kernels may still be running on the segments.
+  /// The worker ended the session but is still alive, so the session's kernels may still be writing to the segments.
   bool was_expelled = false;
   /// What its last worker saved, if no other took over. Downloads are served from it.
   std::shared_ptr<const handover> saved_state;
@@ -58,7 +59,7 @@ struct link {
   spare_buffers spares{*remote};
   /// The leases that the program holds.
   std::size_t leases = 0;
-  /// Threads that are waiting on the carrier's wake word, and will reap.
+  /// How many threads are waiting on the carrier's wake word. They will read the completions when they wake.
   std::size_t watchers = 0;
 
   /// Unless it is paused or has ended.

@@ -20,11 +20,12 @@ struct use {
   /// Not empty.
   byte_range range;
   use_kind kind = use_kind::read;
-  /// A kernel is declared only to read it. So nobody awaits new contents, though a kernel that runs could write some.
+  /// The kernel's parameter is declared read-only, so nobody expects new contents. A kernel that runs could still
+  /// write.
   bool is_input = false;
 };
 
-/// It only passes order and failure on.
+/// A node that runs nothing. It only passes order and failure from its predecessors to its successors.
 struct no_work {};
 
 /// The worker runs it. Its buffers are bound on that link.
@@ -67,7 +68,8 @@ inline device_work marker_on(std::shared_ptr<link> through) {
   return {.through = std::move(through), .is_marker = true};
 }
 
-/// The pool runs it, and destroys it even if it must not run, so that no other thread meets the user's code.
+/// A host task. A thread of the pool runs it, or destroys it if it must not run, so that the user's code stays off all
+/// other threads.
 struct host_work {
   std::function<void()> task;
 };
@@ -112,7 +114,8 @@ struct node_request {
   bool reports_failure = true;
   /// For a host node: plan its transfers only once its predecessors have ended, and count them in its time.
   bool stages_late = false;
-  /// An unfinished node whose queue and whose place in it this one shares, in place of `group`.
+  /// If set, this node counts as part of that unfinished node: it has the same queue and the same rank, and `group` is
+  /// not used.
   common::node_id on_behalf_of{};
   /// For messages: the user's name for it, if any; and what it is, unless it is a launch.
   std::string name;
@@ -133,12 +136,13 @@ struct node : node_request, common::vertex<node>, boost::intrusive::list_base_ho
   std::uint8_t crashes = 0;
   /// Once it has been sent: its place among the nodes that its worker has been sent, from 1.
   std::uint64_t sent_as = 0;
-  /// Its place among its queue's commands.
+  /// Orders the node among the commands of its queue.
   common::node_id rank{};
   /// In one of its link's `send_window`'s queues.
   boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> in_window;
-  /// Unfinished writers of its USM, which it may or may not follow. It fails if one has by the time it ends.
-  node_list suspects;
+  /// Nodes that write USM which this node uses, and that had not ended when it was staged. No edge need join them to
+  /// it. This node fails if one of them has failed by the time that it ends.
+  node_list usm_writers;
   /// `v1::Span::after`, while the process is traced.
   std::vector<std::uint64_t> traced_after;
 };
@@ -150,9 +154,10 @@ struct command_error {
   std::exception_ptr thrown;
 };
 
-/// The launches of one OpenCL context that the driver has refused, until their events or a wait on their own queue have
-/// said so. Their memory stays readable, so a program that waits only on other queues must be told there. Guarded by
-/// the graph's mutex, though any thread may read `count`.
+/// The launches of one OpenCL context that the driver has refused, and that the program has not yet been told of
+/// through their events or their own queue. A refused launch leaves its memory readable, so a program that waits only
+/// on other queues would never notice: those waits report it. Guarded by the graph's mutex, though any thread may read
+/// `count`.
 struct refusal_log {
   struct entry {
     std::weak_ptr<node_group> queue;
@@ -169,7 +174,8 @@ struct node_group : std::enable_shared_from_this<node_group> {
   /// In the order of their ranks.
   boost::intrusive::list<node> unfinished;
   std::vector<command_error> errors;
-  /// Null for the library's queues. The second is its `count` when this queue was made, or last gave its errors.
+  /// Null for the C++ library's queues. The member after it is the log's `count` when this queue was made or last
+  /// reported errors.
   std::shared_ptr<refusal_log> refusals;
   std::uint64_t refusals_told = 0;
   /// Keeps it alive while it has nodes.

@@ -14,19 +14,19 @@ struct node;
 
 enum class node_status : std::uint8_t { waiting, running, ended };
 
-/// What outlives a node. It keeps no other node alive, and destroying it runs no code of the user's.
-/// The graph writes it; once `status` says `ended`, any thread may read the rest, and once it says
-/// `running`, `start_ns`.
+/// The part of a node that events keep after the node has ended. It keeps no other node alive, and destroying it runs
+/// no code of the user's. The graph writes it. Any thread may read `start_ns` once `status` is `running`, and the rest
+/// once `status` is `ended`.
 struct node_state {
   common::node_id id{};
   std::atomic<node_status> status = node_status::waiting;
-  /// From when it is added until it ends. Only under the graph's mutex.
+  /// The node, from when it is added until it ends. Use it only under the graph's mutex.
   node* unfinished = nullptr;
   common::failure failure;
   std::uint64_t start_ns = 0;
   std::uint64_t end_ns = 0;
   bool estimated = false;
-  /// It is a launch that the driver refused, or did not run because of one, and its memory is as it was.
+  /// The node failed without changing its memory: the driver refused its launch, or an earlier launch that it needed.
   bool changed_nothing = false;
 
   [[nodiscard]] bool has_ended() const { return status.load(std::memory_order_acquire) == node_status::ended; }

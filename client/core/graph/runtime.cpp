@@ -114,7 +114,8 @@ bool runtime::request_notices() {
   bool has_reaped = false;
   for (const std::shared_ptr<link>& through : m_links) {
     if (through->is_paused) continue;
-    // Their bytes arrive only when a thread reads the completions, and the program may never wait.
+    // A staged read's bytes are copied to the program only when a thread reads the completions, and the program may
+    // never wait.
     if (through->window.has_staged_reads() && !m_polls_ends.exchange(true)) request_trim();
     carrier& entries = through->entries();
     entries.publish();
@@ -137,7 +138,7 @@ void runtime::wake_waiters() {
 }
 
 void runtime::sleep(const std::shared_ptr<link>& watched, deadline limit) {
-  // A watcher must do nothing but wait, since others count on it to reap.
+  // Other threads count on a watcher to read the completions, so it must not go off to run queued work.
   if (m_mutex.has_queued()) {
     m_mutex.unlock();
     m_mutex.lock();
@@ -147,7 +148,7 @@ void runtime::sleep(const std::shared_ptr<link>& watched, deadline limit) {
   carrier* entries = watched ? &carrying->entries() : nullptr;
   common::wake_word& word = watched ? entries->wake() : m_local_wake;
   const std::uint32_t seen = word.changes.load();
-  // Whatever came before `seen` was read gives no later wake-up.
+  // A completion that came before `seen` was read will cause no wake-up, so look for one now.
   if (watched && entries->has_completions()) return reap();
   std::size_t& watchers = watched ? watched->watchers : m_local_watchers;
   ++watchers;

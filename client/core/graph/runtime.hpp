@@ -10,8 +10,8 @@
 
 namespace clmux::detail {
 
-/// A graph, its links and its one mutex. Whichever thread holds the mutex does the work that is due, so a waiting
-/// thread is woken by the worker itself. Any thread; never in a child that is cut off.
+/// The process's graph, its links and their one mutex. Whichever thread holds the mutex does the work that is due, so a
+/// waiting thread is woken by the worker itself. Any thread; never if `is_cut_off`.
 class runtime {
  public:
   /// The process's. It is never destroyed, so that it serves objects in statics to the last.
@@ -31,7 +31,7 @@ class runtime {
     [[nodiscard]] task_graph& graph() const { return m_runtime->m_graph; }
     /// Those that have not ended.
     [[nodiscard]] std::vector<std::shared_ptr<link>>& links() const { return m_runtime->m_links; }
-    /// A place that no device's memory has been.
+    /// Returns a `place` that has not been used before.
     [[nodiscard]] place new_place() const { return place{++m_runtime->m_places}; }
 
     /// Advances the graph now. Other threads may have the mutex meanwhile.
@@ -54,8 +54,8 @@ class runtime {
   /// Those of the nodes that are known to have ended, and other queues' refusals that the program has not been told of.
   std::vector<command_error> take_errors(node_group& from);
 
-  /// The program has dropped something that unfinished nodes hold, so their ends matter even if nobody waits. They are
-  /// looked for now and then, or with `promptly` as they come.
+  /// Notes that the program has released something that unfinished nodes still hold. Their completions must then be
+  /// read even if nobody waits: from time to time, or with `promptly` as soon as they come.
   void note_garbage(bool promptly = false);
   /// Reads completions, and releases the spare buffers that were set aside before that time. Returns whether a later
   /// call could release more.

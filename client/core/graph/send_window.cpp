@@ -25,7 +25,7 @@ node* send_window::admit_from_backlog() {
     for (node_queue& backlog = is_free ? m_free_backlog : m_chained_backlog; !backlog.empty() && has_room(is_free);) {
       node& first = backlog.front();
       backlog.pop_front();
-      // One that must not run has been deferred, and ends when it is offered again.
+      // A node that must not run is not sent. It has been deferred, and ends when it is offered again.
       if (!first.doomed_by()) return &first;
     }
   }

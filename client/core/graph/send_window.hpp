@@ -51,7 +51,7 @@ class send_window {
   node_queue m_free_backlog;
   node_queue m_chained_backlog;
   std::deque<std::span<const std::byte>, common::pooled<std::span<const std::byte>>> m_read_targets;
-  /// Kept for its memory.
+  /// Reused from call to call, to save allocations.
   wire::node_header m_header;
 };
 

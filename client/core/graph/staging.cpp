@@ -32,7 +32,7 @@ class transfer_adder final : public transfer_planner {
  private:
   node_ref add(place device, byte_range range, dependency_list after, wire::direction way, const char* kind) {
     const storage::binding& bound = *m_data->binding_at(device);
-    // Its user ends after it and holds the storage, so it needs no use of its own.
+    // The transfer needs no use of its own, since the node that asked for it ends later and keeps the storage alive.
     node_request request{.work = device_work{.through = bound.through,
                                              .command = wire::transfer{way, bound.id, range.offset, range.size},
                                              .host = m_data->known_host_data() + range.offset},
@@ -48,7 +48,7 @@ class transfer_adder final : public transfer_planner {
   const storage* m_data;
 };
 
-/// No edge of ours may order nodes that share USM, but failure must still travel where the user's edges do.
+/// Only the program's edges order nodes that share USM. But a node must still fail if an earlier writer of its USM has.
 void check_usm_writers(node& offered, const use& used) {
   used.data->whereabouts().for_each_writer(used.range, [&](const node_ref& writer) {
     if (writer->unfinished == nullptr) return writer->changed_nothing ? void() : offered.doom(writer->failure);
@@ -56,8 +56,8 @@ void check_usm_writers(node& offered, const use& used) {
     const auto* work = std::get_if<device_work>(&writer->unfinished->work);
     const bool may_be_refused = work != nullptr && work->may_be_refused;
     if ((may_be_refused || !offered.need(*writer->unfinished)) &&
-        (offered.suspects.empty() || offered.suspects.back() != writer))
-      offered.suspects.push_back(writer);
+        (offered.usm_writers.empty() || offered.usm_writers.back() != writer))
+      offered.usm_writers.push_back(writer);
   });
 }
 

@@ -65,18 +65,19 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
   }
 }
 
-/// Returns whether any has spoilt its memory.
-bool blame_suspects(node& subject) {
+/// Dooms the node if one of its `usm_writers` has failed and may have left memory half written. Returns whether one
+/// has.
+bool doom_if_writer_failed(node& subject) {
   bool any = false;
-  for (const node_ref& suspect : subject.suspects) {
-    if (!suspect->has_spoilt_memory()) continue;
-    subject.doom(suspect->failure);
+  for (const node_ref& writer : subject.usm_writers) {
+    if (!writer->has_spoilt_memory()) continue;
+    subject.doom(writer->failure);
     any = true;
   }
   return any;
 }
 
-/// Makes the memory that the user orders, and that the failed node was to write, fail its readers.
+/// Marks the USM that a failed node was to write, so that later readers of it fail too.
 void spoil_memory(const node& failed) {
   for (const use& used : failed.uses) {
     if (!changes_contents(used.kind) || (used.is_input && (!failed.has_started() || failed.was_left_out))) continue;
@@ -258,7 +259,7 @@ void task_graph::consider(node& offered) {
     return end(offered);
   }
   if (through != nullptr) doom_if_link_has_lost(offered, *through);
-  blame_suspects(offered);
+  doom_if_writer_failed(offered);
   if (through != nullptr && through->is_paused && !offered.doomed_by()) return;
   if (offered.stages_late && !offered.staged) {
     if (!offered.is_free()) return m_order.defer(offered);
@@ -308,7 +309,7 @@ void task_graph::send(node& ready, link& through) {
 }
 
 void task_graph::end(node& done, std::optional<command_error> own) {
-  const bool has_spoilt_input = blame_suspects(done);
+  const bool has_spoilt_input = doom_if_writer_failed(done);
   const common::failure cause = own ? std::make_shared<const common::error>(own->described) : done.doomed_by();
   if (cause && cause->code != error_code::cancelled) {
     if (done.group != nullptr && done.reports_failure) {

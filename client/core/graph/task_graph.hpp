@@ -32,7 +32,7 @@ class task_graph {
 
   explicit task_graph(graph_mutex& guard) : m_mutex{&guard} {}
 
-  /// Adds edges for the uses of storage that is ordered by use. Nothing starts before `advance`.
+  /// Adds the node, with edges for its uses of storage that is ordered `by_use`. Nothing starts before `advance`.
   void add(node_request&& request);
   /// For a job that a thread has taken.
   void begin_host_node(common::node_id id);
@@ -62,11 +62,11 @@ class task_graph {
   /// Where the spans of host nodes go. Null unless the process is traced.
   link* traced_link = nullptr;
 
-  // What the caller must act on, and empty.
+  // Work for the caller, who must act on it and then empty these.
 
   /// For the pool.
   std::vector<host_job> jobs;
-  /// Copies that are over before another thread could start on them, and too long to make under the mutex.
+  /// Copies that are too brief to be worth handing to another thread, but too long to make under the mutex.
   std::deque<host_job> brief_jobs;
   bool has_changed = false;
 
@@ -83,7 +83,7 @@ class task_graph {
   common::scheduler<node> m_order;
   std::uint64_t m_last_id = 0;
   std::uint32_t m_dropped_spans = 0;
-  /// Kept for its memory.
+  /// Reused from call to call, to save allocations.
   std::vector<common::completion_record> m_completions;
 };
 

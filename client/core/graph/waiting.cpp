@@ -3,7 +3,7 @@
 namespace clmux::detail {
 namespace {
 
-/// A kernel may be waiting for what the program does next, so a wait that the program has not asked for must end.
+/// Bounds a wait that the program did not ask for, since a kernel may be waiting for the program's next step.
 constexpr std::chrono::seconds garbage_patience{30};
 
 /// The awaited node's own link if it has one, or else any that has work.
@@ -36,7 +36,7 @@ bool wait(runtime& process, Awaited awaited, runtime::deadline limit) {
   }
 }
 
-/// Whether it will end whatever the program does.
+/// Whether the node will end with no further step by the program.
 bool ends_unaided(const node& subject) {
   return subject.has_started() && (link_for(subject) != nullptr || std::holds_alternative<copy_work>(subject.work));
 }

@@ -8,7 +8,8 @@
 namespace clmux::detail {
 
 bool wait_for_end(runtime& process, const node_state& awaited, runtime::deadline limit = {});
-/// For the nodes that it has now: those that other threads add meanwhile do not count, or it might never end.
+/// Waits for the nodes that the group has now. Nodes that other threads add meanwhile do not count, or the wait might
+/// never end.
 bool wait_for_group(runtime& process, const node_group& awaited, runtime::deadline limit = {});
 /// Until a host node is running, or any node has ended.
 void wait_for_start(runtime& process, const node_state& awaited);

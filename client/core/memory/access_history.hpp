@@ -10,7 +10,8 @@ namespace clmux::detail {
 /// Failure passes from a writer to those that need its bytes; every other edge only orders.
 class access_history {
  public:
-  /// Adds a node that only follows these, so that many nodes can follow many others at a cost that is linear.
+  /// Adds a node with no work that follows all of these. Many nodes can then follow many others with a linear number of
+  /// edges.
   using joiner = std::function<node_ref(const dependency_list&)>;
 
   explicit access_history(std::size_t size = std::numeric_limits<std::size_t>::max()) : m_pieces{size} {}
@@ -24,18 +25,19 @@ class access_history {
     node_ref writer;
     /// A later node that ordered itself as a writer, and left the contents alone.
     node_ref barrier;
-    /// Since both of those.
+    /// The nodes that have read the bytes since the writer and the barrier.
     node_list readers;
 
     void tidy();
     bool operator==(const users&) const = default;
   };
 
-  /// The reads of one range since the last writer. The pieces do not know of them yet, since there may be many pieces.
+  /// The reads of one range since its last writer. They are not yet recorded in each piece of the range, since there
+  /// may be many pieces.
   struct recent_reads {
     byte_range range;
     node_list readers;
-    /// Unless null, it stands for all that they must follow.
+    /// Unless null, one node that stands for all the nodes that these reads must follow.
     node_ref writers;
   };
 

@@ -19,7 +19,7 @@ class allocation_map {
     Traits traits;
   };
 
-  /// It has its host data. A forked child gets a copy of one that the host may touch.
+  /// The allocation must already have its host data. With `host_may_touch`, a forked child gets a copy of it.
   void add(std::shared_ptr<storage> allocation, const Traits& traits, bool host_may_touch) {
     const std::span bytes{allocation->known_host_data(), host_may_touch ? allocation->size() : 0};
     const std::lock_guard lock{m_mutex};
@@ -27,7 +27,7 @@ class allocation_map {
                              bytes);
   }
 
-  /// Empty unless it points into one.
+  /// Empty unless the address lies within an allocation.
   [[nodiscard]] std::optional<pointer> find(const void* inside) const {
     const auto address = reinterpret_cast<std::uintptr_t>(inside);
     const std::lock_guard lock{m_mutex};
@@ -38,7 +38,7 @@ class allocation_map {
     return pointer{found.start.allocation, address - start, found.start.traits};
   }
 
-  /// It may also point just past one, as the end of a range does.
+  /// As `find`, but the address may also be just past an allocation, as the end of a range is.
   [[nodiscard]] std::optional<pointer> find_up_to_end(const void* address) const {
     std::optional<pointer> found = find(address);
     if (found) return found;

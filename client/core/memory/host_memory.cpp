@@ -27,7 +27,7 @@ constexpr std::size_t most_segments_for_discarding = 256;
 
 /// Staggering costs up to a page, which is too much for smaller blocks.
 constexpr std::size_t least_staggered = std::size_t{32} << 10;
-/// An odd multiple, so that every place in a page has its turn.
+/// An odd multiple of the alignment, so that the steps reach every aligned offset in a page.
 constexpr std::size_t phase_step = 5 * common::buffer_alignment;
 std::atomic<bool> staggers = false;
 std::atomic<std::size_t> next_phase = 0;
@@ -41,8 +41,8 @@ class allocator {
     byte_range range;
   };
 
-  /// Never destroyed: buffers in statics outlive any destructor of ours. Segments with shared addresses are apart, so
-  /// that an address that is taken costs no buffer.
+  /// Never destroyed: buffers in statics outlive any destructor of ours. Each kind of addressing has its own segments,
+  /// so that a clash of addresses in a new worker costs no ordinary buffer.
   static std::array<allocator, kinds_of_addressing>& all() {
     static auto& instances = *new std::array<allocator, kinds_of_addressing>;
     return instances;

@@ -34,7 +34,7 @@ void forfeit_segment(const std::byte* inside);
 /// nearly empty. Returns whether a later call could do more. Without the graph's mutex.
 bool trim_host_memory(common::clock::time_point stale_before);
 
-/// For memory whose addresses hold in a link's worker.
+/// Asks for memory that has the same addresses in this process and in a link's worker.
 struct addressed {
   std::shared_ptr<link> on;
   addressing kind = addressing::nothing;

@@ -30,12 +30,12 @@ enum class addressing : std::uint8_t {
 };
 inline constexpr std::size_t kinds_of_addressing = 4;
 
-/// Shared memory of this process's, and the workers that have it. It has no pages until the host needs them. Any
-/// thread, without the graph's mutex.
+/// A **segment** is memory that this process shares with workers. This also records which workers have it. It has no
+/// pages until the host needs them. Any thread, without the graph's mutex.
 class host_segment {
  public:
   static common::result<std::shared_ptr<host_segment>> create(std::size_t size);
-  /// One whose addresses hold in that worker, and in those that follow it.
+  /// Creates a segment that has the same addresses in that link's worker, and in the workers that replace it.
   static common::result<std::shared_ptr<host_segment>> create_with(const std::shared_ptr<link>& through,
                                                                    std::size_t size, addressing kind);
 

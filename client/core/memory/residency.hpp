@@ -52,7 +52,8 @@ struct whereabouts {
 /// sendable, since commands need not run in the order of submission.
 class residency {
  public:
-  /// Without `keeps_downloads` the segment is not trusted after one, for memory whose writers may still be running.
+  /// Without `keeps_downloads`, a download does not make the segment a holder. That is for memory whose writers may
+  /// still be running.
   residency(std::size_t size, bool segment_has_contents, bool keeps_downloads);
 
   /// Plans the transfers of what is stale at `where`, and adds those that a reader there must follow. Fetch for all of
@@ -86,7 +87,8 @@ class residency {
       if (known.writer) visit(known.writer);
     });
   }
-  /// For a writer that has failed, whoever has claimed the range since, except where one has yet to overwrite it.
+  /// Records a failed node as the range's writer, even if other nodes have claimed the range since. Bytes that another
+  /// node has yet to overwrite are left alone.
   void blame(byte_range range, const node_ref& writer);
 
  private:

@@ -22,7 +22,7 @@ class spare_buffers {
 
   explicit spare_buffers(session& remote) : m_remote{&remote} {}
 
-  /// False if the buffer must be released instead. Otherwise it takes the block.
+  /// Keeps the buffer as a spare, and takes its block. Returns false if the caller must release the buffer instead.
   [[nodiscard]] bool put(common::buffer_id id, std::unique_ptr<host_block>& block);
   /// Empty unless a spare has a block of `capacity` bytes that is so aligned and addressed. Its contents are undefined.
   [[nodiscard]] std::optional<buffer> take(std::size_t size, std::size_t capacity, std::size_t alignment,

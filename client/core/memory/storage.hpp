@@ -37,7 +37,7 @@ struct published_bytes {
 class storage {
  public:
   enum class ordering : bool {
-    /// Nodes that use it are ordered by how they do.
+    /// The graph orders its nodes by their reads and writes, as for accessors.
     by_use,
     /// Only the user's edges order them, and nodes that overlap may run at once.
     by_user,
@@ -99,7 +99,8 @@ class storage {
   [[nodiscard]] std::byte* known_host_data() const { return m_host_data.load(); }
   /// Refuses, before any memory is taken, what that device could never hold.
   [[nodiscard]] common::result<> check_size(const v1::Device& device) const;
-  /// Fixes the place if it is still open. Fails if the device has locations and this one is bad, or is not its own.
+  /// Chooses the storage's location, if none has been chosen. On a device with locations it fails if `wanted` is
+  /// invalid, or differs from the earlier choice.
   common::result<> place_on(const link& through, const placement& wanted);
   /// Where it is, or has been asked to be.
   [[nodiscard]] std::optional<std::uint64_t> location();

@@ -8,7 +8,7 @@
 
 namespace clmux::detail {
 
-/// The process's way to one device of one daemon. Any thread, without the graph's mutex.
+/// Holds the process's current link to one device of one daemon. Any thread, without the graph's mutex.
 class attachment {
  public:
   /// There is one for each device, whichever front end asks, and it is never destroyed.

@@ -47,7 +47,7 @@ void connection_watcher::run() {
     std::vector<std::pair<std::shared_ptr<link>, std::shared_ptr<connection>>> links;
     std::vector<pollfd> watched{{m_doorbell.get(), POLLIN}};
     {
-      // A Notice only asks for this.
+      // A transaction reads the completions, which is all that a Notice asks for.
       const runtime::transaction reaping{*m_process};
       for (const std::shared_ptr<link>& through : reaping.links()) {
         if (through->is_paused) continue;

@@ -27,15 +27,17 @@ void offer_again(task_graph& graph, const link& through) {
   graph.has_changed = true;
 }
 
-/// It would fail as it ended, so it need not run on half-written memory and perhaps crash the next worker too.
+/// Dooms a node whose USM a failed or doomed node was to write. It would fail at its end anyway, and running on
+/// half-written memory could crash the next worker too.
 void doom_if_input_is_spoilt(node& sent) {
-  for (const node_ref& writer : sent.suspects) {
+  for (const node_ref& writer : sent.usm_writers) {
     if (writer->has_spoilt_memory()) sent.doom(writer->failure);
     if (writer->unfinished != nullptr) sent.doom(writer->unfinished->doomed_by());
   }
 }
 
-/// For what a living worker may still write to, with no way to report its end. It must never be used again.
+/// Keeps a node's memory from ever being used again. A living worker may still write to it, and can no longer report
+/// when it stops.
 void forfeit(const node& sent) {
   static auto& forfeited = *new std::vector<std::shared_ptr<storage>>;
   for (const use& used : sent.uses) forfeited.push_back(used.data);
@@ -72,7 +74,7 @@ void take_handover(task_graph& graph, link& left, const v1::Handover& message, c
 }
 
 bool take_progress(task_graph& graph, link& left, const common::progress_layout* record, const common::error& cause) {
-  // It may be the reading of this very node that kills them.
+  // Bounds the resending of a node, since merely reading it may be what crashes the workers.
   constexpr int most_crashes = 8;
   const last_progress progress{record, left.window.sent_count()};
   const auto shared_cause = std::make_shared<const common::error>(cause);

@@ -25,7 +25,8 @@ void give_up(const runtime::transaction& ending, const std::shared_ptr<link>& le
 /// What becomes of a link whose worker has gone.
 enum class next_step { none, attach, attach_and_reclaim };
 
-/// Fails what counts on the last worker, and ends the link unless it is worth moving.
+/// Fails the nodes that depend on the lost worker. Ends the link too, unless it has something to take to the next
+/// worker.
 next_step write_off(const runtime::transaction& failing, const std::shared_ptr<link>& left, bool was_planned,
                     bool can_resend, const common::error& cause) {
   const bool is_discrete = left->memory != place::segment;
@@ -40,7 +41,7 @@ next_step write_off(const runtime::transaction& failing, const std::shared_ptr<l
   return next_step::none;
 }
 
-/// Settles what the last worker left.
+/// Ends or keeps each node, by what the lost worker's handover or progress record says of it.
 next_step take_stock(runtime& process, const std::shared_ptr<link>& left, const connection& lost, const handover* saved,
                      const common::error& cause) {
   const runtime::transaction failing{process};

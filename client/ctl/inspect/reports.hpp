@@ -6,7 +6,8 @@
 
 namespace clmux::ctl {
 
-/// A predicate that says where a session with a `moved_because` is, and why. Safe for a terminal.
+/// Says where a session with a `moved_because` has moved, and why, as the rest of a sentence about it. Safe for a
+/// terminal.
 std::string move_text(const v1::SessionStatus& session);
 
 // The listings of what the daemon has.

@@ -19,7 +19,7 @@ using pending = v1::PendingCommand;
 constexpr std::size_t commands_in_table = 10;
 constexpr std::uint64_t first_internal = common::raw(common::first_internal);
 
-/// The client's list and its workers', as one.
+/// The pending commands that the client lists, merged with those that its workers list.
 struct pending_graph {
   struct command {
     pending info;
@@ -56,7 +56,7 @@ struct pending_graph {
     }
     if (client_answered) omitted = in_client->omitted();
     for (const pending& each : in_client->commands()) {
-      // One that was sent and that no worker has, has ended.
+      // A command that the client has sent and that no worker lists has ended.
       if (each.state() != pending::STATE_SENT || !knows_all_sent) commands.insert({each.node(), {each}});
     }
     for (auto& [id, each] : commands) each.cause = find_cause(each);
@@ -107,7 +107,7 @@ std::string lease_holder(const v1::Explanation* session) {
   return pid != 0 ? fmt::format("process {}", pid) : "another process";
 }
 
-/// A predicate for a command that waits for no other.
+/// What a command that waits for no other command is doing, as the rest of a sentence about it.
 std::string condition(const pending_graph::command& subject) {
   const pending& command = subject.info;
   const std::string age = command.age_ns() == 0 ? "" : " for " + duration_text(static_cast<double>(command.age_ns()));

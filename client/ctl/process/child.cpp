@@ -31,7 +31,7 @@ void end_as(ending how) {
   // A core file of this process would replace the command's.
   ::prctl(PR_SET_DUMPABLE, 0);
   suffer(how.signal);
-  // The first process of a container is immune, and says it as a shell would.
+  // The first process of a container ignores such signals, so it exits with the status that a shell would report.
   constexpr int status_of_signals = 128;
   std::exit(status_of_signals + how.signal);
 }

@@ -29,8 +29,9 @@ class private_daemon {
   pid_t m_pid = 0;
 };
 
-/// Whether there is none, and a private one `may_stand_in`. Fails if there is one that cannot be used, or if
-/// `$CLMUX_DIR` names one that is not there. It makes that variable absolute, since a command may change its directory.
+/// Returns true if no daemon is running and a private one `may_stand_in`. Fails if a daemon is running but cannot be
+/// used, or if `$CLMUX_DIR` names a directory with no daemon. It makes that variable absolute, since a command may
+/// change its directory.
 common::result<bool> lacks_daemon(bool may_stand_in);
 
 struct run_plan {

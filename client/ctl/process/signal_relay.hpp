@@ -6,8 +6,8 @@
 
 namespace clmux::ctl {
 
-/// A command for which this process stands in, because there is work left when the command ends. The command gets each
-/// signal once, whether that was sent to this process alone or to both, and this process stops when the command does.
+/// A command that runs as a child, because clmuxctl has work left when it ends. The command gets each signal once,
+/// whether that was sent to clmuxctl alone or to both. When the command is stopped, clmuxctl stops too.
 class relayed_command {
  public:
   /// Forks it, but it runs only with `run`. `prepare` runs in the child. `signals` must outlive this.

@@ -1,8 +1,8 @@
 // signal-witness PID WORD...: see signal_witness.hpp. It starts with every signal blocked, and writes each that it gets
 // to its standard output. Its standard input is readable while its parent has stopped itself, as the command PID did.
 //
-// A program of its own, so that what picks clmuxctl by name or by file leaves it out. It has the command's words, so
-// that what picks both clmuxctl and the command by those picks it too.
+// It is a separate program so that `killall clmuxctl` misses it. Its arguments include the command's words, so that a
+// `pkill -f` which matches both clmuxctl and the command matches it too.
 
 #include <poll.h>
 #include <sys/signalfd.h>

@@ -39,7 +39,7 @@ std::string about_launching(const run_figures& run) {
 }  // namespace
 
 std::vector<std::string> advice_for(const run_figures& run) {
-  // Nobody needs a cure for less.
+  // A shorter time is not worth any advice.
   constexpr std::uint64_t least_ns = 100'000'000;
   std::multimap<std::uint64_t, std::string, std::greater<>> found;
   const auto consider = [&](std::uint64_t time, const char* subject, const std::string& cure) {

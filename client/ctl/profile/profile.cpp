@@ -221,7 +221,8 @@ class profiler final : public span_sink {
 
   run_figures figures(const recording_summary& whole) {
     run_time::totals time = m_time.finish(whole.end_ns);
-    // A worker cannot tell what a command has waited for, but others cannot have cost it more than they have used.
+    // A worker cannot tell what a command waited for. But other processes cannot have delayed it by more than the
+    // device time that they used.
     std::uint64_t others_ns = 0;
     for (const auto& [device, used_ns] : whole.others_time_ns) others_ns += m_devices.contains(device) ? used_ns : 0;
     others_ns = std::min(others_ns, time.of(activity::waiting));

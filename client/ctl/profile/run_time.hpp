@@ -6,7 +6,8 @@
 
 namespace clmux::ctl {
 
-/// What an instant of a run went on. Where several were under way, it counts for the first of them.
+/// What a run was doing at an instant. If several activities were under way, the instant counts for the one that is
+/// listed first.
 enum class activity : std::uint8_t { kernels, transfers, builds, start_up, waiting, own };
 
 /// Divides a run's time among activities, from intervals that come in any order and may overlap.
@@ -17,8 +18,8 @@ class run_time {
     std::uint64_t& of(activity what) { return at(static_cast<std::size_t>(what)); }
   };
 
-  /// Past `most_intervals`, the older ones are summed up. One that then reaches back among them gets only time that
-  /// was still the program's own.
+  /// Past `most_intervals`, the older intervals are folded into the totals. An interval that arrives later and reaches
+  /// back into that period gets only the time that was still counted as `own`.
   explicit run_time(std::uint64_t start_ns, std::size_t most_intervals = std::size_t{1} << 19)
       : m_settled_ns{start_ns}, m_start_ns{start_ns}, m_most_intervals{most_intervals} {}
 

@@ -26,7 +26,8 @@ constexpr std::size_t most_rows_moved_singly = 8;
 bool is_placed(command& user, const area& end) { return end.data && !end.data->awaits_place(*user.link()); }
 bool is_discrete(const command& user) { return !user.owner().target.info.in_place(); }
 
-/// Claims the gaps too. That is safe only at a place that no other could be writing them for.
+/// A use of all the bytes from the box's first to its last, gaps included. That is safe only where no other node could
+/// be writing the gaps at another place.
 detail::use bounding_use(const area& used, const extent& size, use_kind kind) {
   return {used.data, used.bounds(size), kind == use_kind::overwrite && used.has_gaps(size) ? use_kind::modify : kind};
 }
@@ -134,7 +135,7 @@ void add_fill(command& into, const area& to, const extent& size, const std::stri
   if (to.has_gaps(size)) {
     const auto row = std::make_shared<std::vector<std::byte>>(size.width);
     detail::repeat(pattern, *row);
-    // With no pitches, every row is that one.
+    // With pitches of 0, every row of the copy reads this one row.
     return add_copy(into, {.host = row->data(), .owner = row}, to, size);
   }
   const detail::byte_range range = to.bounds(size);

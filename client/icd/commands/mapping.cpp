@@ -19,7 +19,7 @@ bool is_mapped_by_copy(const memory& mapped) {
 area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& origin, const extent& size) {
   const bool discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
   require(discards || (flags & ~cl_map_flags{CL_MAP_READ | CL_MAP_WRITE}) == 0, CL_INVALID_VALUE);
-  // Drivers take no flags for both.
+  // Drivers treat flags of 0 as both reading and writing.
   const bool writes = flags != CL_MAP_READ;
   mapped.require_host_access((flags & CL_MAP_READ) != 0, writes && flags != 0);
 
@@ -28,7 +28,7 @@ area map(command& mapping, memory& mapped, cl_map_flags flags, const triple& ori
   area seen = inside;
   if (is_mapped_by_copy(mapped)) {
     seen = mapped.host_start().at(origin);
-    // Drivers take no flags for a mapping that is only read, too.
+    // Programs also pass flags of 0 for a mapping that they only read.
     seen.may_be_const = (flags & CL_MAP_WRITE) == 0;
     // Its contents are read before the program can change them.
     allocated(mapping.owner(), inside.data->host_data());
@@ -84,7 +84,7 @@ void write_back(command& unmapping, const memory& mapped, const mapped_region& r
   detail::node_request claim{.stages_late = true, .kind = "an unmapping"};
   add_host_uses(unmapping, claim, inside, region.size, use_kind::overwrite);
   unmapping.then(std::move(claim));
-  // Memory for the host may never meet a kernel.
+  // Memory that was allocated for the host may never be given to a kernel.
   if (((mapped.info.flags & CL_MEM_ALLOC_HOST_PTR) == 0 && !inside.has_gaps(region.size)) ||
       inside.data->lives_on_device())
     add_upload(unmapping, inside.data, inside.bounds(region.size));

@@ -32,7 +32,7 @@ void automatic_lease::note_end(common::node_id seen) {
 }
 
 void automatic_lease::replace(std::shared_ptr<detail::lease> next) {
-  // The old one ends after the lock does.
+  // The old lease is destroyed after the mutex is unlocked.
   const std::lock_guard lock{m_mutex};
   m_held.swap(next);
 }

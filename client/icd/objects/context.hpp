@@ -10,7 +10,7 @@
 
 namespace clmux::icd {
 
-/// The graph. Throws in a child that is cut off.
+/// The process's runtime. Throws if `is_cut_off`.
 detail::runtime& process();
 
 /// What clGetMemAllocInfoINTEL says of an allocation. To that, SVM is of an unknown type.
@@ -35,7 +35,8 @@ class context : public object<context, cl_context, CL_INVALID_CONTEXT> {
   /// Throws unless each is this context's.
   void require_own(std::span<const cl_device_id> devices) const;
 
-  /// Says what a status cannot: to the program's callback, or else on the standard error.
+  /// Gives the error's text, which a status code cannot carry, to the program's callback, or else to the standard
+  /// error.
   void report(const common::error& failure) const;
 
   template <typename Value>

@@ -18,8 +18,8 @@ class callbacks_expected {
   callbacks_expected& operator=(const callbacks_expected&) = delete;
   ~callbacks_expected() { m_is_expected = m_outer; }
 
-  /// Makes the call now if that is expected, and otherwise on a thread of the pool. Calls keep their order.
-  /// Under the graph's mutex, now is as soon as that is free.
+  /// Makes the call now if a `callbacks_expected` lives on this thread, and otherwise on a thread of the pool. Calls
+  /// keep their order. Under the graph's mutex, "now" means as soon as the mutex is unlocked.
   static void call(std::function<void()> callback);
 
  private:

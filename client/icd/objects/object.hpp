@@ -69,7 +69,7 @@ class object : public handle_header {
   static handle_header* header_of(Handle given) { return reinterpret_cast<handle_header*>(given); }
 };
 
-/// Makes the reference the program's.
+/// Gives the reference to the program, as a handle that it must release.
 template <typename Object>
 typename Object::handle_type hand_over(ref<Object> made) {
   return made.detach()->handle();

@@ -43,7 +43,7 @@ program::state state_of_binary(context& home, std::string_view binary) {
   // Only the driver can tell whether a binary of its own is whole, and whether it is an executable.
   auto built = detail::program::build(home.attached(), *recipe);
   if (!built && built.error().code == common::error_code::build) {
-    // Unless the driver has refused it, the program is left guessing.
+    // Unless the driver itself refused the binary, the status does not tell the program what went wrong.
     if (built.error().driver_status == CL_SUCCESS) home.report(built.error());
     throw refusal{CL_INVALID_BINARY};
   }

@@ -21,7 +21,7 @@ cl_int sub_group_info(cl_kernel handle, cl_device_id target, cl_kernel_sub_group
     constexpr std::size_t word = sizeof(std::size_t);
     switch (name) {
       case CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT:
-        // The room says how many dimensions are wanted.
+        // The size of the program's result says how many dimensions it wants.
         request.set_count(room != 0 ? static_cast<std::uint32_t>(std::clamp<std::size_t>(room / word, 1, 3)) : 3);
         [[fallthrough]];
       case CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE:

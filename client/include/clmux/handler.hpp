@@ -86,7 +86,7 @@ class CLMUX_API handler {
            detail::padded(items.get_offset(), 0));
   }
 
-  // These only explain themselves.
+  // These overloads exist only to give a clear compile error for a C++ kernel.
   template <typename Name = void, typename Code, std::enable_if_t<!std::is_convertible_v<Code, kernel>, int> = 0>
   void single_task(const Code& /*code*/) {
     static_assert(std::is_convertible_v<Code, kernel>,

@@ -34,7 +34,8 @@ class kernel_calls {
   /// False after the last. Only a range that passes the limits of CUDA's grid needs more than one.
   bool advance();
   [[nodiscard]] bool is_one_call() const { return m_call.grid == m_range.groups; }
-  /// Replaces `bytes` with some that are the same for two launches of a kernel only if their current calls are.
+  /// Replaces `bytes` with a description of the current call. Two launches of a kernel have equal descriptions only if
+  /// their calls are equal.
   void describe(const launch_command& launch, std::string& bytes) const;
 
  private:

@@ -33,8 +33,9 @@ struct module : native_program {
 /// Assembles PTX for the device. `options` are those of an OpenCL build. It stalls nobody, however long it takes.
 common::result<std::string> assemble(const context& device, const std::string& assembly, std::string_view options);
 
-/// Edits, assembles and loads what NVIDIA's OpenCL compiler has made. A kernel that cannot be had that way is given an
-/// obstacle. Loading stalls every launch until the running kernels have ended, so `await_turn` comes just before it.
+/// Edits, assembles and loads the output of NVIDIA's OpenCL compiler. A kernel that CUDA cannot run gets an entry in
+/// `obstacles`. Loading stalls every launch until the running kernels have ended, so `await_turn` is called just before
+/// it.
 common::result<compiled_program> load_program(const context& device, internal::Compilation description,
                                               const build_turn& await_turn);
 

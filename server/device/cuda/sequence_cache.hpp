@@ -33,7 +33,7 @@ class sequence_cache {
   /// By a hash of the kernels, the ranges and the buffers. Values may differ from one time to the next.
   std::unordered_map<std::size_t, entry> m_entries;
   std::size_t m_graphs = 0;
-  /// Kept for its memory.
+  /// Reused from call to call, to save allocations.
   std::string m_description;
 };
 

@@ -21,8 +21,9 @@ constexpr std::size_t largest_addressed_slab = std::size_t{256} << 20;
 
 constexpr std::size_t rounded(std::size_t size, std::size_t step) { return (size + step - 1) / step * step; }
 
-/// A name passes from worker to worker, so it is drawn at random. It lies above all addresses, which name the slabs
-/// whose clients have chosen them. Buffers that sessions share are not kept, as each of those has their bytes.
+/// Chooses the name by which the supervisor keeps a slab. Names pass from worker to worker, so they are random. They
+/// are larger than any address, since a slab at an address that its client chose is named by that address. Buffers that
+/// sessions share are not kept, as each session has their bytes.
 std::uint64_t draw_name(common::session_id owner) {
   if (owner == common::session_id{}) return 0;
   std::random_device entropy;
@@ -213,7 +214,8 @@ std::optional<address> slab_pool::find_claimed(common::session_id owner, std::ui
 std::shared_ptr<block> slab_pool::make_block(address start, std::size_t size) {
   pooled_slab& within = slab_at(start);
   arena& home = m_arenas.at(within.owner);
-  // A large slab holds one buffer. What that leaves would be the best fit for small ones, which may not have it.
+  // A large slab holds only one buffer. Its unused end would otherwise be the best fit for small buffers, which would
+  // keep the slab alive.
   if (within.size > largest_shared_slab) size = within.size;
   home.gaps.take(start, size);
   home.in_use += size;

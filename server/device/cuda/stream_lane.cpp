@@ -36,7 +36,7 @@ void stream_lane::enqueue(const lane_order& order) {
   batch_lane::enqueue(order);
 }
 
-/// The holds of this lane and of others never form a cycle: each is lifted once commands that were enqueued before it
+/// Lanes cannot deadlock by holding each other back: each hold is lifted once the commands that were enqueued before it
 /// have been submitted.
 bool stream_lane::prepare(std::uint64_t number) {
   if (holds_on(number).load(std::memory_order_acquire) != 0) return false;

@@ -141,7 +141,8 @@ cl_mem argument_setter::shadow_of(cl_uint index, const buffer_argument& pixels, 
   if (!shadow.is_current) {
     m_status = copy_shadow(pixels, shadow, true, nullptr);
     if (m_status != CL_SUCCESS) return nullptr;
-    // In place the client writes to the buffer unseen, and so may a command that runs out of turn.
+    // On a device that works in place, the worker does not see the client's writes to the buffer. Nor does it see those
+    // of commands that are not ordered with this one.
     shadow.is_current = !m_device->info.in_place() && pixels.buffer->holds_image;
   }
   m_shadows.push_back(shadow.image);

@@ -65,7 +65,7 @@ memory_pool::block memory_pool::reuse(const shelf& wanted) {
   const std::lock_guard lock{m_mutex};
   const auto [oldest, end] = m_free.equal_range(wanted);
   if (oldest == end) return nullptr;
-  // The newest, so that what is not needed grows stale.
+  // Take the newest block, so that those which are not needed grow old and are trimmed.
   block memory = std::move(m_free.extract(std::prev(end)).mapped());
   account& held = m_accounts[memory->location];
   held.pooled -= memory->size;

@@ -50,7 +50,7 @@ class view_set {
   std::map<key, cl_mem> m_known;
 };
 
-/// An image in the driver's own layout, with the pixels of a range of a buffer. The enqueuing thread's.
+/// An image in the driver's own layout, with the pixels of a range of a buffer. For the enqueuing thread only.
 struct shadow_image {
   view_set::key of;
   cl::Memory image;

@@ -86,7 +86,8 @@ void acceptor::await_hello(descriptor connection, const std::shared_ptr<const v1
   const bool in_reserve = !may_keep(guest.connection, claim::newcomer);
   m_visitors.emplace(arrival, visitor{std::move(guest), in_reserve, std::move(*input), std::move(deadline)});
 
-  // The longest silent goes, not the newest, so that no number of idle connections can shut `clmuxctl` out.
+  // The connection that has been silent for longest is dropped, not the newest, so that idle connections cannot shut
+  // `clmuxctl` out.
   const std::size_t share = idle_connections_per_user();
   if (const auto oldest = surplus(share, [&](const visitor& each) { return each.guest.who.uid == who->uid; })) {
     turn_away(*oldest, {error_code::limit_exceeded,

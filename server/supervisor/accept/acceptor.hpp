@@ -34,7 +34,7 @@ class acceptor {
   /// The socket must outlive the entrance.
   common::result<std::unique_ptr<entrance>> open_grant(const common::descriptor& socket,
                                                        const std::shared_ptr<const v1::Grant>& grant);
-  /// Those of that user's connections whose Hello has not been read.
+  /// Refuses that user's connections whose Hello has not been read.
   void refuse_visitors(uid_t user, const common::error& cause);
   /// Leaves new connections in the queues of the daemon's own sockets.
   void close() {
@@ -45,7 +45,7 @@ class acceptor {
  private:
   struct visitor {
     caller guest;
-    /// Whether its descriptor is one that a newcomer may not keep.
+    /// Whether its descriptor is in the reserve, which new clients may not use: see descriptor_budget.hpp.
     bool in_reserve = false;
     watch input;
     watch deadline;

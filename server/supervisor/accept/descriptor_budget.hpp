@@ -5,7 +5,8 @@
 #include "common/os/descriptor.hpp"
 
 // The kernel gives out the lowest free number, so a descriptor's number shows how full the table is. Each kind of
-// caller may keep only numbers below its own line, and those above the last line are left for replacing workers.
+// caller may keep only numbers below its own threshold. The numbers above the highest threshold are left for replacing
+// workers.
 namespace clmux::supervisor {
 
 enum class claim { anonymous, slab, newcomer, returning_client, administration };
@@ -17,7 +18,7 @@ enum class claim { anonymous, slab, newcomer, returning_client, administration }
 /// How many connections one user may have that wait to send a Hello; and how many that wait for a worker's exit report.
 [[nodiscard]] std::size_t idle_connections_per_user();
 [[nodiscard]] std::size_t administrative_connections_per_user();
-/// How many connections above the newcomers' line may wait to send a Hello.
+/// How many connections above the threshold for newcomers may wait to send a Hello.
 [[nodiscard]] std::size_t idle_connections_in_reserve();
 
 /// What a caller is told when there is no room.

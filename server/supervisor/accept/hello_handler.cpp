@@ -136,7 +136,7 @@ result<> hello_handler::administer(caller& guest) {
 
   const std::string token = link->token;
   const auto entry = m_admissions.emplace(m_admissions.end());
-  // It has nothing more to send, so any input is its farewell.
+  // The caller has nothing more to send, so any input means that it has hung up.
   auto farewell = m_loop.on_input(guest.connection, [this, token, entry] {
     m_rpc.revoke(token);
     m_pool.stop_recording(entry->holder.who);

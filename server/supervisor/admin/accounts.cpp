@@ -21,7 +21,8 @@ using common::printable;
 constexpr std::chrono::seconds saving_delay{30};
 
 void write_accounts(const std::string& path, const v1::AccountList& all) {
-  // Two messages in a row parse as one. The count goes first, so that no cut can take it away and leave accounts.
+  // Two messages in a row parse as one. The count is written first, so that a truncated file still says how many
+  // accounts it should have.
   v1::AccountList heading;
   heading.set_count(static_cast<std::uint64_t>(all.accounts_size()));
   if (const auto saved = write_state_file(path, heading.SerializeAsString() + all.SerializeAsString()); !saved)

@@ -14,9 +14,11 @@ namespace clmux::supervisor {
 /// What each user has done under each label on each device. It belongs to the loop's thread.
 class accounts {
  public:
-  /// Past this many accounts with labels, a user's longest unused one joins that with none.
+  /// When a user has more accounts with labels than this, the least recently used is merged into the user's account
+  /// with no label.
   static constexpr std::size_t max_labelled = 1000;
-  /// Past this many accounts of grants, the longest unused one joins that of `common::first_grant_uid`.
+  /// When grants have more accounts than this, the least recently used is merged into the account of
+  /// `common::first_grant_uid`.
   static constexpr std::size_t max_granted = 10'000;
 
   /// `device_ids` has each device's `v1::Device::id`, by its index.

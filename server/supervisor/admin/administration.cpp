@@ -291,7 +291,7 @@ void administration::drain(const peer& author, const v1::DrainRequest& request,
          fmt::format("`{}` picks no device: use an index, a type or part of a name from `clmuxctl devices`",
                      printable(request.devices()))}));
   }
-  // The order itself has been carried out, so a script that goes on to reset the device may.
+  // The drain or resume has taken effect, so the call succeeds even if it cannot be saved.
   if (const auto saved = m_drains.save(); !saved)
     spdlog::error("a restart will undo that: {}: check its disk", saved.error().message);
   deliver(reply);

@@ -76,7 +76,7 @@ class administration {
   /// The oldest first. It fails if `viewer` may see none.
   [[nodiscard]] common::result<std::vector<found_session>> find_sessions(const peer& viewer,
                                                                          const v1::Target& target) const;
-  /// With a user or a label there need be none.
+  /// The sessions that `clmuxctl end` is to end. If the target is a user or a label, finding none is not an error.
   [[nodiscard]] common::result<std::vector<found_session>> find_condemned(const peer& author,
                                                                           const v1::EndSessionsRequest& request) const;
   /// Changes the policy, and returns the limits that the target then has.
@@ -84,7 +84,8 @@ class administration {
   [[nodiscard]] v1::Status describe(const peer& viewer, std::uint64_t census) const;
   void describe_devices(v1::Status& status) const;
 
-  /// Takes a census of these workers. `finish` is given its number.
+  /// A **census** asks workers to report once they have carried out all earlier orders. `finish` is given the census's
+  /// number.
   void after_census(const std::vector<worker*>& asked, const std::function<void(std::uint64_t)>& finish);
   void await(std::function<bool()> is_done, task finish);
 

@@ -154,7 +154,8 @@ result<> grants::open(standing_grant& grant) {
   grant.door.reset();
   grant.directory.reset();
   if (!may_open(1, claim::newcomer)) return tl::unexpected{descriptor_shortage()};
-  // Whoever can reach a grant's socket may use it, so the way there is closed, and only a mount leads in.
+  // Whoever can reach a grant's socket may use it. So the parent directory is private, and a container reaches its
+  // grant only through a mount.
   return make_directory(m_root, 0700)
       .and_then([&] { return make_directory(grant.terms->directory(), 0755); })
       .and_then([&] { return write_marker(*grant.terms); })

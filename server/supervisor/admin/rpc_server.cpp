@@ -22,7 +22,7 @@ namespace {
 constexpr int max_threads = 512;
 constexpr int max_request_size = 64 << 10;
 
-/// Runs `question` on the loop's thread, and waits until it delivers the reply or drops the means to.
+/// Runs `question` on the loop's thread, and waits until it has delivered the reply or destroyed the callback.
 template <typename Reply>
 grpc::Status ask(event_loop& loop, Reply& reply, std::function<void(const delivery<Reply>&)> question) {
   auto promise = std::make_shared<std::promise<Reply>>();
@@ -141,7 +141,7 @@ class admin_service final : public v1::Admin::Service {
     if (!m_tokens.identify(call))
       return {grpc::StatusCode::UNAUTHENTICATED, "no live token: send Hello.Administer on session.sock"};
     return ask<Reply>(m_loop, reply, [&](const delivery<Reply>& deliver) {
-      // Tokens are revoked on this thread, so no recording can begin after its connection's farewell.
+      // Tokens are revoked on this thread, so no recording can begin after its connection has closed.
       if (const auto user = m_tokens.identify(call)) (m_desk.*method)(*user, request, deliver);
     });
   }

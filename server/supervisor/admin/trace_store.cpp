@@ -44,7 +44,7 @@ bool trace_store::covers(const peer& viewer, const recordable& session) const {
   return found != m_recordings.end() && found->second.covers(session);
 }
 
-/// At the cost of the fullest, so that one whose reader has stopped does not starve the user's others.
+/// Drops spans from the fullest recording, so that one whose reader has stopped does not starve the user's others.
 void trace_store::make_room(uid_t user, std::size_t bytes) {
   std::size_t held = 0;
   recording* fullest = nullptr;

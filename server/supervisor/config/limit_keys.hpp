@@ -31,7 +31,7 @@ struct limit_key {
 std::span<const limit_key> limit_keys();
 /// Null if there is none.
 const limit_key* find_limit_key(std::string_view name);
-/// Complete.
+/// The default of every limit.
 v1::Limits default_limits();
 
 }  // namespace clmux::supervisor

@@ -33,7 +33,7 @@ class limit_policy {
  public:
   explicit limit_policy(const configuration& config) { configure(config); }
 
-  /// What has been changed while the daemon runs still stands.
+  /// Applies a new configuration. Changes that were made with `clmuxctl limit` still hold.
   void configure(const configuration& config);
 
   /// For a grant's uid, these stand where a `[[user]]` entry would.
@@ -41,7 +41,7 @@ class limit_policy {
   /// Drops all that was set for a grant that has ended.
   void forget(uid_t grant);
 
-  /// Complete.
+  /// The value of every limit for that holder.
   [[nodiscard]] v1::Limits of(const limit_holder& holder) const { return resolve(holder).in_force; }
 
   /// Makes all of the changes, or none. The caller has checked that `author` oversees the holder's user.

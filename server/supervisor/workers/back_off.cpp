@@ -13,7 +13,7 @@ constexpr milliseconds first_delay{100};
 constexpr milliseconds longest_delay{5000};
 /// A worker that has served for this long ends a run of failures.
 constexpr std::chrono::seconds healthy_spell{5};
-/// So does this long without one.
+/// A run of failures is also forgotten after this long with no further failure.
 constexpr std::chrono::seconds memory{30};
 
 milliseconds delay_after(unsigned failures) {
@@ -28,7 +28,7 @@ milliseconds back_off::note_failure(const tenancy& key, clock::time_point starte
   const auto now = clock::now();
   record& entry = m_records[key];
   if (ready && now - *ready >= healthy_spell) entry.failures = 0;
-  // Under `session` isolation workers run side by side, and those that one fault takes count once.
+  // Under `session` isolation workers run side by side. If one fault kills several, that counts as one failure.
   if (started >= entry.latest && !has_new_suspect) ++entry.failures;
   const milliseconds wait = delay_after(entry.failures);
   entry.latest = now;

@@ -8,8 +8,8 @@
 
 namespace clmux::supervisor {
 
-/// Divides one device's time among its workers. Each sees only its own lanes, and so takes for its own the time in
-/// which the driver ran another's. A state machine: the caller supplies the time.
+/// Divides one device's time among its workers. A worker sees only its own lanes, so it also reports as its own the
+/// time in which the driver ran another worker's kernels. A state machine: the caller supplies the time.
 class device_meter {
  public:
   /// For a worker whose lanes have had work for `busy` since its last report. Returns the part of that to charge: 1,

@@ -29,13 +29,13 @@ struct device_state {
   std::optional<uid_t> sole_user;
 
   void note_backend(const internal::ChosenBackend& chosen);
-  /// Without what its workers have turned out to lack.
+  /// The device as clients should see it, without the features that its workers have turned out to lack.
   [[nodiscard]] v1::Device as_listed() const;
   /// Such as "device 0 (name)".
   [[nodiscard]] std::string text() const;
   /// Why it can serve only one user, as a clause; or null.
   [[nodiscard]] const char* obstacle_to_sharing() const;
-  /// A client is returning if it has lost a worker.
+  /// Fails if the device is drained. A client is returning if it has lost a worker.
   [[nodiscard]] common::result<> check_open(bool for_returning) const;
   [[nodiscard]] common::result<> check_user(uid_t user) const;
 };

@@ -24,7 +24,7 @@ class displaced_clients {
   void add(const std::vector<limit_holder>& displaced) {
     std::erase_if(m_all, [](const displaced_client& each) { return each.who.process->has_exited(); });
     for (const limit_holder& each : displaced) {
-      // Any other could never be recognised, or seen to exit.
+      // Without its start time, a process could not be recognised when it returns, or seen to exit.
       if (each.process->started) m_all.push_back({each});
     }
   }

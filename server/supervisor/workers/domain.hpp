@@ -33,9 +33,9 @@ struct domain_commons {
   published_names names;
   /// As `worker::report_reader`, for that domain's current worker.
   std::function<void(domain&, const internal::Report&, common::descriptor)> on_report;
-  /// The domain's worker has failed, and its programs have become suspects.
+  /// The domain's worker has crashed. The sessions that were running kernels then are sent to workers of their own.
   std::function<void(const domain&, const worker::departure&)> on_crash;
-  /// A program has become a suspect, or has been cleared.
+  /// The list of suspects has changed, so every domain must tell its worker.
   task on_suspects;
   /// Takes the spare of that `home` from its domain. Null if it has none.
   std::function<std::unique_ptr<worker>(const tenancy&)> take_spare;
@@ -47,9 +47,9 @@ struct domain_commons {
   void turn_away(const caller& guest) const;
 };
 
-/// One isolation domain's worker, and the clients that wait for one. Each worker that its sessions move to has another
-/// of these, and so has its spare. The next worker starts only when the last has been reaped, since a board admits one
-/// process at a time. It belongs to the loop's thread.
+/// The worker of one `domain_key`, and the clients that wait for it. An isolation domain has one of these for its
+/// shared worker, one for each worker that sessions have moved to, and one for its spare. The next worker starts only
+/// when the last has been reaped, since a board admits one process at a time. It belongs to the loop's thread.
 class domain {
  public:
   domain(domain_commons& commons, device_state& device, domain_key key)

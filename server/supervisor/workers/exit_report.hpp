@@ -24,7 +24,7 @@ std::vector<piece_of_work> read_work(const server::activity_record& record);
 /// What became of a worker.
 struct exit_report {
   pid_t worker = 0;
-  /// A predicate, such as "was killed by SIGSEGV".
+  /// The rest of a sentence about the worker, such as "was killed by SIGSEGV".
   std::string ending;
   std::vector<piece_of_work> work;
   /// The users that it has served.
@@ -32,7 +32,7 @@ struct exit_report {
   /// The processes that had sessions with it at the end.
   std::set<pid_t> clients;
 
-  /// A predicate of one line, which names only what `viewer` may see.
+  /// The rest of a sentence about the worker, on one line. It names only what `viewer` may see.
   [[nodiscard]] std::string text(const peer& viewer) const;
 };
 
@@ -41,7 +41,7 @@ class exit_history {
  public:
   void add(exit_report latest);
 
-  /// A worker that `asker` may not see is like one that never was.
+  /// The report on that worker. If `asker` may not see it, the answer is the same as for an unknown worker.
   [[nodiscard]] std::string tell(std::uint64_t worker, const peer& asker) const;
   [[nodiscard]] bool has_left_behind(const peer& caller) const;
 

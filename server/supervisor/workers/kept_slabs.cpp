@@ -12,7 +12,7 @@ constexpr std::chrono::seconds claiming_time{10};
 }  // namespace
 
 void kept_slabs::keep(const limit_holder& owner, const internal::Slab& slab, common::descriptor file) {
-  // Any other process could never be recognised, or seen to exit.
+  // Without its start time, a process could not be recognised when it returns, or seen to exit.
   if (!owner.process->started || !file || !may_keep(file, claim::slab)) return;
   m_in_use[common::session_id{slab.session()}][slab.name()] = {
       slab.size(), std::make_shared<const common::descriptor>(std::move(file))};

@@ -7,9 +7,9 @@
 
 namespace clmux::supervisor {
 
-/// Descriptors of sessions' device memory, which keep it when its worker goes. A slab is then an **orphan**: it is
-/// charged to its user until its process claims it in another worker, attaches without doing so, or exits. It belongs
-/// to the loop's thread.
+/// Holds descriptors of the slabs of sessions' device memory, so that the memory survives the worker. When the worker
+/// has gone, a slab is an **orphan**. It is charged to its user until its process claims it in another worker, attaches
+/// without claiming it, or exits. It belongs to the loop's thread.
 class kept_slabs {
  public:
   kept_slabs(event_loop& loop, ledgers& memory) : m_loop{loop}, m_memory{memory} {}
@@ -34,7 +34,8 @@ class kept_slabs {
   using slab_map = std::map<std::uint64_t, held_slab>;
   struct orphans {
     slab_map slabs;
-    /// Slabs are larger than their buffers, so while those are being charged again these are not.
+    /// Until then the orphans are not charged. The new worker is charging for their buffers, which must not count
+    /// twice.
     common::clock::time_point uncharged_until;
   };
 

@@ -13,8 +13,8 @@ constexpr std::chrono::seconds exit_check_interval{1};
 /// How long a place is kept for a client whose exit cannot be seen.
 constexpr std::chrono::minutes longest_unseen_absence{1};
 
-/// A process that /proc does not show is known by its user, its label and its pid, which may be 0. Another that is
-/// taken for it only gets a worker that it did not need.
+/// A process that /proc does not show is identified by its user, its label and its pid, which may be 0. If another
+/// process is mistaken for it, that one merely gets a worker that it did not need.
 limit_holder across_sessions(limit_holder who) {
   who.process->only_session = {};
   return who;

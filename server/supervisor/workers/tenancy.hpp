@@ -20,7 +20,8 @@ enum class worker_role : std::uint8_t {
   spare,
 };
 
-/// Whose workers follow one another on a device, and so share a record of failures.
+/// A **tenancy** says whom a worker serves on a device, and in what role. The successive workers of one tenancy share a
+/// record of failures.
 struct tenancy {
   std::uint32_t device = 0;
   /// A `peer::worker_uid`. Absent under `shared` isolation.
@@ -32,7 +33,7 @@ struct tenancy {
   /// Set for the workers that sessions move to. The others have their device's.
   std::optional<internal::Backend> backend;
 
-  /// That of the worker which its isolation domain's sessions start in.
+  /// The tenancy of the shared worker, in which the isolation domain's sessions start.
   [[nodiscard]] tenancy home() const { return {device, uid, label}; }
   /// On the same back end.
   [[nodiscard]] tenancy with_role(worker_role other, server::program_hash program = {}) const {

@@ -20,7 +20,7 @@ using common::session_id;
 constexpr std::chrono::seconds silence_margin{3};
 constexpr std::size_t max_departed = 256;
 
-/// On a CPU device a kernel can write a worker's reports, so they are users' text.
+/// On a CPU device a kernel can overwrite a worker's reports, so their text is not trusted.
 std::string quote(const std::string& reported) { return printable(reported.substr(0, longest_report_text)); }
 
 bool replace(v1::Limits& limits, const v1::Limits& latest) {
@@ -344,7 +344,7 @@ std::vector<piece_of_work> worker::work_in_driver() const {
   std::vector<piece_of_work> work = read_work(m_process->activity());
   for (piece_of_work& each : work) {
     if (m_user) each.source.uid = *m_user;
-    // The accounts are beyond a stray store's reach.
+    // The supervisor's own records are used, since a kernel's stray store cannot have changed them.
     const auto open = m_sessions.find(each.source.session);
     const auto closed = std::find_if(m_departed.begin(), m_departed.end(), [&](const v1::SessionStatus& status) {
       return status.id() == raw(each.source.session);

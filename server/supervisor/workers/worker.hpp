@@ -107,7 +107,7 @@ class worker {
   bool update_limits(const limit_policy& limits);
   /// The same for what the recordings want.
   bool update_tracing();
-  /// It holds before any later adoption.
+  /// Sends the worker the current suspects. The worker applies them before it adopts any later client.
   void separate(const internal::Separation& rules);
   /// The answer comes as the account's `pending_report`.
   void ask(common::session_id session, std::uint64_t number);
@@ -123,7 +123,7 @@ class worker {
   [[nodiscard]] bool is_released() const { return m_released; }
   /// Has it exit, handing nothing over.
   void dismiss();
-  /// `why` is a predicate for its exit report.
+  /// `why` completes a sentence about the worker in its exit report, such as "was killed after 5 s of silence".
   void kill(std::string why);
 
   /// For each SIGCHLD.
@@ -151,7 +151,7 @@ class worker {
   device_meter& m_meter;
   std::optional<uid_t> m_user;
   v1::Limits m_limits;
-  /// Declared before the process, which must be gone before they are zeroed.
+  /// Declared before the process, so that the process is gone before these lines are zeroed.
   std::map<uid_t, std::unique_ptr<ledger_line>> m_lines;
   std::unique_ptr<worker_process> m_process;
   common::clock::time_point m_started_at = common::clock::now();

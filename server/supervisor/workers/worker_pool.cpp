@@ -186,7 +186,8 @@ result<std::pair<domain_key, std::string>> worker_pool::destination_of(const dom
   return std::pair{std::move(*to), std::move(reason)};
 }
 
-/// They go there at once, which saves them making their objects in the shared worker first.
+/// Sends the sessions that were running suspects straight to their own workers, so that they need not make their
+/// objects in the shared worker first.
 void worker_pool::set_suspects_apart(const domain& crashed, const worker::departure& left) {
   const tenancy& served = crashed.key().first;
   for (const auto& [who, program] : left.running) {

@@ -10,7 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A slab is pinned once transfers have moved this much of it, the smallest counting for what it costs.
+/// A slab is pinned once transfers have moved this many of its bytes. A tiny transfer counts as more than its size, for
+/// its fixed cost.
 constexpr std::size_t worthwhile_traffic = std::size_t{4} << 20;
 constexpr std::size_t least_traffic = std::size_t{64} << 10;
 

@@ -47,7 +47,8 @@ class buffer_charge {
   ~buffer_charge() { m_ledger->release(m_size); }
 
   [[nodiscard]] std::uint64_t size() const { return m_size; }
-  /// Within the memory that the buffer has, so no limit is asked. The dispatch thread.
+  /// The new size is within the memory that the buffer already has, so no limit is checked. Only the dispatch thread
+  /// calls it.
   void resize(std::uint64_t size) {
     // Unsigned arithmetic makes this a charge if the buffer grows.
     m_ledger->release(std::exchange(m_size, size) - size);

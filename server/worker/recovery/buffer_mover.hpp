@@ -9,7 +9,7 @@
 namespace clmux::server {
 
 /// Moves whole buffers between the device and memory that is not their own segment, to carry them from one worker to
-/// the next. To the engine it is a session, which goes on when the clients' are frozen. The dispatch thread's.
+/// the next. To the engine it is a session, which goes on when the clients' are frozen. For the dispatch thread only.
 class buffer_mover final : public session_listener {
  public:
   explicit buffer_mover(engine& runner);

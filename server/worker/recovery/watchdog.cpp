@@ -21,7 +21,8 @@ struct oldest_command {
   std::uint64_t number = 0;
 };
 
-/// A kernel stands in for the copies and fills before it in its batch, whose ends it hides.
+/// The ends of the copies and fills before a kernel in its batch are seen only with the kernel's end. So the kernel
+/// counts as the oldest command.
 std::optional<oldest_command> oldest_on(const lane_activity& lane) {
   for (;;) {
     const std::uint64_t number = lane.ended;

@@ -35,7 +35,7 @@ class admission {
   using time_point = common::clock::time_point;
   using duration = common::clock::duration;
 
-  /// How long an image stays while another is wanted and it still has work; and how long once it has none.
+  /// When another FPGA image is wanted: how long the loaded one stays while it has work, and how long once it has none.
   static constexpr std::chrono::milliseconds image_turn{1000};
   static constexpr std::chrono::milliseconds image_linger{20};
 
@@ -65,7 +65,8 @@ class admission {
   [[nodiscard]] std::optional<common::session_id> holder() const { return m_holder; }
   /// The session whose lease the last review took away, if any.
   [[nodiscard]] std::optional<common::session_id> just_expired() const { return m_just_expired; }
-  /// The session whose kernels have outlasted its lease by as long again. Only a new context can free the device.
+  /// The session whose kernels have gone on past its lease's end for as long again. Only a new context can free the
+  /// device.
   [[nodiscard]] std::optional<common::session_id> stuck_holder() const { return m_stuck ? m_holder : std::nullopt; }
 
  private:

@@ -295,7 +295,7 @@ void engine::note_kernel_end(session_state& owner, const job_state& node, const 
   m_shares.end_kernel(owner.account, node.length.filling);
   if (node.is_long) m_shares.end_long_kernel(owner.account);
   owner.lengths.learn(node.work, forecast::duration{end.end_ns - end.start_ns});
-  // Weights act only within one worker, so where they differ nobody leaves it.
+  // Weights act only within one worker. So while sessions' weights differ, none is moved out for its long kernels.
   if (m_settings.long_kernel.count() == 0 || owner.listener == nullptr || !m_shares.has_equal_weights()) return;
   if (m_hold_ups.note(
           {owner.id, node.length.least, node.length.filling.count() != 0, node.ready_ns, end.start_ns, end.end_ns}))
@@ -401,7 +401,8 @@ void engine::enqueue(session_state& owner, job_state& node, const lane_place& pl
 
 void engine::choose_rank(session_state& owner, job_state& node) {
   constexpr std::chrono::milliseconds least_long{1};
-  // The first launch goes ahead, since behind another's long kernel it would only show that one's length.
+  // A kernel's first launch is not ranked as long. Behind another session's long kernel, its time would measure only
+  // that kernel.
   if (node.length.is_new) return owner.lengths.note_first(std::get<launch_command>(node.work));
   node.is_long = node.length.filling >= least_long;
   node.is_long ? m_shares.start_long_kernel(owner.account)

@@ -24,7 +24,7 @@ class engine {
     /// See `lane_policy::is_board`.
     bool is_board = false;
     common::clock::duration lease_time{};
-    /// A launch of so many items leaves no room for another.
+    /// A launch of this many work-items fills the device.
     std::size_t filling_items = std::numeric_limits<std::size_t>::max();
     /// See `fair_shares`.
     bool slices_time = false;
@@ -32,7 +32,7 @@ class engine {
     forecast::duration brief{};
     /// Whether a branch may take an idle lane before its predecessors have ended.
     bool forks = false;
-    /// See `hold_ups`. With 0, nobody is said to hold others up.
+    /// The length from which `hold_ups` counts a kernel as long. With 0, no session is moved for its long kernels.
     forecast::duration long_kernel{};
     /// See `lane_policy::has_ranks`.
     bool has_ranks = false;
@@ -154,7 +154,7 @@ class engine {
   /// The client knows the causes; here a failure only has to travel.
   common::failure m_failure = std::make_shared<common::error>();
 
-  // Kept for their memory.
+  // These are reused from call to call, to save allocations.
   std::vector<job_edge> m_piece_edges;
   std::vector<ready_kernel> m_waiting_kernels;
 };

@@ -19,9 +19,9 @@ class forecast {
     duration expected{};
     /// For a kernel that fills the device, what it takes with the device to itself; otherwise 0.
     duration filling{};
-    /// The same for any kernel.
+    /// What the kernel takes with the device to itself, whether or not it fills the device.
     duration least{};
-    /// That, in proportion to how much of the device it takes.
+    /// `least`, scaled by the part of the device that the kernel uses.
     duration load{};
     /// It has never been launched.
     bool is_new = false;
@@ -54,7 +54,8 @@ class forecast {
     return {duration{5000 + std::visit(size_of, work) / bytes_per_ns}};
   }
 
-  /// False until it has run. Its steps take longer one by one, which must not keep a brief graph unfolded for good.
+  /// Whether a replay of the graph is brief; false until it has run. Its steps take longer when run one by one, which
+  /// must not keep a brief graph from ever running whole.
   [[nodiscard]] bool is_brief(const recorded_graph& graph) const {
     constexpr std::chrono::microseconds for_each_launch{4};
     const auto found = m_kernels.find(key_of(graph));
@@ -93,7 +94,7 @@ class forecast {
     return launch.program->serial << 32 ^ launch.kernel << 8 ^ std::bit_width(items);
   }
 
-  /// No launch's key ends so.
+  /// The low byte keeps this apart from the key of every launch.
   static std::uint64_t key_of(const recorded_graph& graph) { return graph.serial << 8 | 0xff; }
 
   [[nodiscard]] lengths lengths_of(std::uint64_t key) const {

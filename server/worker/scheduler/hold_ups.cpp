@@ -6,9 +6,9 @@
 namespace clmux::server {
 namespace {
 
-/// A kernel is brief beside one that is so many times as long.
+/// A kernel counts as brief beside one that is this many times as long.
 constexpr int brevity = 8;
-/// A move costs a worker, so it takes at least this much blame, from at least four kernels.
+/// A move needs a further worker. So a session moves only after this much `blame`, from at least four kernels.
 constexpr std::chrono::milliseconds blame_for_a_move{200};
 constexpr auto most_blame_for_a_kernel = blame_for_a_move / 4;
 

@@ -35,11 +35,11 @@ class hold_ups {
   struct record {
     /// What its last few kernels took. It knows of a change of length sooner than a forecast does.
     std::array<duration, 3> taken{};
-    /// Its latest kernel that took far longer than it must: the forecast, the least of `taken`, and the end.
+    /// For its latest kernel that was badly delayed: the forecast length, the least of `taken` then, and when it ended.
     duration delayed_least = duration::max();
     duration delayed_steady = duration::max();
     std::uint64_t delayed_until_ns = 0;
-    /// Grows with each long kernel beside another session's delay, and shrinks with each other one.
+    /// Grows with each long kernel of this session that delayed another session, and shrinks with each that did not.
     duration blame{};
     bool is_named = false;
   };

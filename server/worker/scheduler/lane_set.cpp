@@ -11,8 +11,8 @@ constexpr std::chrono::microseconds flush_delay{200};
 /// A branch that would wait behind less work than this gains less than its fork and its join cost.
 constexpr std::chrono::microseconds least_worth_a_fork{20};
 
-/// How many commands a lane may have with this one. Enqueued work cannot be recalled, so this bounds what a session can
-/// have ahead of another's turn.
+/// The most commands that a lane may hold, this one included. Enqueued work cannot be recalled, so this bounds how long
+/// another session waits for its turn.
 std::size_t depth_for(const command& work, forecast::duration expected) {
   if (expected <= batch_time) return lane_depth;
   return std::holds_alternative<transfer_command>(work) ? 2 : lane_depth / 2;
@@ -65,7 +65,8 @@ lane_set::lane_set(std::vector<std::unique_ptr<lane>> lanes, activity_record& re
   }
 }
 
-/// Of the right kind if there is one, and the lane kept for transfers last, since no kernel could follow there.
+/// Prefers a lane of the right kind. The lane that is kept for transfers comes last, since no kernel could follow
+/// there.
 lane_state* lane_set::find_idle(bool for_kernel, bool profiled, lane_state* preferred) {
   const bool wants_profiling = profiled || m_lanes.front().native->profiles();
   if (preferred != nullptr && preferred->running.empty() && preferred->native->profiles() == wants_profiling)
@@ -142,8 +143,9 @@ lane_state* lane_set::find_for_branch(const job_state& predecessor, const job_st
   return idle != nullptr && idle->native->can_await(earlier) ? idle : nullptr;
 }
 
-/// Whether a job had better follow the commands behind its predecessor than wait for that to end. The end is seen only
-/// with its batch's, so two branches always share a lane for that long. More do so only if all are brief.
+/// Whether a job should queue behind the commands that follow its predecessor on a lane, rather than wait for the
+/// predecessor to end. That end is seen only with the end of its batch, so two branches always share a lane for that
+/// long. More branches share one only if all are brief.
 bool lane_set::may_share(const job_state& predecessor) const {
   const auto& running = predecessor.lane->running;
   forecast::duration total{};

@@ -84,7 +84,8 @@ class lane_set {
   [[nodiscard]] lane_state* find_for_branch(const job_state& predecessor, const job_state& node,
                                             std::span<const awaited_command> earlier);
   [[nodiscard]] bool may_share(const job_state& predecessor) const;
-  /// With more of them busy, the device has enough to run side by side, and sessions must not run short.
+  /// With more lanes busy than this, the device has enough work to run side by side, and the idle lanes are left for
+  /// other sessions.
   [[nodiscard]] bool has_lanes_to_spare() const { return m_busy <= m_lanes.size() / 4; }
   [[nodiscard]] bool is_for_transfers(const lane_state& candidate) const {
     return &candidate == &m_lanes.front() && m_lanes.size() > 1;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the engine and its parts know of one session. The dispatch thread's.
+// What the engine and its parts know of one session. For the dispatch thread only.
 
 #include <deque>
 #include <optional>

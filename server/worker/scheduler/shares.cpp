@@ -9,12 +9,14 @@ namespace {
 
 /// How far ahead a session may get before it is held back.
 constexpr double quantum_ns = 1e6;
-/// A lead or a lag counts up to this and a few kernels, so that nobody pays for long for what nobody else wanted.
+/// A session's lead or lag is capped at this plus a few kernels. So a session that had the device to itself is not held
+/// back for long when others arrive.
 constexpr double memory_ns = 100e6;
 constexpr double remembered_kernels = 4;
-/// The device is kept for an expected session for at most this, and for at most a quarter of one of its kernels.
+/// A session that launches and waits is **expected** to launch again. The device is kept idle for it for at most this,
+/// and for at most a quarter of one of its kernels.
 constexpr double longest_expectation_ns = 2e6;
-/// Where time is sliced, it is kept for at least this, which covers the way to a client and back.
+/// With `slices_time`, the device is kept for at least this, which covers the round trip to a client.
 constexpr double sliced_expectation_ns = 200e3;
 /// A session that waits for room asks again sooner than this.
 constexpr std::chrono::milliseconds waiting_expectation{10};
@@ -22,7 +24,7 @@ constexpr std::chrono::milliseconds waiting_expectation{10};
 constexpr int unlike_lengths = 4;
 /// Kernels that fill the device for less than this must overlap, or the gaps between them would cost too much.
 constexpr std::chrono::milliseconds least_to_take_turns{1};
-/// For how long a session's unused share still pays for going ahead of long kernels.
+/// A session saves up at most this much unused share, to spend on running brief kernels ahead of others' long ones.
 constexpr std::chrono::milliseconds longest_burst{50};
 
 }  // namespace
@@ -61,7 +63,8 @@ void fair_shares::pass_time(time_point now) {
   const auto since_before = [before](time_point until) {
     return static_cast<double>(std::max(std::chrono::nanoseconds{until - before}.count(), std::int64_t{0}));
   };
-  // A device that is kept idle for a session counts against it, or one that is slow to come back would keep it so.
+  // Time for which the device is kept idle for a session is charged to it. Otherwise a slow client would keep the
+  // device idle.
   for (share* each : m_active) {
     if (m_busy_lanes == 0 && is_sliced(*each))
       each->m_position += since_before(std::min(now, each->m_expected_until)) / each->weight();

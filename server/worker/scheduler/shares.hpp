@@ -19,14 +19,16 @@ struct share_pool {
 /// One session's account of device time, which only `fair_shares` changes.
 class share {
  public:
-  /// The device time that it has had and is about to have, over its weight. The least has the next turn.
+  /// The device time that the session has had and is about to have, divided by its weight. The lowest standing has the
+  /// next turn.
   [[nodiscard]] double standing() const {
     return m_position + static_cast<double>(m_kernels) * m_kernel_cost / weight();
   }
   [[nodiscard]] std::uint64_t charged_ns() const { return static_cast<std::uint64_t>(m_charged); }
   [[nodiscard]] wire::priority priority() const { return m_priority; }
   [[nodiscard]] std::size_t lanes() const { return m_lanes; }
-  /// Enqueued work cannot be recalled, so many lanes may hold no more of a session's long kernels than one lane may.
+  /// Enqueued work cannot be recalled. So a session may have no more long kernels on all its lanes together than one
+  /// lane may hold.
   [[nodiscard]] bool has_enough_enqueued() const { return m_is_wide && m_filling >= 32; }
 
  private:
@@ -61,7 +63,7 @@ class share {
   common::clock::time_point m_expected_until;
   /// Its kernels in the driver that others' brief ones go ahead of.
   std::size_t m_long_kernels = 0;
-  /// When its share will have paid for the brief kernels with which it has gone ahead of others' long ones.
+  /// When the session will have earned the device time of the brief kernels that it ran ahead of others' long ones.
   common::clock::time_point m_paid_at;
 };
 
@@ -96,7 +98,7 @@ class fair_shares {
   /// Comes before any of the following that happen at `now`.
   void pass_time(time_point now);
 
-  /// For a session that had no nodes and now has. Its idleness earns it nothing.
+  /// For a session that had no nodes and now has some. It gets no credit for the time in which it was idle.
   void arrive(share& account);
   /// For one that now has none.
   static void rest(share& account);
@@ -105,7 +107,8 @@ class fair_shares {
   static void start_kernel(share& account, filling_time filling);
   void end_kernel(share& account, filling_time filling);
 
-  // Only where brief kernels go ahead of long ones. There, being on a lane does not show who has the device.
+  // These are called only on devices where brief kernels go ahead of long ones. There, a kernel on a lane may not be
+  // running.
 
   void start_long_kernel(share& account);
   void end_long_kernel(share& account);
@@ -138,7 +141,7 @@ class fair_shares {
   std::vector<share*> m_active;
   std::size_t m_busy_lanes = 0;
   std::size_t m_long_kernels = 0;
-  /// The furthest that the hindmost active session has come.
+  /// The highest value that the lowest position among the active sessions has reached.
   double m_floor = 0;
   time_point m_now;
 };

@@ -206,7 +206,8 @@ void client_session::send_handover(v1::Handover& handover, const common::descrip
 
 void client_session::close(const common::error* cause) {
   m_open = false;
-  // A client that is alive after all must not take the closing for this process's exit.
+  // A client that is still alive must be told why, or it would take the closed socket to mean that the worker has
+  // exited.
   const common::error broken{common::error_code::device_lost, "its connection broke"};
   if (cause == nullptr) cause = &broken;
   m_transport.close(m_move_stage == move_stage::handed_over ? nullptr : cause);

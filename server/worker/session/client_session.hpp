@@ -95,14 +95,14 @@ class client_session final : public session_listener {
   void apply_limits();
   /// False once it has been sealed, handed over or closed.
   [[nodiscard]] bool is_running() const { return m_running; }
-  /// What its kernels have left in pipes cannot be carried to another worker.
+  /// A session with a lease cannot move, since what its kernels have left in pipes cannot be carried to another worker.
   [[nodiscard]] bool has_lease() const { return m_engine->leases(m_identity.id) > m_lease_requests.size(); }
   /// As `engine::freeze`, if it is running.
   void freeze();
   /// From now on the client hears of no end, and nothing that it sends counts. Its socket stays open. Empty if it has a
   /// lease, or has been handed over.
   std::optional<sealed_session> seal();
-  /// It is drained when there are none.
+  /// How many of its nodes the driver has. The session is drained when there are none.
   [[nodiscard]] std::size_t count_in_driver() const { return m_engine->enqueued(m_identity.id).size(); }
   /// Those that the device has contents for. While it is frozen and drained, the contents do not change.
   [[nodiscard]] buffer_table::contents device_buffers();

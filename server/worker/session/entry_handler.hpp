@@ -11,7 +11,7 @@
 
 namespace clmux::server {
 
-/// Validates one session's entries, whichever carrier brought them, and acts on them. The dispatch thread's.
+/// Validates one session's entries, whichever carrier brought them, and acts on them. For the dispatch thread only.
 class entry_handler {
  public:
   /// Is given the entries that only inform: `host_span` and `pending`.
@@ -39,7 +39,8 @@ class entry_handler {
   common::result<> act_on(const v1::Entry& entry);
   /// For `m_node`.
   common::result<> add_node();
-  /// Leaves the last piece in `rest`, and the node behind the others.
+  /// Adds a node for each piece of a long transfer but the last, which stays in `rest`. `m_node` then follows those
+  /// nodes.
   void add_leading_pieces(transfer_command& rest);
   common::result<> prepare(const wire::replay& request, job& added);
   /// Puts the node behind the buffer's clearing.
@@ -55,7 +56,7 @@ class entry_handler {
   std::uint64_t m_last_internal = common::raw(first_internal);
   std::uint32_t m_pending = 0;
 
-  // Kept from entry to entry for their memory.
+  // These are reused from call to call, to save allocations.
   v1::Entry m_entry;
   wire::node m_node;
   std::vector<job_edge> m_edges;

@@ -9,7 +9,7 @@
 
 namespace clmux::server {
 
-/// Keeps one session's `progress_layout`, for at most a window of nodes at once. The dispatch thread's.
+/// Keeps one session's `progress_layout`, for at most a window of nodes at once. For the dispatch thread only.
 class progress_writer {
  public:
   /// With no memory it does nothing.

@@ -5,7 +5,7 @@
 
 namespace clmux::server {
 
-/// Counts the work that a session has done, and traces it when asked to. The dispatch thread's.
+/// Counts the work that a session has done, and traces it when asked to. For the dispatch thread only.
 class session_monitor {
  public:
   session_monitor(common::session_id session, internal::Tracing tracing, report_queue& reports)

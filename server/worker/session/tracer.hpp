@@ -5,7 +5,7 @@
 
 namespace clmux::server {
 
-/// Turns one session's ended nodes into spans, and reports them many at a time. The dispatch thread's.
+/// Turns one session's ended nodes into spans, and reports them many at a time. For the dispatch thread only.
 class tracer {
  public:
   tracer(common::session_id session, report_queue& reports) : m_session{session}, m_reports{&reports} {}
