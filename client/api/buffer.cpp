@@ -192,7 +192,7 @@ namespace {
 
 std::shared_ptr<buffer_impl> make_sub_buffer(const std::shared_ptr<buffer_impl>& parent, const box& part) {
   if (parent->is_sub_buffer())
-    raise(errc::invalid, "a sub-buffer cannot be made from another: make it from their buffer");
+    raise(errc::invalid, "a sub-buffer cannot be made from another sub-buffer: make it from the original buffer");
   check_bounds(part, "a sub-buffer");
   const std::optional<byte_range> run = contiguous_run(part);
   if (!run)

@@ -31,7 +31,8 @@ portable_command make_portable(device_work work, const std::vector<use>& uses) {
   wire::renumber_buffers(made.node.work, [&](common::buffer_id number) {
     const auto found = positions.find(number);
     if (found == positions.end())
-      raise(errc::device_lost, "the device's worker went while a command was recorded: record it again");
+      raise(errc::device_lost,
+            "the device's worker was lost while a command was being recorded: record the command again");
     return found->second;
   });
   return made;
@@ -43,7 +44,8 @@ captured_group command_group::capture(const property_list& graph_properties) {
   if (std::holds_alternative<host_work>(m_action))
     raise(errc::feature_not_supported, "a graph cannot hold a host task: submit it between the replays of two graphs");
   if (std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
-    raise(errc::feature_not_supported, "a graph cannot hold another: add its commands, or replay the two in turn");
+    raise(errc::feature_not_supported,
+          "a graph cannot contain another graph: add that graph's commands to this one, or replay the two in turn");
   if (m_follows_running_command)
     raise(errc::invalid,
           "a graph's command depends on an event from outside the graph: make the replay depend on it instead");

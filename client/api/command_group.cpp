@@ -161,7 +161,8 @@ bool command_group::finish_launch(const kernel& code) {
     const argument_source& source = m_arguments[position];
     const auto index = static_cast<int>(position);
     const auto subject = [&] { return common::parameter_text(signature, index); };
-    if (!source.is_set) raise(errc::kernel_argument, "{} was not set, though a later one was", subject());
+    if (!source.is_set)
+      raise(errc::kernel_argument, "{} was not set, though a later one was: set every argument", subject());
     byte_range range;
     if (const auto* accessor = std::get_if<std::shared_ptr<const accessor_impl>>(&source.memory)) {
       if (!is_required(*accessor))

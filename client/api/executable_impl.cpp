@@ -146,7 +146,9 @@ node_request executable_impl::device_node(const stage& part, const std::shared_p
 
 void executable_impl::replay(const device_impl& target, const std::shared_ptr<link>& through, bool profiled,
                              command_group::nodes& made) {
-  if (&target != m_target) raise(errc::invalid, "the graph was made for another device than this queue's");
+  if (&target != m_target)
+    raise(errc::invalid,
+          "the graph was made for another device than this queue's: replay it on a queue of its own device");
   made.last_replay = &m_last_replay;
   made.first.kind = replay_kind;
   const std::lock_guard lock{m_mutex};
@@ -201,7 +203,7 @@ void executable_impl::update(const std::vector<clmux::node>& changed) {
   const std::lock_guard lock{m_mutex};
   for (const clmux::node& each : changed) {
     if (impl_of(each)->graph != m_source.lock().get() || impl_of(each)->position >= m_steps.size())
-      raise(errc::invalid, "the node was not in the graph when this one was finalized from it");
+      raise(errc::invalid, "the node is not part of this executable graph: finalize the node's graph again");
   }
 
   bool only_values = true;
@@ -228,7 +230,8 @@ void executable_impl::update(const graph_impl& other) {
   };
   if (&other.target != m_target || !std::ranges::equal(nodes, m_steps, matches))
     raise(errc::invalid,
-          "a graph is updated only from one with the same device, kernels and edges: finalize the other instead");
+          "a graph can be updated only from one with the same device, kernels and edges: finalize the other graph "
+          "instead");
   for (const graph_node& each : nodes) {
     m_steps[each.position].command = each.command;
     take_values(m_steps[each.position]);

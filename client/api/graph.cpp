@@ -22,7 +22,7 @@ std::vector<node> neighbours(const graph_node& subject, std::set<std::size_t> gr
 std::shared_ptr<detail::graph_impl> make_graph(const context& owner, const device& target,
                                                const property_list& properties) {
   if (impl_of(owner)->device != target)
-    detail::raise(errc::invalid, "the device is not the context's: make the graph from a queue");
+    detail::raise(errc::invalid, "the device does not belong to the context: make the graph from a queue");
   return detail::make_parent_owned<detail::graph_impl>(impl_of(owner)->target(), properties);
 }
 
@@ -42,7 +42,10 @@ node node::get_node_from_event(const event& recorded) {
   detail::enter();
   const detail::recorded_as* where = impl_of(recorded)->recorded.get();
   const auto graph = where != nullptr ? where->graph.lock() : nullptr;
-  if (!graph) detail::raise(errc::invalid, "the event is not from a queue that a living graph was recording");
+  if (!graph)
+    detail::raise(errc::invalid,
+                  "the event is not from a recorded command, or its graph has been destroyed: pass an event that a "
+                  "recording queue returned");
   return graph->handle_to(where->position);
 }
 
@@ -57,7 +60,8 @@ void node::set_ranges(int dimensions, const detail::triple& global, const detail
     auto* launch = std::get_if<wire::launch>(&changed.work.node.work);
     if (launch == nullptr || std::ssize(launch->global) != dimensions)
       detail::raise(errc::invalid,
-                    "the node is not a launch of some items in {} dimensions, so it cannot have that range",
+                    "the node is not a launch over a non-empty range of {} dimensions: give a range with the "
+                    "dimensions that it was added with",
                     dimensions);
     const v1::KernelSignature& signature = changed.work.signature();
     detail::set_ranges(*launch, signature, dimensions, global, local, offset);

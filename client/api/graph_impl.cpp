@@ -35,7 +35,8 @@ clmux::node graph_impl::add(const std::function<void(handler&)>& describe,
                             const std::vector<clmux::node>& earlier_nodes, bool after_leaves) {
   std::set<std::size_t> after;
   for (const clmux::node& earlier : earlier_nodes) {
-    if (impl_of(earlier)->graph != this) raise(errc::invalid, "a node depends on a node of another graph");
+    if (impl_of(earlier)->graph != this)
+      raise(errc::invalid, "a node depends on a node of another graph: depend only on nodes of the same graph");
     after.insert(impl_of(earlier)->position);
   }
   captured_group captured = capture(describe);
@@ -67,7 +68,8 @@ std::size_t graph_impl::insert(captured_group captured, std::set<std::size_t> af
           common::max_graph_commands);
   for (const recorded_as& earlier : captured.after) {
     if (earlier.graph.lock().get() != this)
-      raise(errc::invalid, "a graph's command depends on an event of another graph");
+      raise(errc::invalid,
+            "a graph's command depends on an event of another graph: depend only on events of the same graph");
     after.insert(earlier.position);
   }
 
@@ -95,7 +97,7 @@ std::size_t graph_impl::insert(captured_group captured, std::set<std::size_t> af
 
 void graph_impl::make_edge(const graph_node& from, const graph_node& to) {
   if (from.graph != this || to.graph != this)
-    raise(errc::invalid, "an edge joins two nodes of the graph that it is made in");
+    raise(errc::invalid, "make_edge was given a node of another graph: pass two nodes of this graph");
   const std::lock_guard lock{m_mutex};
   const bool checks = !m_properties.has_property<property::graph::no_cycle_check>() && !from.predecessors.empty();
   if (&from == &to || (checks && reaches(to.position, from.position)))
@@ -118,7 +120,7 @@ bool graph_impl::reaches(std::size_t from, std::size_t to) const {
 
 void graph_impl::begin_recording(const queue& recorded) {
   if (&impl_of(recorded.get_context())->target() != &target)
-    raise(errc::invalid, "the queue is for another device than the graph's");
+    raise(errc::invalid, "the queue is for another device than the graph's: record a queue of the graph's device");
   const std::shared_ptr<recording_slot> slot = recording_slot_of(recorded);
   const std::lock_guard lock{m_mutex};
   if (!slot->take(shared_from_this()))

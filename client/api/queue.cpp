@@ -98,7 +98,7 @@ bool wait_for_commands(queue_impl& queue, runtime::deadline limit) {
 std::shared_ptr<queue_impl> make_queue(queue_impl::choice chosen, const async_handler& on_errors,
                                        const property_list& properties) {
   if (chosen.owner && impl_of(*chosen.owner)->device != *chosen.target)
-    raise(errc::invalid, "the device is not the context's: give the queue only the device");
+    raise(errc::invalid, "the device does not belong to the context: make the queue from the device alone");
   return make_parent_owned<queue_impl>(std::move(chosen), on_errors, properties);
 }
 

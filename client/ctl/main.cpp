@@ -119,13 +119,14 @@ class command_line {
     CLI::App& profiler =
         add_listing("profile", "Run a command, and show where its time went: profile -- COMMAND...",
                     [this] { return profile(m_command, m_plan.opencl, m_file.value_or("-"), m_style); });
-    add_optional(profiler, "-o,--output", m_file, "FILE", "Write there, not after the command's own output");
+    add_optional(profiler, "-o,--output", m_file, "FILE",
+                 "Write the report to this file, not after the command's own output");
 
     CLI::App& tracer = add_listing("trace", "Record a timeline for Perfetto: trace [-- COMMAND...]", [this] {
       m_plan.command = m_command;
       return trace(m_plan, m_file.value_or("clmux-trace.json"), m_style);
     });
-    add_optional(tracer, "-o,--output", m_file, "FILE", "Write there, not to clmux-trace.json");
+    add_optional(tracer, "-o,--output", m_file, "FILE", "Write the trace to this file, not to clmux-trace.json");
     add_optional(tracer, "--seconds", m_plan.seconds, "N", "Stop after this long")->check(seconds_from(0.01));
     tracer.add_flag("--profiled", m_plan.profiled, "Have the driver time every kernel, which can slow launches");
     for (CLI::App* each : {&runner, &profiler, &tracer}) {
@@ -165,7 +166,7 @@ class command_line {
                                 [this] { return explain(m_target, m_file, m_style); });
     auto* pid =
         add_optional(why, "pid", m_target.pid, "PID", "A client's process id, or that of a wrapper which started it");
-    add_optional(why, "--session", m_target.session, "ID", "A session's id, in its place")->excludes(pid);
+    add_optional(why, "--session", m_target.session, "ID", "A session's id, instead of a process id")->excludes(pid);
     add_optional(why, "--dot", m_file, "FILE", "Write the pending graph for Graphviz; - is the standard output");
   }
 
@@ -178,10 +179,10 @@ class command_line {
 
     CLI::App& end = add("end", "End sessions for good", [this] { return end_sessions(m_target, m_label); });
     add_target(end);
-    add_optional(end, "--label", m_label, "LABEL", "Those with this label, such as a batch job's id");
+    add_optional(end, "--label", m_label, "LABEL", "End the sessions with this label, such as a batch job's id");
 
     CLI::App& drainer = add("drain", "Close a device to new sessions", [this] { return drain(m_drain); });
-    drainer.add_flag("--evict", m_drain.evict, "Also hand its sessions back to their clients now");
+    drainer.add_flag("--evict", m_drain.evict, "Also take its sessions off it now; they wait up to 60 s for resume");
     drainer.add_flag("--wait", m_drain.wait, "Return only when no worker has it open");
     CLI::App& resumer = add("resume", "Open a drained device again", [this] { return resume(m_drain.devices); });
     for (CLI::App* each : {&drainer, &resumer})

@@ -290,7 +290,8 @@ result<std::shared_ptr<connection>> session::find_next(const handover* saved_sta
       continue;
     }
     if ((*next)->terms().window() < m_window)
-      return common::fail(error_code::device_lost, "the daemon's new worker takes fewer commands at once");
+      return common::fail(error_code::device_lost,
+                          "the daemon's new worker accepts fewer commands at once than the last one did");
     const result<> made = m_inventory.recreate(**next, saved_state, reclaims, common::segment_id{++m_last_id});
     if (made) return next;
     if (made.error().code != error_code::device_lost || ++moves > max_moves) return pass_on(made);

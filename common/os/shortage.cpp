@@ -28,7 +28,9 @@ tl::unexpected<error> fail_to_open(const char* action, error_code code) {
 
 tl::unexpected<error> out_of_tasks(std::string_view action) {
   return fail(error_code::limit_exceeded,
-              "{}, as this user or job has all that it may: raise `ulimit -u`, or the cgroup's `pids.max`", action);
+              "{}, as this user or job has reached its limit on threads and processes: raise `ulimit -u`, or the "
+              "cgroup's `pids.max`",
+              action);
 }
 
 bool has_address_space(std::size_t size) {

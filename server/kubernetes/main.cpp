@@ -124,7 +124,7 @@ int main(int argc, char** argv) {
   app.add_option("--dir", chosen.directory, "Where to put what pods mount")->check(absolute);
   app.add_option("--own-pod", chosen.own_pod, "End no grant while the kubelet does not list this pod")
       ->type_name("NAMESPACE/NAME");
-  app.add_option("--grace", chosen.grace_seconds, "Seconds from a pod's end to its grant's")
+  app.add_option("--grace", chosen.grace_seconds, "Seconds to keep a pod's grant after the pod has ended")
       ->check(CLI::Range(0.0, 86400.0));
   try {
     app.parse(argc, argv);

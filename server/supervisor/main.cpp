@@ -48,7 +48,8 @@ int main(int argc, char** argv) {
                         "--config", [&](const std::string& path) { chosen.config_file = path; },
                         "A TOML configuration; none is needed")
                      ->type_name("FILE");
-  app.add_flag("--config-optional", chosen.config_is_optional, "Do without that file while it does not exist")
+  app.add_flag("--config-optional", chosen.config_is_optional,
+               "Use the defaults if the configuration file does not exist")
       ->needs(config);
   app.add_flag("--check", only_checks, "Only check that file")->needs(config);
   app.add_option("--dir", chosen.directory, "Where the sockets go")->type_name("DIR")->capture_default_str();

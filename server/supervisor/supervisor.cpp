@@ -226,7 +226,7 @@ class lifecycle {
       m_deadline = m_loop.after(stuck_check_interval, [this] { leave_when_alone(); });
       return;
     }
-    if (m_lister || !left.empty()) spdlog::error("a worker has outlasted SIGKILL: check its device's driver");
+    if (m_lister || !left.empty()) spdlog::error("a worker is still running after SIGKILL: check its device's driver");
     m_loop.stop();
   }
 

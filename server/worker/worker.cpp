@@ -219,7 +219,7 @@ void worker::keep_watch() {
   internal::Report progress;
   progress.set_retiring(cause.reason);
   if (!hand_over({cause, m_drain_time, [this, progress] { report(progress); }}, *m_dispatcher, m_watchdog)) {
-    spdlog::error("the driver holds the dispatch thread, so not every session could be handed over");
+    spdlog::error("the dispatch thread is stuck in the driver, so not every session could be handed over");
     std::_Exit(EXIT_FAILURE);
   }
   const common::clock::duration grace = cause.was_ordered ? 1s : 100ms;

@@ -23,7 +23,8 @@ result<std::shared_ptr<host_segment>> host_segment::create(std::size_t size) {
 result<std::shared_ptr<host_segment>> host_segment::create_with(const std::shared_ptr<link>& through, std::size_t size,
                                                                 addressing kind) {
   constexpr int tries_in_zone = 4;
-  common::error failure{common::error_code::memory_allocation, "no range of addresses is that long"};
+  common::error failure{common::error_code::memory_allocation,
+                        "no free range of addresses is large enough: allocate less"};
   for (const common::address_zone& zone : common::address_zones) {
     for (int tries = 0; tries < tries_in_zone && zone.holds(zone.start, size); ++tries) {
       auto file = common::create_sparse_segment(size);

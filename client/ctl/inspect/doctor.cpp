@@ -246,7 +246,8 @@ class examination {
   }
 
   void check_confinement(const std::string& name, const v1::Confinement& held) {
-    if (held.landlock() && held.seccomp()) return note("confinement", ok, name + " is held by Landlock and seccomp");
+    if (held.landlock() && held.seccomp())
+      return note("confinement", ok, name + " is confined by Landlock and seccomp");
     note("confinement", warning,
          fmt::format(
              "{} lacks {}: leave `[confinement]` enabled, on Linux 5.19 or later with landlock among its `lsm=`", name,

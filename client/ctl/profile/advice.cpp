@@ -11,7 +11,7 @@ namespace {
 
 std::string about_builds(const run_figures& run) {
   if (!run.mostly_compiled)
-    return fmt::format("Most of that went on programs that were cached ({}): build each once, and keep it.",
+    return fmt::format("Most of that was spent loading cached programs ({}): build each once, and keep it.",
                        run.cached_builds);
   return fmt::format(
       "clmux keeps what it has compiled (programs: {}), so the next run is faster if its sources and options are the "
@@ -55,11 +55,11 @@ std::vector<std::string> advice_for(const run_figures& run) {
              fmt::format("Look first at `{}`, which took {:.0f}% of their time.", common::printable(run.longest_kernel),
                          run.longest_kernels_part * 100));
   consider(run.others, "Waiting for others",
-           "`clmuxctl top` shows who they are: ask for a higher `weight`, or choose another device.");
+           "`clmuxctl top` shows who else uses the device: ask for a higher `weight`, or choose another device.");
   consider(run.launching, "Launching", about_launching(run));
   if (run.is_complete && run.launches != 0 && run.own >= run.total / 2)
     consider(run.own, "The program's own code",
-             "The device had nothing of it to do meanwhile: profile the host's side, or run several copies at once.");
+             "It gave the device no work in that time: profile the host's side, or run several copies at once.");
 
   std::vector<std::string> lines;
   for (auto each = found.begin(); each != found.end() && lines.size() < 2; ++each) lines.push_back(each->second);

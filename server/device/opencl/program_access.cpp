@@ -77,10 +77,12 @@ common::result<> access_named_variable(const open_device& device, const built_pr
       fmt::format("{} the variable '{}'", writes ? "write" : "read", common::printable(request.name()));
   // Not `device_lost`, which would have the client wait for the next worker.
   if (program.variables_lost)
-    return common::fail(error_code::runtime, "cannot {}, which went with an earlier worker", action);
+    return common::fail(
+        error_code::runtime,
+        "cannot {}, as its value was lost when the device's worker was replaced: build the program again", action);
   // Sessions share such a program.
   if (writes && !program.has_variables)
-    return common::fail(error_code::invalid, "cannot {}, as the program has none that can change", action);
+    return common::fail(error_code::invalid, "cannot {}, as the program has no writable variables", action);
 
   std::string bytes = writes ? request.contents() : std::string(size, '\0');
   cl_int status = CL_SUCCESS;

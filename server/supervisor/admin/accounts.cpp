@@ -62,7 +62,8 @@ common::result<> accounts::keep_in(const std::string& directory, std::function<b
     const auto aside = set_aside(path);
     if (!aside) return unusable(aside.error().message);
     spdlog::error(
-        "the accounts are damaged or cut short, and all but the first {} start again from zero; the file is now {}",
+        "the accounts are damaged or cut short: the first {} are kept, and the rest start from zero; the file is now "
+        "{}",
         kept.accounts_size(), printable(*aside));
   }
   m_path = path;

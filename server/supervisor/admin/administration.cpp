@@ -293,7 +293,8 @@ void administration::drain(const peer& author, const v1::DrainRequest& request,
   }
   // The drain or resume has taken effect, so the call succeeds even if it cannot be saved.
   if (const auto saved = m_drains.save(); !saved)
-    spdlog::error("a restart will undo that: {}: check its disk", saved.error().message);
+    spdlog::error("cannot save the list of drained devices, so a restart will undo this change: {}: check its disk",
+                  saved.error().message);
   deliver(reply);
 }
 

@@ -67,7 +67,7 @@ void remove_caches(uid_t user) {
     std::error_code ignored;
     for (const cache& each : caches) remove_all(each.path, ignored);
   });
-  if (!started) spdlog::warn("the caches of user {} stay: {}", user, started.error().message);
+  if (!started) spdlog::warn("cannot remove the caches of user {}: {}", user, started.error().message);
 }
 
 }  // namespace clmux::supervisor

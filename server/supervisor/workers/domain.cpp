@@ -167,7 +167,7 @@ void domain::note_crash(const worker::departure& left) {
 void domain::note_failure(clock::time_point started, std::optional<clock::time_point> ready, bool has_new_suspect) {
   const auto delay = m_commons.failures.note_failure(m_key.first, started, ready, has_new_suspect);
   if (delay.count() == 0) return;
-  spdlog::warn("workers for {} keep failing, so the next of theirs waits {} ms", m_device.text(), delay.count());
+  spdlog::warn("workers for {} keep failing, so the next one will start in {} ms", m_device.text(), delay.count());
 }
 
 void domain::proceed() {

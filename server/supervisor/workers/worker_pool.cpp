@@ -182,7 +182,7 @@ result<std::pair<domain_key, std::string>> worker_pool::destination_of(const dom
     default:
       if (served.role == worker_role::suspect) to = {served.with_role(worker_role::shared), {}};
   }
-  if (!to) return fail(error_code::feature_not_supported, "it has no better worker to go to");
+  if (!to) return fail(error_code::feature_not_supported, "no other worker could serve it better");
   return std::pair{std::move(*to), std::move(reason)};
 }
 

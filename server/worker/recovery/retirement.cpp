@@ -44,7 +44,7 @@ class handing_over {
     for (departure& leaving : m_departures) {
       const common::result<> saved = save(leaving.buffers);
       if (!saved) {
-        spdlog::warn("process {} loses what it had only on the device: {}", leaving.session->identity().pid,
+        spdlog::warn("process {} loses the data that was only on the device: {}", leaving.session->identity().pid,
                      saved.error().message);
       }
       const common::descriptor contents = saved ? leaving.buffers.finish(leaving.handover) : common::descriptor{};
@@ -86,7 +86,8 @@ class handing_over {
 
   common::result<> save(saved_buffers& buffers) {
     if (buffers.is_empty()) return {};
-    const auto stalled = common::fail(common::error_code::device_lost, "the device no longer copies");
+    const auto stalled =
+        common::fail(common::error_code::device_lost, "the device stopped making progress in saving its buffers");
     if (m_stalled) return stalled;
 
     auto making = std::async(std::launch::async, [&buffers] { return buffers.allocate(); });

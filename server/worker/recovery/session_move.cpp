@@ -102,7 +102,7 @@ class session_move {
         if (left == 0) {
           buffers = m_session->device_buffers();
         } else if (is_optional() && now - last_end > longest_kernel) {
-          give_up(v1::OUTCOME_MOVE_BARRED, "one of its kernels goes on and on");
+          give_up(v1::OUTCOME_MOVE_BARRED, "one of its kernels has been running for too long to wait for");
         }
       });
       if (buffers) return std::move(*buffers);
