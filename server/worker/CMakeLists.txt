@@ -1,7 +1,6 @@
 # What decides when and where commands run needs no device, and is tested without one.
 add_library(clmux_engine STATIC
   objects/pins.cpp
-  objects/segment_factory.cpp
   objects/spare_buffers.cpp
   objects/user_memory.cpp
   scheduler/admission.cpp
@@ -34,6 +33,7 @@ add_library(clmux_worker_code OBJECT
   main.cpp
   objects/object_factory.cpp
   objects/publications.cpp
+  objects/segment_factory.cpp
   programs/compiler_pool.cpp
   programs/compiler_process.cpp
   programs/program_cache.cpp

@@ -127,7 +127,8 @@ bool residency::depends_on(place device, std::size_t size) {
 bool residency::is_only_at(place where, byte_range range) {
   bool all = true;
   m_pieces.read(range, [&](byte_range /*piece*/, const whereabouts& known) {
-    all &= known.holders.size() == 1 && known.holders.front().where == where;
+    all &= known.holders.size() == 1 && known.holders.front().where == where &&
+           (!known.holders.front().arrival || known.holders.front().arrival->has_succeeded());
   });
   return all;
 }

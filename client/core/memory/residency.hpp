@@ -74,7 +74,7 @@ class residency {
   /// Whether any of the first `size` bytes is at that device, and not safely in the segment.
   [[nodiscard]] bool depends_on(place device, std::size_t size);
 
-  /// Whether the range is at that place, or is about to be, and nowhere else.
+  /// Whether the range has arrived at that place, and is nowhere else.
   [[nodiscard]] bool is_only_at(place where, byte_range range);
   /// Whether the range can be read in the segment now, with no transfer.
   [[nodiscard]] bool is_in_segment(byte_range range);

@@ -88,7 +88,7 @@ result<device_buffer> slab_pool::create_buffer(buffer_request request) {
                          .memory = made,
                          .native_size = made->size,
                          .cleared_for = &made->cleared_for,
-                         .is_clean = true,
+                         .is_clean = request.owner != common::session_id{},
                          .kept_at = made->kept_at};
   });
 }

@@ -31,6 +31,10 @@ bool may_keep(const common::descriptor& held, claim kind) {
   return held && static_cast<std::size_t>(held.get()) < line_of(kind);
 }
 
+common::descriptor above_line(const common::descriptor& held, claim kind) {
+  return common::descriptor{::fcntl(held.get(), F_DUPFD_CLOEXEC, static_cast<int>(line_of(kind)))};
+}
+
 bool may_open(std::size_t count, claim kind) {
   std::vector<common::descriptor> probes(count);
   for (common::descriptor& probe : probes) probe.reset(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));

@@ -12,6 +12,8 @@ namespace clmux::supervisor {
 enum class claim { anonymous, slab, newcomer, returning_client, administration };
 
 [[nodiscard]] bool may_keep(const common::descriptor& held, claim kind);
+/// A duplicate whose number that kind of caller could not have kept. It is empty if there is no room.
+[[nodiscard]] common::descriptor above_line(const common::descriptor& held, claim kind);
 /// Whether `count` more descriptors could be opened and kept.
 [[nodiscard]] bool may_open(std::size_t count, claim kind);
 

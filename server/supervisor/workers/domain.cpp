@@ -193,7 +193,9 @@ void domain::update_suspects() {
 }
 
 void domain::hand_over_waiting() {
-  for (; !m_waiting.empty(); m_waiting.pop_front()) {
+  // A process's slabs become orphans when its last worker is reaped, and only then can it claim them or give them up.
+  const auto held = std::ranges::stable_partition(m_waiting, std::not_fn(std::cref(m_commons.is_displaced))).size();
+  for (; m_waiting.size() > held; m_waiting.pop_front()) {
     const client& next = m_waiting.front();
     if (const auto allowed = m_device.check_user(next.who.uid); !allowed) {
       next.refuse(allowed.error());
@@ -218,6 +220,7 @@ void domain::hand_over_waiting() {
       spdlog::info("{} will serve only user {}, since {}: see `multi_user`", m_device.text(), next.who.uid, obstacle);
     }
   }
+  if (held != 0) return;
   m_patience = {};
   m_retried = false;
 }

@@ -39,6 +39,8 @@ struct domain_commons {
   task on_suspects;
   /// Takes the spare of that `home` from its domain. Null if it has none.
   std::function<std::unique_ptr<worker>(const tenancy&)> take_spare;
+  /// Whether the client's process still has a session on its device, with a worker that is on its way out.
+  std::function<bool(const client&)> is_displaced;
   suspects suspected{loop, [this] { on_suspects(); }};
   spare_policy spares{loop, on_change};
   kept_slabs slabs{loop, memory};

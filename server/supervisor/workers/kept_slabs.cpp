@@ -13,7 +13,9 @@ constexpr std::chrono::seconds claiming_time{10};
 
 void kept_slabs::keep(const limit_holder& owner, const internal::Slab& slab, common::descriptor file) {
   // Without its start time, a process could not be recognised when it returns, or seen to exit.
-  if (!owner.process->started || !file || !may_keep(file, claim::slab)) return;
+  if (!owner.process->started || !file) return;
+  file = above_line(file, claim::anonymous);
+  if (!may_keep(file, claim::slab)) return;
   m_in_use[common::session_id{slab.session()}][slab.name()] = {
       slab.size(), std::make_shared<const common::descriptor>(std::move(file))};
 }
@@ -44,8 +46,9 @@ void kept_slabs::release(common::session_id session, std::uint64_t name) {
 void kept_slabs::orphan(common::session_id session, const limit_holder& owner) {
   auto own = m_in_use.extract(session);
   if (!own) return;
-  m_orphans[owner].slabs.merge(own.mapped());
-  m_orphans[owner].uncharged_until = {};
+  // Of two slabs with one name, the newer has the contents.
+  own.mapped().merge(m_orphans[owner].slabs);
+  m_orphans[owner] = {std::move(own.mapped())};
   // Once for all of a worker's sessions.
   m_review = m_loop.after({}, [this] { review(); });
 }

@@ -36,6 +36,11 @@ worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const
   m_commons.on_suspects = [this] {
     for (auto& [key, home] : m_domains) home.update_suspects();
   };
+  m_commons.is_displaced = [this](const client& waiting) {
+    return std::ranges::any_of(m_domains, [&](const auto& each) {
+      return each.first.first.device == waiting.attach.device() && each.second.is_displacing(waiting.who);
+    });
+  };
   m_commons.take_spare = [this](const tenancy& home) {
     const auto found = m_domains.find({home.with_role(worker_role::spare), {}});
     return found != m_domains.end() ? found->second.give_up_spare() : nullptr;
@@ -103,6 +108,9 @@ void worker_pool::read_report(domain& source, const internal::Report& report, co
     case internal::Report::kKeepSlab:
       if (const std::uint64_t session = report.keep_slab().session(); is_own(session))
         m_commons.slabs.keep(holder(session), report.keep_slab(), std::move(attachment));
+      return;
+    case internal::Report::kSlabsSaved:
+      if (is_own(report.slabs_saved())) m_commons.slabs.release_session(session_id{report.slabs_saved()});
       return;
     case internal::Report::kReclaimed:
       if (is_own(report.reclaimed())) m_commons.slabs.release_orphans(holder(report.reclaimed()));
@@ -334,6 +342,10 @@ void worker_pool::reap() {
     for (auto& [key, home] : m_domains) {
       if ((key.first.role == worker_role::spare) == spares) home.reap();
     }
+  }
+  // These clients may have waited for another domain's worker to go.
+  for (auto& [key, home] : m_domains) {
+    if (home.has_waiting_clients()) home.proceed();
   }
 }
 

@@ -106,19 +106,27 @@ std::optional<pinner::time_point> pinner::next_review(const engine& runner) cons
 }
 
 void pinner::work_once() {
-  if (m_has_unused.load()) {
-    std::unique_lock lock{m_unused_mutex};
+  if (std::unique_lock lock{m_unused_mutex}; !m_unused.empty()) {
     const std::unique_ptr<held_slab> unused = std::move(m_unused.back());
     m_unused.pop_back();
     m_has_unused.store(!m_unused.empty());
     lock.unlock();
     return;
   }
+  if (m_wanted.empty()) return;
   const std::shared_ptr<client_segment> segment = m_wanted.front().first.lock();
   const std::shared_ptr<client_segment::region> part = m_wanted.front().second.lock();
   m_wanted.pop_front();
   // A transfer may have kept a region that has since been discarded.
   if (segment && part && part->wanted) pin(*segment, *part);
+}
+
+bool pinner::release_unused() {
+  std::unique_lock lock{m_unused_mutex};
+  const auto unused = std::exchange(m_unused, {});
+  m_has_unused.store(false);
+  lock.unlock();
+  return !unused.empty();
 }
 
 void pinner::pin(const client_segment& segment, client_segment::region& part) {
@@ -133,8 +141,10 @@ common::result<std::shared_ptr<void>> pinner::pin_for_kernels(std::shared_ptr<co
   const std::span<std::byte> bytes = memory->bytes();
   auto [before, charge] = m_bytes.add(bytes.size());
   if (before + bytes.size() > m_most_bytes) {
-    return common::fail(common::error_code::memory_allocation, "a worker pins at most {} of the host's memory",
-                        common::size_text(m_most_bytes));
+    return common::fail(
+        common::error_code::limit_exceeded,
+        "a worker pins at most {} of the host's memory for host and shared USM: free some, or use device USM",
+        common::size_text(m_most_bytes));
   }
   // Otherwise the driver maps the pages, while it holds up every launch.
   ::madvise(bytes.data(), bytes.size(), MADV_POPULATE_WRITE);

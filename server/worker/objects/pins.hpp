@@ -84,6 +84,10 @@ class pinner {
   /// For a segment that must be pinned whole and at once. Any thread.
   common::result<std::shared_ptr<void>> pin_for_kernels(std::shared_ptr<const common::mapping> memory, driver& device);
 
+  /// Unpins what awaits that, though kernels may be running. For when their room or their addresses are needed now.
+  /// Any thread. Returns whether there was anything.
+  bool release_unused();
+
   /// Before the engine advances. With `others_wait`, it takes at most a fifth of the time. Returns whether it
   /// has called the driver.
   bool tend(engine& runner, time_point now, bool others_wait);

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <future>
+
 #include "common/protocol/addresses.hpp"
 
 namespace clmux::server {
@@ -54,6 +56,7 @@ result<> segment_factory::add(client_session& session, const v1::AddSegmentReque
                 max_segments, max_session_segments);
   }
   auto segment = map(*offered, request);
+  if (!segment && request.address() != 0 && release_unused_pins()) segment = map(*offered, request);
   if (!segment) return pass_on(segment);
   return session.objects().segments.add(common::segment_id{request.segment()},
                                         holding(std::move(*segment), std::move(part)));
@@ -82,6 +85,14 @@ result<std::shared_ptr<client_segment>> segment_factory::map(const common::descr
     (request.on_device() ? address.reservation : address.pin) = std::move(*held);
   }
   return std::make_shared<client_segment>(memory, m_pins, std::move(address));
+}
+
+bool segment_factory::release_unused_pins() {
+  if (m_pins == nullptr || !m_driver->info().shared_addresses() || !m_pins->release_unused()) return false;
+  const auto unmapped = std::make_shared<std::promise<void>>();
+  m_background->put([unmapped] { unmapped->set_value(); });
+  unmapped->get_future().wait();
+  return true;
 }
 
 std::shared_ptr<const common::mapping> segment_factory::counted(common::mapping memory) {

@@ -27,6 +27,9 @@ class segment_factory {
  private:
   common::result<std::shared_ptr<client_segment>> map(const common::descriptor& file,
                                                       const v1::AddSegmentRequest& request);
+  /// Beside a busy session the pinner never finds the lanes empty, so its unused pins keep their room and their
+  /// addresses. Returns whether it had any, once those are free.
+  bool release_unused_pins();
   std::shared_ptr<const common::mapping> counted(common::mapping memory);
 
   driver* m_driver;

@@ -50,11 +50,12 @@ struct session_objects {
 
   void close() {
     graphs.close();
+    const bool has_launches = reachable.use_count() > 1;
     for (const auto& [id, buffer] : buffers.close()) {
-      if (buffer->has_shared_address) reachable->push_back(buffer);
+      if (has_launches && buffer->has_shared_address) reachable->push_back(buffer);
     }
     for (const auto& [id, segment] : segments.close()) {
-      if (segment->address().start != 0) reachable->push_back(segment);
+      if (has_launches && segment->address().start != 0) reachable->push_back(segment);
     }
     programs.close();
   }

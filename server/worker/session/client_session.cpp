@@ -202,6 +202,10 @@ void client_session::send_handover(v1::Handover& handover, const common::descrip
   const auto sent = m_transport.send_handover(handover, contents);
   if (!sent && !failed_as(sent, common::condition::hung_up))
     spdlog::warn("process {} gets no handover: {}", m_identity.pid, sent.error().message);
+  if (!sent || !handover.complete()) return;
+  internal::Report message;
+  message.set_slabs_saved(common::raw(m_identity.id));
+  m_reports->put(std::move(message));
 }
 
 void client_session::close(const common::error* cause) {

@@ -19,8 +19,8 @@ class device_memory : public moves {
   }
 
   /// Returns once the supervisor has seen it go.
-  void crash(pid_t worker) {
-    ::kill(worker, SIGKILL);
+  void crash(pid_t worker, int signal = SIGKILL) {
+    ::kill(worker, signal);
     server().await_status([&](const json& status) { return having(status.at("workers"), "pid", worker).empty(); });
   }
 };
@@ -57,6 +57,18 @@ TEST_F(device_memory, what_was_made_again_after_a_restart_outlives_a_crash_too) 
   EXPECT_EQ(client("walk"), "right");
   crash(worker_of(client));
   EXPECT_EQ(client("walk"), "right");
+  EXPECT_EQ(client("finish"), "right");
+}
+
+TEST_F(device_memory, a_client_that_returns_to_a_spare_gets_its_latest_contents) {
+  serve("[[device]]\nisolation = 'session'\nspare_worker = true\n");
+  moving_client client = start();
+  EXPECT_EQ(client("link"), "right");
+  for (const int signal : {SIGTERM, SIGKILL, SIGKILL}) {
+    await_workers(2);
+    crash(worker_of(client), signal);
+    EXPECT_EQ(client("walk"), "right");
+  }
   EXPECT_EQ(client("finish"), "right");
 }
 

@@ -237,6 +237,15 @@ TEST_F(places, one_upload_serves_every_reader_and_no_writer_overtakes_it) {
   EXPECT_EQ(fetch(whole, first_device), (transfers{{place::segment, first_device, {0, 4}}}));
 }
 
+TEST_F(places, bytes_are_only_on_a_device_once_their_upload_has_ended) {
+  fetch(whole, first_device);
+  dependency_list found;
+  bytes->claim(whole, use_kind::modify, first_device, {}, found);
+  EXPECT_FALSE(bytes->is_only_at(first_device, whole));
+  end(planner.nodes[0]);
+  EXPECT_TRUE(bytes->is_only_at(first_device, whole));
+}
+
 TEST_F(places, neighbouring_writes_move_to_another_device_as_one_through_the_segment) {
   const state_ptr left = write({0, 16}, first_device);
   const state_ptr right = write({16, 16}, first_device);

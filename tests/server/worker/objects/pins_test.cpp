@@ -50,6 +50,29 @@ TEST_F(dispatch, memory_is_pinned_and_unpinned_only_with_the_lanes_empty) {
   EXPECT_TRUE(made[0].expired());
 }
 
+TEST_F(dispatch, an_unused_pin_can_be_released_while_a_kernel_runs) {
+  start(1);
+  std::weak_ptr<void> made;
+  pinner pins{[&](std::span<std::byte>) {
+                auto pin = std::make_shared<int>();
+                made = pin;
+                return pin;
+              },
+              [] {}, 4096};
+  auto segment = std::make_shared<client_segment>(
+      std::make_shared<const common::mapping>(common::create_segment(4096).and_then(common::mapping::open).value()),
+      &pins);
+  for (int count = 0; count < 100; ++count) segment->note_transfer(0, 1);
+  pins.tend(*core, now, false);
+  launch(bob, 1);
+  EXPECT_FALSE(pins.release_unused());
+  segment.reset();
+  EXPECT_FALSE(made.expired());
+  EXPECT_TRUE(pins.release_unused());
+  EXPECT_TRUE(made.expired());
+  EXPECT_FALSE(pins.next_review(*core));
+}
+
 TEST_F(dispatch, pages_that_a_client_has_discarded_are_unpinned_and_never_pinned_again) {
   start(1);
   using range = std::pair<std::ptrdiff_t, std::size_t>;
