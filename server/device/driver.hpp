@@ -32,6 +32,8 @@ struct buffer_request {
   std::shared_ptr<void> reservation;
   /// See `v1::CreateBufferRequest::kept_at`.
   std::uint64_t kept_at = 0;
+  /// A pool that holds more than this is emptied before it takes new memory from the device.
+  std::uint64_t max_pooled = UINT64_MAX;
 };
 
 /// How the worker must treat a device's lanes.

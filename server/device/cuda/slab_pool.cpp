@@ -73,9 +73,11 @@ result<device_buffer> slab_pool::create_buffer(buffer_request request) {
                          .native_size = size,
                          .kept_at = request.address};
   }
-  made_block memory = request.address != 0   ? take_at_address(request)
-                      : request.kept_at != 0 ? take_kept(request.owner, request.kept_at, rounded(size, block_alignment))
-                                             : take_anywhere(request.owner, rounded(size, block_alignment));
+  if (request.address != 0 && pooled_bytes() > request.max_pooled) trim(trimming::all);
+  made_block memory = request.address != 0 ? take_at_address(request)
+                      : request.kept_at != 0
+                          ? take_kept(request.owner, request.kept_at, rounded(size, block_alignment))
+                          : take_anywhere(request.owner, rounded(size, block_alignment), request.max_pooled);
   if (!memory && request.address != 0 && request.kept_at == 0) {
     trim(trimming::all);
     memory = take_at_address(request);
@@ -93,11 +95,12 @@ result<device_buffer> slab_pool::create_buffer(buffer_request request) {
   });
 }
 
-slab_pool::made_block slab_pool::take_anywhere(common::session_id owner, std::size_t size) {
+slab_pool::made_block slab_pool::take_anywhere(common::session_id owner, std::size_t size, std::uint64_t max_pooled) {
   std::unique_lock lock{m_mutex};
   if (const std::optional<address> room = find_room(owner, size)) return make_block(*room, size);
   const std::size_t held = m_arenas.contains(owner) ? m_arenas.at(owner).in_use : 0;
   lock.unlock();
+  if (pooled_bytes() > max_pooled) trim(trimming::all);
 
   slab fresh{.owner = owner,
              .size = rounded(std::max(size, std::min(held / 4, largest_shared_slab)), m_source.granularity()),

@@ -60,7 +60,7 @@ class slab_pool {
 
   explicit slab_pool(const slab_source& source) : m_source{source} {}
 
-  made_block take_anywhere(common::session_id owner, std::size_t size);
+  made_block take_anywhere(common::session_id owner, std::size_t size, std::uint64_t max_pooled);
   made_block take_kept(common::session_id owner, std::uint64_t kept_at, std::size_t size);
   made_block take_at_address(const buffer_request& request);
   /// Finds it addresses, and gives it the memory of `kept`, or else new memory.

@@ -50,7 +50,7 @@ common::result<memory_pool::block> memory_pool::find_or_create(const buffer_requ
     pooled->views.reset();
     return pooled;
   }
-  if (auto charged = charge(*fresh); !charged) return common::pass_on(charged);
+  if (auto charged = charge(*fresh, request.max_pooled); !charged) return common::pass_on(charged);
   if (m_placement) return fresh;
 
   cl_int status = CL_SUCCESS;
@@ -74,7 +74,7 @@ memory_pool::block memory_pool::reuse(const shelf& wanted) {
 }
 
 /// Drivers allocate at first use, where a board's runtime aborts and others fail the command, so the pool keeps count.
-common::result<> memory_pool::charge(const opencl_memory& fresh) {
+common::result<> memory_pool::charge(const opencl_memory& fresh, std::uint64_t max_pooled) {
   const std::optional<std::uint64_t> capacity = capacity_of(fresh.location);
   bool crowded = false;
   {
@@ -91,6 +91,9 @@ common::result<> memory_pool::charge(const opencl_memory& fresh) {
     held.used += fresh.size;
     // Half, since other workers and the driver itself use the same memory. An unknown size allows no slack at all.
     crowded = held.pooled != 0 && held.used + held.pooled > capacity.value_or(0) / 2;
+    std::uint64_t pooled = 0;
+    for (const auto& each : m_accounts) pooled += each.second.pooled;
+    crowded = crowded || pooled > max_pooled;
   }
   if (crowded) trim(trimming::all);
   return {};

@@ -34,7 +34,7 @@ class memory_pool {
 
   common::result<block> find_or_create(const buffer_request& request);
   block reuse(const shelf& wanted);
-  common::result<> charge(const opencl_memory& fresh);
+  common::result<> charge(const opencl_memory& fresh, std::uint64_t max_pooled);
   [[nodiscard]] std::optional<std::uint64_t> capacity_of(std::optional<location_id> location) const;
   /// What may stay pooled there for long.
   [[nodiscard]] std::uint64_t allowance_at(std::optional<location_id> location) const;

@@ -237,8 +237,10 @@ result<std::shared_ptr<device_buffer>> object_factory::allocate(client_session& 
   const bool is_kept = request.kept_at != 0;
   result<device_buffer> buffer;
   if (is_kept && !(buffer = m_driver->create_buffer(request))) return pass_on(buffer);
-  if (const auto charged = session.ledger()->charge(size, session.limits().user_memory()); !charged)
-    return pass_on(charged);
+  const std::uint64_t limit = session.limits().user_memory();
+  if (const auto charged = session.ledger()->charge(size, limit); !charged) return pass_on(charged);
+  // Pooled memory is in no ledger, and other workers cannot take it back.
+  if (limit != 0) request.max_pooled = limit - std::min(limit, session.ledger()->total());
   auto charge = std::make_shared<buffer_charge>(session.ledger(), std::move(in_session), size);
   if (!is_kept && !(buffer = m_driver->create_buffer(std::move(request)))) return pass_on(buffer);
   buffer->charge = std::move(charge);

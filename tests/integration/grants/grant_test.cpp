@@ -40,6 +40,16 @@ TEST(grants, limit_their_processes_together_and_leave_a_neighbour_alone) {
   EXPECT_NE(session_of(server, first).at("worker_pid"), session_of(server, neighbour).at("worker_pid"));
 }
 
+TEST(grants, keep_no_pooled_memory_beyond_their_limit) {
+  const daemon server{many_users + "memory = 'discrete'\n", with_passing_caches()};
+  const std::string directory = grant(server, {"small", "user_memory=10MiB"});
+  EXPECT_EQ(tenant{directory}.ask("hold 6"), "done");
+  server.await_status([](const json& status) { return status.at("workers").at(0).at("buffers") == 0; });
+  tenant next{directory};
+  EXPECT_EQ(next.ask("hold 8"), "done");
+  EXPECT_LE(server.status().at("workers").at(0).at("pooled_bytes"), 2 << 20);
+}
+
 TEST(grants, make_nobody_an_administrator_and_show_only_their_own) {
   const daemon server{many_users, with_passing_caches()};
   const std::string own = grant(server, {"own", "user_memory=10MiB"});

@@ -47,6 +47,20 @@ TEST_F(slabs, empty_ones_go_back_when_the_device_is_short_and_only_then_does_an_
   EXPECT_EQ(mapped.size(), 1U);
 }
 
+TEST_F(slabs, empty_ones_go_back_before_a_new_one_would_pass_the_users_limit) {
+  const auto take_within = [&](std::size_t size, std::uint64_t max_pooled) {
+    return pool->create_buffer(
+        {.host = {static_cast<std::byte*>(nullptr), size}, .owner = common::session_id{1}, .max_pooled = max_pooled});
+  };
+  take(1, 20 * mebibyte);
+  EXPECT_TRUE(take_within(40 * mebibyte, 20 * mebibyte));
+  EXPECT_EQ(pool->pooled_bytes(), 60 * mebibyte);
+  EXPECT_TRUE(take_within(40 * mebibyte, 0));
+  EXPECT_EQ(pool->pooled_bytes(), 60 * mebibyte);
+  EXPECT_TRUE(take_within(50 * mebibyte, 20 * mebibyte));
+  EXPECT_EQ(pool->pooled_bytes(), 50 * mebibyte);
+}
+
 TEST_F(slabs, a_small_buffer_does_not_keep_a_large_one_alive) {
   take(1, 100 * mebibyte);
   const auto small = take(1, 4);
