@@ -38,6 +38,9 @@ add_executable(unit_test
   server/worker/scheduler/replay_test.cpp
   server/worker/scheduler/shares_test.cpp
   server/worker/session/progress_test.cpp)
+set(pod_sources server/kubernetes/pod_shares_test.cpp "${PROJECT_SOURCE_DIR}/server/kubernetes/shares.cpp")
+target_sources(unit_test PRIVATE ${pod_sources})
+set_source_files_properties(${pod_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Optimising these sources would cost more than it saves.
 target_compile_options(unit_test PRIVATE -O0)
 target_link_libraries(unit_test PRIVATE clmux_engine clmux_figures clmux_supervisor clmux_test_support GTest::gtest_main)

@@ -60,12 +60,10 @@ result<> pod_grants::prepare(const share_set& shares) {
 
 result<v1::Grant> pod_grants::grant_for(const common::admin& daemon, const pod& owner) {
   auto terms = daemon.call(v1::ListDevicesRequest{}).and_then([&](const v1::DeviceList& all) {
-    return terms_for(m_settings, all, owner.shares);
+    return terms_for(m_settings, all, owner.shares, owner.name_space);
   });
   if (!terms) return common::pass_on(terms);
   terms->set_name(grant_name(owner));
-  if (std::ranges::count(m_settings.sharing_namespaces, owner.name_space) != 0)
-    terms->set_domain("namespace:" + owner.name_space);
 
   const std::lock_guard lock{m_mutex};
   m_missed.erase(terms->name());

@@ -81,7 +81,8 @@ result<> check_shares(const share_set& shares) {
               shares.size(), devices);
 }
 
-result<v1::MakeGrantRequest> terms_for(const settings& chosen, const v1::DeviceList& devices, const share_set& shares) {
+result<v1::MakeGrantRequest> terms_for(const settings& chosen, const v1::DeviceList& devices, const share_set& shares,
+                                       const std::string& name_space) {
   if (const auto usable = check_shares(shares); !usable) return common::pass_on(usable);
   const auto device = std::ranges::find(devices.devices(), device_key_of(*shares.begin()), key_of);
   if (device == devices.devices().end())
@@ -97,6 +98,12 @@ result<v1::MakeGrantRequest> terms_for(const settings& chosen, const v1::DeviceL
   terms.set_device(device->id());
   add_limit(terms, "user_memory", fmt::format("{} B", part - context));
   add_limit(terms, "weight", std::to_string(shares.size()));
+  if (std::ranges::count(chosen.sharing_namespaces, name_space) != 0) {
+    terms.set_domain("namespace:" + name_space);
+  } else if (context != 0) {
+    // Each worker has a context. The second is for a move to the other back end, as images need.
+    add_limit(terms, "user_workers", "2");
+  }
   return terms;
 }
 

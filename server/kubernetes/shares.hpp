@@ -27,8 +27,8 @@ share_set prefer_shares(const share_set& available, const share_set& required, s
 /// Fails unless they are of one device, and could be ids of this plugin's.
 common::result<> check_shares(const share_set& shares);
 
-/// The device and the limits of a grant for a pod that has these shares.
+/// The device, the domain and the limits of a grant for a pod that has these shares.
 common::result<v1::MakeGrantRequest> terms_for(const settings& chosen, const v1::DeviceList& devices,
-                                               const share_set& shares);
+                                               const share_set& shares, const std::string& name_space = {});
 
 }  // namespace clmux::kubernetes

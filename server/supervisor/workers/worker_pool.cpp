@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/text.hpp"
+#include "common/protocol/grant_uids.hpp"
 #include "server/supervisor/accept/descriptor_budget.hpp"
 
 namespace clmux::supervisor {
@@ -221,7 +222,9 @@ void worker_pool::review_spares() {
   }
   std::erase_if(wanted, [&](const auto& each) {
     const device_state& device = m_devices.at(each.first.device);
-    return m_stopping || device.drained != drain::no || device.plan.is_board();
+    // A spare's context would take device memory that no grant's limit counts.
+    return m_stopping || device.drained != drain::no || device.plan.is_board() ||
+           common::is_grant_uid(each.first.uid.value_or(0));
   });
 
   for (auto& [key, each] : m_domains) {
@@ -297,7 +300,8 @@ result<> worker_pool::make_room_for_worker(const domain_key& key, const peer& ca
   if (key.first.is_apart()) {
     const auto shared = m_domains.find({key.first.home(), {}});
     const bool is_counted = shared != m_domains.end() && shared->second.is_occupied() && !shared->second.idle_since();
-    kept = most / 4 + (is_counted ? 0 : 1);
+    // A grant may have few places, and one must remain for a move to the other back end.
+    kept = std::max<std::uint64_t>(most / 4, common::is_grant_uid(caller.uid) ? 1 : 0) + (is_counted ? 0 : 1);
   }
   if (busy + kept >= most) {
     return fail(error_code::limit_exceeded,

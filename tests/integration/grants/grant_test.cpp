@@ -50,6 +50,16 @@ TEST(grants, keep_no_pooled_memory_beyond_their_limit) {
   EXPECT_LE(server.status().at("workers").at(0).at("pooled_bytes"), 2 << 20);
 }
 
+TEST(grants, get_no_spare_worker) {
+  const daemon server{many_users + "spare_worker = true\n", with_passing_caches()};
+  tenant inside{grant(server, {"own"})};
+  tenant plain{server.dir()};
+  for (tenant* each : {&inside, &plain}) ASSERT_EQ(each->ask("hold 1"), "done");
+  const json seen = server.await_status([](const json& status) { return !status.at("spare_workers").empty(); });
+  ASSERT_EQ(seen.at("spare_workers").size(), 1);
+  EXPECT_NE(seen.at("spare_workers").at(0).at("uid"), seen.at("grants").at(0).at("worker_uid"));
+}
+
 TEST(grants, make_nobody_an_administrator_and_show_only_their_own) {
   const daemon server{many_users, with_passing_caches()};
   const std::string own = grant(server, {"own", "user_memory=10MiB"});
