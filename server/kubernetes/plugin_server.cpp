@@ -100,7 +100,7 @@ grpc::Status plugin_server::Allocate(grpc::ServerContext*, const v1beta1::Alloca
   for (const v1beta1::DeviceIds& container : request->containers()) {
     const share_set shares = as_set(container.ids());
     // Only a new pod is allocated shares, and not a container that restarts.
-    const auto usable = check_shares(shares).and_then([&] { return unlink_shares(m_settings, shares); });
+    const auto usable = m_grants.check_newcomer(shares).and_then([&] { return unlink_shares(m_settings, shares); });
     if (!usable) return refusal(usable.error());
     *reply->add_containers() = container_setup(m_settings, *shares.begin());
   }
@@ -109,7 +109,9 @@ grpc::Status plugin_server::Allocate(grpc::ServerContext*, const v1beta1::Alloca
 
 grpc::Status plugin_server::PreStartContainer(grpc::ServerContext*, const v1beta1::DeviceIds* request,
                                               v1beta1::Empty*) {
-  const auto prepared = m_grants.prepare(as_set(request->ids()));
+  auto prepared = m_grants.prepare(as_set(request->ids()));
+  if (!prepared && prepared.error().code == common::error_code::invalid)
+    prepared.error().message += ". Delete this pod first, or the kubelet will keep trying to start it";
   return prepared ? grpc::Status::OK : refusal(prepared.error());
 }
 

@@ -39,6 +39,18 @@ result<common::admin> connect_admin(const settings& chosen) {
                       common::printable(chosen.daemon_directory));
 }
 
+result<> pod_grants::check_newcomer(const share_set& shares) {
+  if (auto usable = check_shares(shares); !usable) return usable;
+  const auto devices =
+      connect_admin(m_settings).and_then([](const common::admin& link) { return link.call(v1::ListDevicesRequest{}); });
+  // The daemon may be back by the time that the container starts.
+  if (!devices) return {};
+  const auto terms = terms_for(m_settings, *devices, shares);
+  // The pod's other containers may bring more shares.
+  if (terms || m_pods.newcomer_with_several_containers()) return {};
+  return common::pass_on(terms);
+}
+
 result<> pod_grants::prepare(const share_set& shares) {
   if (auto usable = check_shares(shares); !usable) return usable;
   const auto pods = m_pods.refresh();

@@ -16,6 +16,9 @@ class pod_grants {
  public:
   pod_grants(const settings& chosen, pod_list& pods) : m_settings{chosen}, m_pods{pods} {}
 
+  /// For a container that is being admitted. A refusal here fails its pod, while the kubelet retries `prepare` for
+  /// ever.
+  common::result<> check_newcomer(const share_set& shares);
   /// For a container with these shares that is about to start: makes its pod's grant, and links the first share to it.
   common::result<> prepare(const share_set& shares);
   /// Ends those of the status's grants whose pods have gone.

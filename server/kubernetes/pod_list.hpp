@@ -16,8 +16,7 @@ class pod_list {
   common::result<std::vector<pod>> refresh();
 
   /// The pod that is being admitted, if it has several containers. The kubelet does not say whose shares it is
-  /// choosing, but it lists a pod before it admits it, and admits one at a time. This is a guess, fit only for a
-  /// preference.
+  /// choosing, but it lists a pod before it admits it, and admits one at a time. So this is a guess.
   std::optional<pod> newcomer_with_several_containers();
 
  private:

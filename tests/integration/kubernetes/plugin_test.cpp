@@ -117,10 +117,17 @@ TEST(device_plugin, prefers_the_fullest_device_that_has_room_and_says_why_it_ref
 
   EXPECT_TRUE(mentions(host.refusal_of({all[0], all[7]}), {"on 2 devices", "ask for fewer"}));
   host.kubelet->add_pod("shop", "split", {{"a", {all[0]}}, {"b", {all[7]}}});
-  EXPECT_TRUE(mentions(host.refusal_of({all[0]}), {"on 2 devices"}));
+  EXPECT_TRUE(mentions(host.refusal_of({all[0]}), {"on 2 devices", "Delete this pod"}));
   EXPECT_TRUE(mentions(host.refusal_of({all[1]}), {"lists no pod"}));
   EXPECT_TRUE(mentions(host.refusal_of({"../x"}), {"not a share's id"}));
   EXPECT_EQ(host.server.status().at("grants"), json::array());
+}
+
+TEST(device_plugin, refuses_at_admission_what_could_never_start) {
+  node host{{"--devices=0"}};
+  const texts shares = host.kubelet->await_healthy(4);
+  EXPECT_THROW(host.kubelet->allocate({"00000000-0"}), std::runtime_error);
+  EXPECT_TRUE(mentions(host.refusal_of({shares[0]}), {"lists no pod", "Delete this pod"}));
 }
 
 TEST(device_plugin, keeps_the_containers_of_a_pod_on_one_device) {
