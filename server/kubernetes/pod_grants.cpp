@@ -77,8 +77,11 @@ result<v1::Grant> pod_grants::grant_for(const common::admin& daemon, const pod& 
   if (!terms) return common::pass_on(terms);
   terms->set_name(grant_name(owner));
 
-  const std::lock_guard lock{m_mutex};
-  m_missed.erase(terms->name());
+  {
+    // This waits for a sweep that may have missed the pod. Later ones find it in the kubelet's list.
+    const std::lock_guard lock{m_mutex};
+    m_missed.erase(terms->name());
+  }
   const auto status = daemon.call(v1::GetStatusRequest{});
   if (!status) return common::pass_on(status);
   for (const v1::Grant& earlier : status->grants()) {

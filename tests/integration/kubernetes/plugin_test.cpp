@@ -1,3 +1,5 @@
+#include <future>
+
 #include "tests/integration/grants/tenant.hpp"
 #include "tests/integration/kubernetes/fake_kubelet.hpp"
 
@@ -184,6 +186,23 @@ TEST(device_plugin, keeps_a_running_pod_through_its_own_restart_and_the_kubelets
   host.kubelet->start({shares[0]});
   EXPECT_EQ(host.grant("pod:shop/web/main").at("directory"), directory);
   EXPECT_EQ(client.ask("advance 2"), "14");
+}
+
+TEST(device_plugin, starts_pods_side_by_side_while_a_worker_is_stuck) {
+  node host{{"--devices=0"}};
+  const texts shares = host.kubelet->await_healthy(4);
+  tenant client{host.server.dir()};
+  ASSERT_EQ(client.ask("hold 1"), "done");
+  const pid_t worker = host.server.status().at("workers").at(0).at("pid");
+  ASSERT_EQ(::kill(worker, SIGSTOP), 0);
+  const auto begun = std::chrono::steady_clock::now();
+  std::vector<std::future<std::string>> pods;
+  for (const std::string& share : shares)
+    pods.push_back(std::async(std::launch::async, [&host, share] { return host.start_pod("shop", share, {share}); }));
+  for (auto& each : pods) EXPECT_NO_THROW(each.get());
+  // Each waits 2 s for the worker.
+  EXPECT_TRUE(std::chrono::steady_clock::now() - begun < std::chrono::seconds{7});
+  ::kill(worker, SIGCONT);
 }
 
 TEST(device_plugin, gives_a_new_pod_of_an_old_name_a_grant_of_its_own) {
