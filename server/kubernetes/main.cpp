@@ -1,5 +1,4 @@
 #include <csignal>
-#include <optional>
 
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -22,7 +21,7 @@ class plugin {
   void take_turn() {
     report(m_daemon_trouble, follow_daemon());
     // An empty list would have the kubelet forget shares that pods hold.
-    if (m_shares) report(m_kubelet_trouble, follow_kubelet());
+    if (!m_shares.empty()) report(m_kubelet_trouble, follow_kubelet());
   }
 
  private:
@@ -37,14 +36,12 @@ class plugin {
     const auto devices = daemon.and_then([](const common::admin& link) { return link.call(v1::ListDevicesRequest{}); });
     const auto status = devices.and_then([&](const v1::DeviceList&) { return daemon->call(v1::GetStatusRequest{}); });
     if (!status) {
-      if (m_shares) {
-        for (auto& [id, is_healthy] : *m_shares) is_healthy = false;
-      }
+      m_shares = offer_shares(m_settings, {}, {}, m_shares);
       return common::pass_on(status);
     }
-    m_shares = offer_shares(m_settings, *devices, *status);
+    m_shares = offer_shares(m_settings, *devices, *status, m_shares);
     report(m_sweep_trouble, m_grants.sweep(*daemon, *status));
-    if (!m_shares->empty()) return {};
+    if (!offer_shares(m_settings, *devices, *status).empty()) return {};
     return common::fail(common::error_code::runtime,
                         "there is no device to offer: check --devices against `clmuxctl devices`");
   }
@@ -53,15 +50,15 @@ class plugin {
     // A kubelet that starts deletes every plugin's socket.
     if (std::error_code unknown; !m_server || !exists(m_settings.plugin_socket(), unknown)) {
       m_server.reset();
-      auto started = plugin_server::start(m_settings, m_pods, m_grants, *m_shares);
+      auto started = plugin_server::start(m_settings, m_pods, m_grants, m_shares);
       if (!started) return common::pass_on(started);
       m_server = std::move(*started);
       m_next_registration = {};
     }
-    m_server->offer(*m_shares);
+    m_server->offer(m_shares);
     if (m_server->is_watched() || common::clock::now() < m_next_registration) return {};
     return register_plugin(m_settings).map([this] {
-      spdlog::info("offered the kubelet {} of {}", m_shares->size(), resource_name);
+      spdlog::info("offered the kubelet {} of {}", m_shares.size(), resource_name);
       m_next_registration = common::clock::now() + std::chrono::seconds{5};
     });
   }
@@ -69,8 +66,8 @@ class plugin {
   const settings& m_settings;
   pod_list m_pods{m_settings};
   pod_grants m_grants{m_settings, m_pods};
-  /// Absent until the daemon has first answered.
-  std::optional<share_health> m_shares;
+  /// Empty until the daemon has first listed a device to offer.
+  share_health m_shares;
   std::unique_ptr<plugin_server> m_server;
   /// Until then, the kubelet may be about to watch.
   common::clock::time_point m_next_registration;

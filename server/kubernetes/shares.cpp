@@ -35,7 +35,8 @@ void add_limit(v1::MakeGrantRequest& terms, const char* key, std::string value) 
 
 }  // namespace
 
-share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status) {
+share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status,
+                          const share_health& known) {
   share_health shares;
   for (const v1::Device& device : devices.devices()) {
     if (!common::matches_any(device, chosen.devices)) continue;
@@ -45,6 +46,7 @@ share_health offer_shares(const settings& chosen, const v1::DeviceList& devices,
     for (unsigned number = 0; number < chosen.shares; ++number)
       shares.emplace(fmt::format("{}-{}", key_of(device), number), is_healthy);
   }
+  for (const auto& each : known) shares.emplace(each.first, false);
   return shares;
 }
 

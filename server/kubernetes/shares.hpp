@@ -16,7 +16,9 @@ using share_set = std::set<std::string>;
 /// Whether each share is healthy.
 using share_health = std::map<std::string, bool>;
 
-share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status);
+/// The `known` shares whose device has gone stay, as unhealthy. The kubelet would otherwise forget that pods hold them.
+share_health offer_shares(const settings& chosen, const v1::DeviceList& devices, const v1::Status& status,
+                          const share_health& known = {});
 
 /// `count` shares of one device, with all of `required`. Empty if none has room. It takes the fullest that has, which
 /// leaves the others to larger pods. But for a pod with several containers, `held` is what those have so far: it takes

@@ -43,6 +43,18 @@ TEST(pod_shares, pay_for_a_context_on_a_gpu_and_allow_one_further_worker) {
   EXPECT_EQ(limits_in(terms_on(v1::DEVICE_TYPE_CPU, 1, "shop").value()), on_cpu);
 }
 
+TEST(pod_shares, stay_listed_as_unhealthy_when_their_device_has_gone) {
+  const settings chosen;
+  const v1::DeviceList devices = one_device(v1::DEVICE_TYPE_GPU);
+  v1::Status status;
+  status.add_devices()->set_serving(true);
+  const share_health healthy = offer_shares(chosen, devices, status);
+  const share_health gone = offer_shares(chosen, {}, {}, healthy);
+  ASSERT_EQ(gone.size(), 8U);
+  for (const auto& each : gone) EXPECT_TRUE(healthy.at(each.first) && !each.second) << each.first;
+  EXPECT_EQ(offer_shares(chosen, devices, status, gone), healthy);
+}
+
 TEST(pod_shares, are_refused_if_the_context_would_take_them_all) {
   const auto terms = terms_on(v1::DEVICE_TYPE_GPU, 1, "shop");
   ASSERT_FALSE(terms.has_value());
