@@ -8,6 +8,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/driver_faults.hpp"
+#include "common/protocol/device_info.hpp"
 #include "server/supervisor/accept/descriptor_budget.hpp"
 
 namespace clmux::supervisor {
@@ -26,6 +27,13 @@ v1::DeviceList devices_of(const v1::Grant& grant, const v1::DeviceList& all) {
   if (!grant.has_device()) return given;
   v1::Device& device = *given.add_devices() = all.devices(static_cast<int>(grant.device()));
   device.clear_node();
+  // Programs size their buffers by these.
+  constexpr std::uint32_t cl_device_max_mem_alloc_size = 0x1010;
+  constexpr std::uint32_t cl_device_global_mem_size = 0x101F;
+  const std::uint64_t limit = grant.limits().user_memory();
+  for (const std::uint32_t query : {cl_device_max_mem_alloc_size, cl_device_global_mem_size}) {
+    if (limit != 0 && common::number_of(device, query) > limit) (*device.mutable_numbers())[query] = limit;
+  }
   return given;
 }
 

@@ -60,6 +60,15 @@ TEST(grants, get_no_spare_worker) {
   EXPECT_NE(seen.at("spare_workers").at(0).at("uid"), seen.at("grants").at(0).at("worker_uid"));
 }
 
+TEST(grants, show_their_memory_limit_as_the_size_of_the_device) {
+  const daemon server{many_users, with_passing_caches()};
+  const auto memory_in = [](const std::string& directory) -> json {
+    return json::parse(ctl_in(directory, {"devices", "--json"}).output).at("devices").at(0).at("memory_bytes");
+  };
+  EXPECT_EQ(memory_in(grant(server, {"small", "user_memory=10MiB"})), 10 << 20);
+  EXPECT_EQ(memory_in(grant(server, {"whole"})), memory_in(server.dir()));
+}
+
 TEST(grants, make_nobody_an_administrator_and_show_only_their_own) {
   const daemon server{many_users, with_passing_caches()};
   const std::string own = grant(server, {"own", "user_memory=10MiB"});
