@@ -11,7 +11,10 @@ namespace fs = std::filesystem;
 /// A daemon, a kubelet, and a plugin that offers four shares of each device.
 struct node {
   explicit node(const texts& more = {}, environment changes = {})
-      : server{"[[device]]\nmulti_user = true\n", with_passing_caches(std::move(changes))} {
+      : server{"[[device]]\nmulti_user = true\n",
+               with_passing_caches(std::move(changes)),
+               product_path("clmuxd"),
+               {"--state-dir", state.path()}} {
     arguments.insert(arguments.end(), more.begin(), more.end());
     kubelet.emplace(root.path());
     start_plugin();
@@ -46,6 +49,7 @@ struct node {
   [[nodiscard]] json grant(const std::string& name) const { return only(server.status().at("grants"), "name", name); }
 
   temporary_directory root;
+  temporary_directory state;
   daemon server;
   texts arguments{product_path("clmux-device-plugin"),
                   "--shares=4",
@@ -186,6 +190,27 @@ TEST(device_plugin, keeps_a_running_pod_through_its_own_restart_and_the_kubelets
   host.kubelet->start({shares[0]});
   EXPECT_EQ(host.grant("pod:shop/web/main").at("directory"), directory);
   EXPECT_EQ(client.ask("advance 2"), "14");
+}
+
+TEST(device_plugin, keeps_a_running_pod_through_a_restart_of_the_daemon) {
+  node host{{"--devices=0"}};
+  const texts shares = host.kubelet->await_healthy(4);
+  const std::string directory = host.start_pod("shop", "web", {shares[0]});
+  const json before = host.grant("pod:shop/web/main");
+  tenant client{directory};
+  EXPECT_EQ(client.ask("advance 1"), "4");
+
+  host.server.stop();
+  host.kubelet->await_healthy(0);
+  client.order("advance 2");
+  host.server.start();
+  EXPECT_EQ(host.kubelet->await_healthy(4), shares);
+  EXPECT_EQ(client.answer(), "14");
+  host.kubelet->await_sweep();
+  EXPECT_EQ(host.grant("pod:shop/web/main"), before);
+
+  host.kubelet->remove_pod("web");
+  host.server.await_status([](const json& status) { return status.at("grants").empty(); });
 }
 
 TEST(device_plugin, starts_pods_side_by_side_while_a_worker_is_stuck) {
