@@ -131,9 +131,15 @@ std::string condition(const pending_graph::command& subject) {
   }
 }
 
+/// A command's name is the program's label for it, or else its kernel's symbol.
+bool has_mangled_name(const pending& command) {
+  return command.kind() == v1::COMMAND_KIND_KERNEL && command.name().starts_with("_Z");
+}
+
 std::string title(const pending& command) {
+  const std::string name = has_mangled_name(command) ? short_name(command.name()) : command.name();
   return fmt::format("{} {}{}", kind_name(command.kind()), id_text(command.node()),
-                     command.name().empty() ? "" : " (" + short_name(command.name()) + ")");
+                     name.empty() ? "" : " (" + name + ")");
 }
 
 std::string reason(const pending_graph::command& subject) {
@@ -196,7 +202,7 @@ std::string as_json(const v1::ExplainReply& reply, const std::vector<std::uint32
     commands.push_back({{"id", id_text(id)},
                         {"kind", kind_name(each.info.kind())},
                         {"name", each.info.name()},
-                        {"demangled", demangled(each.info.name())},
+                        {"demangled", has_mangled_name(each.info) ? demangled(each.info.name()) : each.info.name()},
                         {"state", state_name(each.info)},
                         {"lane", each.info.has_lane() ? json(each.info.lane()) : json(nullptr)},
                         {"age_ns", each.info.age_ns()},

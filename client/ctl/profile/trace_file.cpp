@@ -137,7 +137,12 @@ class trace_writer final : public span_sink {
 
   const std::string& encoded(const std::string& name) {
     const std::string* known = m_names.find(name);
-    return known != nullptr ? *known : m_names.insert(name, json_string(demangled(name)));
+    return known != nullptr ? *known : m_names.insert(name, json_string(name));
+  }
+
+  const std::string& encoded_demangled(const std::string& symbol) {
+    const std::string* known = m_symbols.find(symbol);
+    return known != nullptr ? *known : m_symbols.insert(symbol, json_string(demangled(symbol)));
   }
 
   void write_span(const v1::Span& span, std::uint32_t track) {
@@ -148,12 +153,14 @@ class trace_writer final : public span_sink {
     open_event('X', track, span.start_ns());
     fmt::format_to(out, FMT_COMPILE(",\"dur\":{}.{:03},\"cat\":\"{}\",\"name\":{},\"args\":{{\"waiting_ns\":{}"),
                    span.duration_ns() / 1000, span.duration_ns() % 1000, kind,
-                   encoded(!span.name().empty() ? span.name()
-                           : is_kernel          ? span.kernel()
-                                                : kind),
+                   !span.name().empty() ? encoded(span.name())
+                   : is_kernel          ? encoded_demangled(span.kernel())
+                                        : encoded(kind),
                    span.waiting_ns());
     const bool is_build = span.kind() == v1::COMMAND_KIND_BUILD;
-    if (is_build || (is_kernel && !span.name().empty())) fmt::format_to(out, R"(,"kernel":{})", encoded(span.kernel()));
+    const bool hides_symbol =
+        is_kernel && (!span.name().empty() || encoded_demangled(span.kernel()) != encoded(span.kernel()));
+    if (is_build || hides_symbol) fmt::format_to(out, R"(,"kernel":{})", encoded(span.kernel()));
     if (is_build) fmt::format_to(out, R"(,"cached":{})", span.cached());
     if (!is_kernel && span.bytes() != 0) fmt::format_to(out, R"(,"bytes":{})", span.bytes());
     if (span.estimated()) m_text.append(std::string_view{R"(,"estimated":true)"});
@@ -195,6 +202,7 @@ class trace_writer final : public span_sink {
   std::uint64_t m_arrows = 0;
   recent_map<std::uint32_t, process_tracks, 4096> m_processes;
   recent_map<std::string, std::string, 4096> m_names;
+  recent_map<std::string, std::string, 4096> m_symbols;
   recent_map<node_key, anchor, 65536> m_anchors;
   recent_map<node_key, anchor, 4096> m_awaited;
 };

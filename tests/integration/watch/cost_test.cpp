@@ -103,6 +103,7 @@ TEST(kernel_names, are_demangled_in_profiles_and_traces) {
   EXPECT_TRUE(mentions(ctl(server, command("profile", mangled)).output, {"  Stream<double>\n"}));
   const json events = json::parse(ctl(server, command("trace", command("-o-", mangled))).output).at("traceEvents");
   EXPECT_EQ(only(events, "cat", "kernel").at("name"), "Stream<double>");
+  EXPECT_EQ(only(events, "cat", "kernel").at("args").at("kernel"), "_ZTS6StreamIdE");
   EXPECT_EQ(only(events, "cat", "build").at("args").at("cached"), true);
 }
 
