@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 
 #include <boost/algorithm/string/erase.hpp>
@@ -42,7 +43,8 @@ std::string demangled(const std::string& name) {
   if (!name.starts_with("_Z") || count_references(name) > most_references) return name;
   const std::unique_ptr<char, decltype(&std::free)> text{abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
                                                          &std::free};
-  if (!text) return name;
+  constexpr std::size_t longest = 4096;
+  if (!text || std::strlen(text.get()) > longest) return name;
   // SYCL names a kernel by a type.
   return boost::erase_first_copy(std::string{text.get()}, "typeinfo name for ");
 }

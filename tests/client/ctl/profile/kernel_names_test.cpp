@@ -26,8 +26,10 @@ TEST(kernel_names, lose_their_least_telling_parts_in_a_table) {
 TEST(kernel_names, stay_mangled_if_they_would_grow_beyond_reason) {
   // Each parameter is a pair of two of the one before.
   std::string name = "_Z1f1PIiiE";
-  for (int level = 0; level < 10; ++level) name += fmt::format("S_IS{0}_S{0}_E", level);
-  EXPECT_GT(demangled(name).size(), 10'000U);
+  for (int level = 0; level < 10; ++level) {
+    name += fmt::format("S_IS{0}_S{0}_E", level);
+    EXPECT_EQ(demangled(name) == name, level >= 6) << level;
+  }
   for (char level = 'A'; level <= 'H'; ++level) name += fmt::format("S_IS{0}_S{0}_E", level);
   EXPECT_EQ(demangled(name).size(), name.size());
 }
