@@ -80,9 +80,11 @@ void trace_store::add(const recordable& session, const v1::SpanList& list) {
   }
 }
 
-void trace_store::note_device_time(const recordable& session, std::uint64_t nanoseconds) {
+void trace_store::note_device_time(const recordable& session, std::uint64_t nanoseconds,
+                                   const std::function<bool(const peer&)>& records_neighbour) {
   for (auto& [admission, each] : m_recordings) {
-    if (!each.covers(session)) (*each.unread.mutable_others_time_ns())[session.status.device()] += nanoseconds;
+    if (nanoseconds != 0 && !each.covers(session) && records_neighbour(each.viewer))
+      (*each.unread.mutable_others_time_ns())[session.status.device()] += nanoseconds;
   }
 }
 

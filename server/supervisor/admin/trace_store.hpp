@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "clmux/internal/supervision.pb.h"
@@ -26,8 +27,9 @@ class trace_store {
   [[nodiscard]] internal::Tracing wanted_for(const recordable& session) const;
   [[nodiscard]] bool covers(const peer& viewer, const recordable& session) const;
   void add(const recordable& session, const v1::SpanList& list);
-  /// Tells the recordings that do not cover it.
-  void note_device_time(const recordable& session, std::uint64_t nanoseconds);
+  /// Tells the recordings that do not cover it, if their viewer records another session of its worker.
+  void note_device_time(const recordable& session, std::uint64_t nanoseconds,
+                        const std::function<bool(const peer&)>& records_neighbour);
   /// For a session whose last spans will never come.
   void cut_short(const recordable& session);
 

@@ -187,7 +187,12 @@ void worker::charge(account& open, const v1::SessionUsage& latest) {
   if (!open.status.has_usage()) more.set_sessions(1);
   common::add_growth(more, open.status.usage(), latest);
   m_watchers.books.charge(open.status, more);
-  m_watchers.traces.note_device_time(open.as_recordable(), more.device_time_ns());
+  m_watchers.traces.note_device_time(open.as_recordable(), more.device_time_ns(), [this](const peer& viewer) {
+    return std::any_of(m_sessions.begin(), m_sessions.end(), [&](const auto& each) {
+      return each.second.tracing != internal::TRACING_OFF &&
+             m_watchers.traces.covers(viewer, each.second.as_recordable());
+    });
+  });
   *open.status.mutable_usage() = latest;
 }
 

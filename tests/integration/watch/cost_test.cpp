@@ -94,6 +94,15 @@ TEST(profile, shows_the_time_for_which_others_kept_a_kernel_waiting) {
   EXPECT_GT(json::parse(profiler.output()).at("run").at("waiting_for_others_ns"), 150'000'000);
 }
 
+TEST(profile, blames_no_wait_on_the_sessions_of_another_worker) {
+  const fresh_daemon node;
+  if (!ctl_json(node.server, {"devices"}).at("devices").at(0).at("in_place"))
+    GTEST_SKIP() << "this needs a device that runs in place";
+  process hog = ready_client(node.server, {"hold_device"}, {{"CLMUX_DOMAIN", "apart"}});
+  EXPECT_EQ(node.profile("build_several").at("run").at("waiting_for_others_ns"), 0);
+  hog.write("\n");
+}
+
 TEST(kernel_names, are_demangled_in_profiles_and_traces) {
   const daemon server;
   const texts mangled{"--opencl", "--", opencl_client_path(), "mangled"};
