@@ -10,9 +10,14 @@ namespace clmux::ctl {
 namespace {
 
 std::string about_builds(const run_figures& run) {
+  if (!run.mostly_compiled && run.repeated_builds != 0)
+    return fmt::format("Some programs were built again (repeats: {}): build each once, and keep it.",
+                       run.repeated_builds);
   if (!run.mostly_compiled)
-    return fmt::format("Most of that was spent loading cached programs ({}): build each once, and keep it.",
-                       run.cached_builds);
+    return fmt::format(
+        "Most of that was spent loading cached programs ({}). A worker keeps them loaded, within the daemon's "
+        "`idle_timeout` and `program_cache`.",
+        run.cached_builds);
   return fmt::format(
       "clmux keeps what it has compiled (programs: {}), so the next run is faster if its sources and options are the "
       "same.",

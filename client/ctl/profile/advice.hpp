@@ -20,6 +20,8 @@ struct run_figures {
 
   std::uint64_t compiled_builds = 0;
   std::uint64_t cached_builds = 0;
+  /// Of programs that the same session had built before.
+  std::uint64_t repeated_builds = 0;
   /// Whether those that were compiled took longer together than those that were cached.
   bool mostly_compiled = false;
   /// The reads, writes, copies and mappings; or for a program that makes none, its uploads and downloads.

@@ -210,8 +210,11 @@ class profiler final : public span_sink {
     m_has_whole_commands |= span.whole();
     if (span.whole()) return m_commands[kind].add(span);
     if (span.kind() == v1::COMMAND_KIND_KERNEL) return m_kernels[span.kernel()].add(span);
-    if (span.kind() == v1::COMMAND_KIND_BUILD)
+    if (span.kind() == v1::COMMAND_KIND_BUILD) {
+      // A worker names only the builds that repeat an earlier one.
+      if (!span.name().empty()) ++m_repeated_builds;
       return m_commands[span.cached() ? cached_build : compiled_build].add(span);
+    }
     if (span.kind() == v1::COMMAND_KIND_START) return;
     m_nodes[kind].add(span);
     if (activity_of(span) != activity::transfers && !span.part()) m_commands[kind].add(span);
@@ -238,6 +241,7 @@ class profiler final : public span_sink {
                     .total = std::reduce(time.begin(), time.end()),
                     .compiled_builds = compiled.calls,
                     .cached_builds = cached.calls,
+                    .repeated_builds = m_repeated_builds,
                     .mostly_compiled = compiled.total_ns >= cached.total_ns,
                     .has_long_waits = m_long_waits_ns > m_brief_waits_ns,
                     .is_complete = whole.missing.text().empty()};
@@ -302,6 +306,7 @@ class profiler final : public span_sink {
   named_sums m_commands;
   named_sums m_nodes;
   bool m_has_whole_commands = false;
+  std::uint64_t m_repeated_builds = 0;
   std::uint64_t m_long_waits_ns = 0;
   std::uint64_t m_brief_waits_ns = 0;
 };

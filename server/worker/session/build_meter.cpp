@@ -30,6 +30,11 @@ void build_meter::end(std::uint64_t start_ns, const built_program* program, bool
   span.set_cached(program != nullptr && !was_compiled);
   if (program != nullptr && !program->kernels.empty())
     span.set_kernel(program->kernels.front().name().substr(0, common::max_symbol_size));
+  if (program == nullptr) return;
+  // No other build has a name, and `clmuxctl profile` relies on that.
+  if (m_seen.contains(program->hash)) span.set_name("repeated build");
+  constexpr std::size_t most_seen = 4096;
+  if (m_seen.size() < most_seen) m_seen.insert(program->hash);
 }
 
 bool build_meter::is_waiting() const {

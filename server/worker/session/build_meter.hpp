@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 
 #include "clmux/v1/status.pb.h"
 #include "clmux/v1/trace.pb.h"
@@ -35,6 +36,8 @@ class build_meter {
   bool m_has_ended_one = false;
   bool m_keeps_spans = false;
   v1::SpanList m_spans;
+  /// The first programs that have had a span.
+  std::set<program_hash> m_seen;
 };
 
 }  // namespace clmux::server

@@ -116,6 +116,14 @@ TEST(kernel_names, are_demangled_in_profiles_and_traces) {
   EXPECT_EQ(only(events, "cat", "build").at("args").at("cached"), true);
 }
 
+TEST(trace, names_a_build_as_repeated_only_if_its_program_is_the_same) {
+  const daemon server;
+  const texts twice{"trace", "-o-", "--opencl", "--", opencl_client_path(), "build_several", "build_several"};
+  const json builds = having(json::parse(ctl(server, twice).output).at("traceEvents"), "cat", "build");
+  for (const char* name : {"build", "repeated build"})
+    EXPECT_EQ(having(builds, "name", name).size(), static_cast<std::size_t>(script::programs)) << name;
+}
+
 TEST(top, shows_a_build_while_it_goes_on) {
   const daemon server;
   const process client{{opencl_client_path(), "build_for_ever"}, server.opencl_environment()};

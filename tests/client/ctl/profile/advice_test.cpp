@@ -33,7 +33,9 @@ TEST(advice, has_the_two_largest_parts_in_order_with_the_cure_that_fits) {
   run.mostly_compiled = false;
   run.transfer_bytes = std::uint64_t{1} << 40;
   EXPECT_TRUE(mentions(advice_for(run)[0], {"Keep data on the device"}));
-  EXPECT_TRUE(mentions(advice_for(run)[1], {"build each once"}));
+  EXPECT_TRUE(mentions(advice_for(run)[1], {"loading cached programs"}));
+  run.repeated_builds = 2;
+  EXPECT_TRUE(mentions(advice_for(run)[1], {"repeats: 2", "build each once"}));
 }
 
 }  // namespace
