@@ -213,6 +213,7 @@ void dispatcher::close(client_session& session, const common::error* cause) {
     ::epoll_ctl(m_poller.get(), EPOLL_CTL_DEL, ring->doorbell.get(), nullptr);
   std::erase_if(m_watched, [&](const watched_session& watched) { return watched.session == &session; });
   m_departed_launches += session.usage().launches();
+  session.builds().cut_short();
   internal::Report last;
   session.add_news(*last.mutable_usage());
   m_reports->put(std::move(last));

@@ -10,6 +10,8 @@ namespace clmux::ctl {
 namespace {
 
 std::string about_builds(const run_figures& run) {
+  if (run.compiled_builds + run.cached_builds == 0)
+    return "Each of them failed, or had not ended when the program did.";
   if (!run.mostly_compiled && run.repeated_builds != 0)
     return fmt::format("Some programs were built again (repeats: {}): build each once, and keep it.",
                        run.repeated_builds);

@@ -37,6 +37,17 @@ void build_meter::end(std::uint64_t start_ns, const built_program* program, bool
   if (m_seen.size() < most_seen) m_seen.insert(program->hash);
 }
 
+void build_meter::cut_short() {
+  const std::lock_guard lock{m_mutex};
+  if (m_waiting == 0 || !m_keeps_spans) return;
+  v1::Span& span = *m_spans.add_spans();
+  span.set_kind(v1::COMMAND_KIND_BUILD);
+  span.set_start_ns(m_since_ns);
+  span.set_duration_ns(common::now_ns() - m_since_ns);
+  span.set_failed(true);
+  m_keeps_spans = false;
+}
+
 bool build_meter::is_waiting() const {
   const std::lock_guard lock{m_mutex};
   return m_waiting != 0;

@@ -16,6 +16,8 @@ class build_meter {
   std::uint64_t begin();
   /// `program` is null if the build has failed.
   void end(std::uint64_t start_ns, const built_program* program, bool was_compiled);
+  /// For a session that is closing: makes one failed span of its wait for the builds that have yet to end.
+  void cut_short();
 
   [[nodiscard]] bool is_waiting() const;
   /// The time includes that of the builds which have yet to end.

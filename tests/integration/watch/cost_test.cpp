@@ -124,6 +124,21 @@ TEST(trace, names_a_build_as_repeated_only_if_its_program_is_the_same) {
     EXPECT_EQ(having(builds, "name", name).size(), static_cast<std::size_t>(script::programs)) << name;
 }
 
+TEST(profile, counts_a_build_that_never_ends) {
+  const daemon server;
+  process profiler{
+      {product_path("clmuxctl"), "profile", "--json", "--opencl", "--", opencl_client_path(), "build_for_ever"},
+      server.client_environment()};
+  const json seen = server.await_status([](const json& status) {
+    return !status.at("sessions").empty() && status.at("sessions").at(0).at("build_time_ns") > 200'000'000;
+  });
+  const pid_t client = seen.at("sessions").at(0).at("pid");
+  ASSERT_GT(client, 0);
+  ::kill(client, SIGTERM);
+  EXPECT_NE(profiler.wait(), 0);
+  EXPECT_GT(json::parse(profiler.output()).at("run").at("builds_ns"), 200'000'000);
+}
+
 TEST(top, shows_a_build_while_it_goes_on) {
   const daemon server;
   const process client{{opencl_client_path(), "build_for_ever"}, server.opencl_environment()};
