@@ -152,8 +152,11 @@ void program_cache::evict() {
   std::size_t count = 0;
   std::size_t bytes = 0;
   for (const auto at : idle) {
-    bytes += at->second->cost.bytes;
-    if (++count <= max_idle_programs && bytes <= m_capacity) continue;
+    if (count < max_idle_programs && bytes + at->second->cost.bytes <= m_capacity) {
+      ++count;
+      bytes += at->second->cost.bytes;
+      continue;
+    }
     released.push_back(std::move(at->second));
     m_entries.erase(at);
   }

@@ -72,8 +72,12 @@ common::result<compiled_program> program_maker::build_here(const order& wanted, 
                                                            const build_turn& await_turn) {
   // No driver says what a program takes, and it can be many times its binary. Other threads blur this figure.
   const std::size_t before = heap_in_use();
+  const std::size_t charged_before = m_charged;
   auto built = m_driver->build(wanted.request, wanted.code, known, await_turn);
-  wanted.cost.bytes = std::max(heap_in_use(), before) - before;
+  // Builds that have ended meanwhile have been charged their part of the growth.
+  const std::size_t explained = before + (m_charged - charged_before);
+  wanted.cost.bytes = std::max(heap_in_use(), explained) - explained;
+  m_charged += wanted.cost.bytes;
   if (known != nullptr) wanted.cost.bytes = std::max(wanted.cost.bytes, known->binary().size());
   return built;
 }

@@ -62,6 +62,8 @@ class program_maker {
   program_store m_store;
   compiler_pool m_compilers;
   std::atomic<std::uint64_t> m_last_serial = 0;
+  /// All the growth of the heap that builds have been charged.
+  std::atomic<std::size_t> m_charged = 0;
 };
 
 }  // namespace clmux::server
