@@ -152,6 +152,18 @@ bool move_much() {
   return true;
 }
 
+/// It writes 4 words, copies 2 on the device and reads 1.
+bool copy_about() {
+  const words given = counting(4);
+  word found = 0;
+  word* data = malloc_device<word>(6, work);
+  work.memcpy(data, given.data(), 4 * sizeof(word)).wait();
+  work.memcpy(data + 4, data, 2 * sizeof(word)).wait();
+  work.memcpy(&found, data + 5, sizeof(word)).wait();
+  free(data, work);
+  return found == given[1];
+}
+
 bool many() {
   buffer<word> data = buffer_of({1});
   const kernel spin = spin_kernel(work);
@@ -166,9 +178,9 @@ bool many() {
 
 int take_steps(const std::vector<std::string>& names) try {
   const std::map<std::string, bool (*)()> steps{
-      {"known", known},           {"hold_accessor", hold_accessor}, {"hold_task", hold_task}, {"keep", keep},
-      {"spin_twice", spin_twice}, {"time_itself", time_itself},     {"lease", lease},         {"many", many},
-      {"move_much", move_much},   {"hold_device", hold_device}};
+      {"known", known},           {"hold_accessor", hold_accessor}, {"hold_task", hold_task},  {"keep", keep},
+      {"spin_twice", spin_twice}, {"time_itself", time_itself},     {"lease", lease},          {"many", many},
+      {"move_much", move_much},   {"hold_device", hold_device},     {"copy_about", copy_about}};
   for (const std::string& name : names) std::cout << (steps.at(name)() ? "right" : "wrong") << std::endl;
   return 0;
 } catch (const exception& failure) {

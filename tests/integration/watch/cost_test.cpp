@@ -71,6 +71,17 @@ TEST(profile, shows_commands_as_the_program_made_them) {
   }
 }
 
+TEST(profile, tells_the_librarys_reads_and_writes_from_its_copies) {
+  const daemon server;
+  const temporary_directory files;
+  const std::string path = files.path() / "profile.json";
+  EXPECT_EQ(ctl(server, {"profile", "--json", "-o", path, "--", client_path(), "copy_about"}).output, "right\n");
+  const json commands = read_json(path).at("commands");
+  EXPECT_EQ(only(commands, "name", "write").at("bytes"), 16);
+  EXPECT_EQ(only(commands, "name", "copy").at("bytes"), 8);
+  EXPECT_EQ(only(commands, "name", "read").at("bytes"), 4);
+}
+
 TEST(profile, shows_the_time_for_which_others_kept_a_kernel_waiting) {
   const daemon server{"[[device]]\nlanes = 1\n"};
   if (!ctl_json(server, {"devices"}).at("devices").at(0).at("in_place"))
