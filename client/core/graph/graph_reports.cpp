@@ -36,7 +36,7 @@ std::string name_of(const node& subject) {
   if (name.empty() && work != nullptr && work->kernel != nullptr) name = work->kernel->name();
   // The host also runs the library's own copies.
   if (name.empty() && is_host_task(subject) && subject.kind != host_task_kind) name = subject.kind;
-  return std::string{name.substr(0, common::max_name_size)};
+  return std::string{name.substr(0, common::max_symbol_size)};
 }
 
 pending::State state_of(const node& subject) {

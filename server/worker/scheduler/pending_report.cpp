@@ -38,7 +38,7 @@ v1::PendingGraph describe_jobs(const session_state& owner, const admission& rule
     const job_state& node = owner.jobs.at(id);
     const auto* launch = std::get_if<launch_command>(&node.work);
     const std::string& name = node.name.empty() && launch != nullptr ? launch->signature().name() : node.name;
-    described.set_name(name.substr(0, common::max_name_size));
+    described.set_name(name.substr(0, common::max_symbol_size));
     described.set_kind(node.kind());
     described.set_state(state_of(owner, node, rules, waiting));
     if (node.lane_index) described.set_lane(*node.lane_index);
