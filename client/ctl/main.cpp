@@ -186,7 +186,7 @@ class command_line {
     drainer.add_flag("--wait", m_drain.wait, "Return only when no worker has it open");
     CLI::App& resumer = add("resume", "Open a drained device again", [this] { return resume(m_drain.devices); });
     for (CLI::App* each : {&drainer, &resumer})
-      each->add_option("device", m_drain.devices, "An index, a type or part of a name")
+      each->add_option("device", m_drain.devices, "An index, a type, a UUID, a PCI address or part of a name")
           ->type_name("DEVICE")
           ->required();
 
@@ -203,7 +203,8 @@ class command_line {
     for (CLI::App* each : {&maker, &ender})
       each->add_option("name", m_grant.name, "What status and the accounts call it")->type_name("NAME")->required();
     maker.add_option("limits", m_settings, "Such as user_memory=4GiB or weight=2")->type_name("KEY=VALUE");
-    maker.add_option("--device", m_grant.device, "An index, a type or part of a name")->type_name("DEVICE");
+    maker.add_option("--device", m_grant.device, "An index, a type, a UUID, a PCI address or part of a name")
+        ->type_name("DEVICE");
     maker.add_option("--domain", m_grant.domain, "Share a context with the other grants of this domain")
         ->type_name("DOMAIN");
   }

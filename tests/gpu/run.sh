@@ -4,7 +4,7 @@
 set -euo pipefail
 tests=$1/tests
 parts=("${@:2}")
-((${#parts[@]} > 0)) || parts=(library opencl builds stress bench loops)
+((${#parts[@]} > 0)) || parts=(library opencl builds stress neighbours bench loops)
 
 # The tests take the first device, so they must see no other driver.
 export OCL_ICD_VENDORS
@@ -17,8 +17,12 @@ run_part() {
     library | opencl) "$tests/$1_test" --gtest_brief=1 ;;
     builds) "$tests/build_test" --gtest_brief=1 --gtest_filter='*/own' ;;
     stress) "$tests/clmux-stress" --minutes 1 ;;
+    neighbours)
+      "$tests/clmux-stress" crashes && "$tests/clmux-stress" recovery && "$tests/clmux-stress" latency &&
+        "$tests/clmux-stress" shares && { [[ $CLMUX_TEST_BACKEND != cuda ]] || "$tests/clmux-stress" idle; }
+      ;;
     bench | loops) "$tests/clmux-$1" --seconds 0.2 ;;
-    *) echo "run.sh: there is no part '$1': choose from library, opencl, builds, stress, bench and loops" >&2 && false ;;
+    *) echo "run.sh: there is no part '$1': choose from library, opencl, builds, stress, neighbours, bench and loops" >&2 && false ;;
   esac
 }
 

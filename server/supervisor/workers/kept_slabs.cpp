@@ -25,7 +25,7 @@ worker::reply kept_slabs::reclaim(const limit_holder& owner, common::session_id 
       common::fail(common::error_code::memory_allocation, "the daemon has not kept that memory for this process");
   const auto own = m_orphans.find(owner);
   if (own == m_orphans.end()) return missing;
-  slab_map& slabs = own->second.slabs;
+  slab_map& slabs = own->second;
   auto found = slabs.upper_bound(inside);
   if (found == slabs.begin()) return missing;
   if (--found; inside - found->first >= found->second.size) return missing;
@@ -35,7 +35,7 @@ worker::reply kept_slabs::reclaim(const limit_holder& owner, common::session_id 
   given.slab.set_size(found->second.size);
   m_in_use[session].insert(slabs.extract(found));
   const auto now = common::clock::now();
-  if (std::exchange(own->second.uncharged_until, now + claiming_time) <= now) charge();
+  if (std::exchange(m_uncharged_until[owner.user.value()], now + claiming_time) <= now) charge();
   return given;
 }
 
@@ -47,8 +47,9 @@ void kept_slabs::orphan(common::session_id session, const limit_holder& owner) {
   auto own = m_in_use.extract(session);
   if (!own) return;
   // Of two slabs with one name, the newer has the contents.
-  own.mapped().merge(m_orphans[owner].slabs);
-  m_orphans[owner] = {std::move(own.mapped())};
+  own.mapped().merge(m_orphans[owner]);
+  m_orphans[owner] = std::move(own.mapped());
+  m_uncharged_until.erase(owner.user.value());
   // Once for all of a worker's sessions.
   m_review = m_loop.after({}, [this] { review(); });
 }
@@ -65,9 +66,10 @@ void kept_slabs::review() {
 
 void kept_slabs::charge() {
   std::map<uid_t, std::uint64_t> totals;
-  for (const auto& [owner, own] : m_orphans) {
-    if (own.uncharged_until > common::clock::now()) continue;
-    for (const auto& [name, slab] : own.slabs) totals[owner.user.value()] += slab.size;
+  std::erase_if(m_uncharged_until, [](const auto& each) { return each.second <= common::clock::now(); });
+  for (const auto& [owner, slabs] : m_orphans) {
+    if (m_uncharged_until.contains(owner.user.value())) continue;
+    for (const auto& [name, slab] : slabs) totals[owner.user.value()] += slab.size;
   }
   std::erase_if(m_lines, [&](const auto& each) { return !totals.contains(each.first); });
   for (const auto& [user, bytes] : totals) {

@@ -32,12 +32,6 @@ class kept_slabs {
   };
   /// By their names.
   using slab_map = std::map<std::uint64_t, held_slab>;
-  struct orphans {
-    slab_map slabs;
-    /// Until then the orphans are not charged. The new worker is charging for their buffers, which must not count
-    /// twice.
-    common::clock::time_point uncharged_until;
-  };
 
   /// Frees the orphans of processes that have exited, for as long as there are any.
   void review();
@@ -46,7 +40,9 @@ class kept_slabs {
   event_loop& m_loop;
   ledgers& m_memory;
   std::map<common::session_id, slab_map> m_in_use;
-  std::map<limit_holder, orphans> m_orphans;
+  std::map<limit_holder, slab_map> m_orphans;
+  /// Slabs are larger than their buffers. So while a user's buffers are being charged again, its orphans are not.
+  std::map<uid_t, common::clock::time_point> m_uncharged_until;
   std::map<uid_t, std::unique_ptr<ledger_line>> m_lines;
   watch m_review;
 };

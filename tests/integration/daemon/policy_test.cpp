@@ -39,7 +39,7 @@ TEST(limits, the_defaults_are_as_documented) {
   EXPECT_EQ(limit(server, {}), json::parse(R"({"session_memory": 0, "user_memory": 0, "user_sessions": 4096,
       "user_workers": 64, "session_objects": 1000000, "source_size": 67108864, "binary_size": 2147483648,
       "message_size": 67108864, "build_time": 600000, "kernel_time": 0, "weight": 1, "lease_time": 60000,
-      "program_cache": 268435456,
+      "program_cache": 268435456, "priority": "normal",
       "orphan_time": 10000, "drain_time": 5000, "hello_time": 10000, "suspect_time": 30000})"));
   EXPECT_TRUE(mentions(control(server, {"limit"}).output,
                        {"session_memory   off\n", "binary_size      2 GiB\n", "build_time       10 min\n"}));
