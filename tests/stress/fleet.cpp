@@ -188,6 +188,10 @@ void fleet::listen(client& subject) {
       ++totals[subject.is_opencl ? "OpenCL graphs" : "graphs"];
       subject.threads.at(thread).heard = clock::now();
       if (clean) subject.threads.at(thread).clean = time_from(began);
+      for (excuse& each : subject.excuses) {
+        if (std::ranges::min(subject.threads, {}, &thread_state::clean).clean > each.until)
+          each.recovered = std::min(each.recovered, clock::now());
+      }
     } else if (kind == "error") {
       judge_error(subject, line);
     } else {
@@ -204,8 +208,11 @@ void fleet::judge_error(client& subject, const std::string& line) {
   std::uint64_t until = 0;
   std::string text;
   std::getline(words >> kind >> code >> since >> until >> std::ws, text);
+  // A kernel may follow any pointer, so it fails for as long as another thread holds USM that was lost.
+  const bool meets_lost_usm = text.find("only on a device whose worker has gone") != std::string::npos;
   const auto explains = [&](const excuse& fault) {
-    if (fault.victims != subject.home || time_from(until) < fault.from || time_from(since) > fault.until) return false;
+    if (fault.victims != subject.home || time_from(until) < fault.from) return false;
+    if (time_from(since) > (meets_lost_usm ? fault.recovered : fault.until)) return false;
     if (fault.device && std::ranges::count(subject.devices, *fault.device) == 0) return false;
     if (code == "start") return true;
     return !fault.newcomers_only && (code == "lost" || (code == "unavailable" && !fault.device));

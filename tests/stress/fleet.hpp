@@ -22,6 +22,8 @@ struct excuse {
   bool newcomers_only = false;
   clock::time_point from = clock::now();
   clock::time_point until = clock::time_point::max();
+  /// When every thread of the client had run a graph with no error, begun after `until`.
+  clock::time_point recovered = clock::time_point::max();
 };
 
 enum class client_kind { library, opencl };
