@@ -106,18 +106,20 @@ command_group::nodes command_group::finish(const std::shared_ptr<error_sink>& qu
   if (std::holds_alternative<no_work>(m_request.work) &&
       !std::holds_alternative<std::shared_ptr<executable_impl>>(m_action))
     m_request.work.emplace<device_work>(marker_on(m_link)).profiled = profiled;
-  if (const auto* copy = std::get_if<copy_action>(&m_action)) {
-    const v1::CommandKind kind = !copy->from.data == !copy->to.data ? v1::COMMAND_KIND_COPY
-                                 : copy->to.data                    ? v1::COMMAND_KIND_WRITE
-                                                                    : v1::COMMAND_KIND_READ;
-    mark_as_whole({&m_request, 1}, kind, copy->from.size());
-  }
-  if (const auto* fill = std::get_if<fill_action>(&m_action))
-    mark_as_whole({&m_request, 1}, v1::COMMAND_KIND_FILL, fill->to.size());
   nodes made{std::move(m_request), std::move(m_sequel)};
   if (const auto* graph = std::get_if<std::shared_ptr<executable_impl>>(&m_action))
     (*graph)->replay(*m_target, m_link, profiled, made);
   return made;
+}
+
+void command_group::mark_for_profile(node_request& first, std::optional<node_request>& sequel) const {
+  if (const auto* fill = std::get_if<fill_action>(&m_action))
+    mark_as_whole(first, sequel ? *sequel : first, v1::COMMAND_KIND_FILL, fill->to.size());
+  const auto* copy = std::get_if<copy_action>(&m_action);
+  if (copy == nullptr) return;
+  const v1::CommandKind across = copy->to.data ? v1::COMMAND_KIND_WRITE : v1::COMMAND_KIND_READ;
+  mark_as_whole(first, sequel ? *sequel : first, !copy->from.data == !copy->to.data ? v1::COMMAND_KIND_COPY : across,
+                copy->from.size());
 }
 
 void command_group::finish_action(const std::shared_ptr<error_sink>& queue, bool profiled) {

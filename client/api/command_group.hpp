@@ -80,6 +80,8 @@ class command_group {
 
   /// Validates and binds, and so may throw. It changes nothing in the graph.
   nodes finish(const std::shared_ptr<error_sink>& queue, bool profiled);
+  /// Makes `profile` show a copy or a fill as one command. For the nodes from `finish`, once they have their states.
+  void mark_for_profile(node_request& first, std::optional<node_request>& sequel) const;
   /// capture.cpp. The same for a command that joins a graph.
   captured_group capture(const property_list& graph_properties);
 

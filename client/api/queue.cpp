@@ -148,6 +148,7 @@ event queue::submit_group(const std::function<void(handler&)>& describe) {
     sequel->dependencies.add(request.state, true);
     sequel->group = self.commands.get();
   }
+  group.mark_for_profile(request, sequel);
 
   const detail::runtime::transaction adding;
   if (is_in_order()) request.dependencies.add(std::exchange(self.last, state), false);

@@ -1,11 +1,16 @@
 #include "client/session/inventory.hpp"
 
+#include <thread>
+
+#include "common/base/clock.hpp"
 #include "common/protocol/constants.hpp"
 
 namespace clmux::detail {
 
 using common::pass_on;
 using common::result;
+
+constexpr std::chrono::milliseconds closing_session_time{2000};
 
 void inventory::apply(const v1::Entry& entry) {
   if (entry.has_release_buffer()) buffers.erase(common::buffer_id{entry.release_buffer()});
@@ -22,7 +27,15 @@ bool inventory::is_kept() const {
 
 result<> inventory::recreate(connection& next, const handover* saved_state, bool reclaims, common::segment_id unused) {
   for (const auto& [id, segment] : segments) {
-    if (const auto added = next.add_segment(id, segment.file->file, segment.address); !added) return pass_on(added);
+    // The worker may still be closing an earlier session of this process, which has the same addresses.
+    const auto deadline = common::clock::now() + closing_session_time;
+    auto added = next.add_segment(id, segment.file->file, segment.address);
+    while (!added && added.error().code == common::error_code::memory_allocation && segment.address.start != 0 &&
+           common::clock::now() < deadline) {
+      std::this_thread::sleep_for(closing_session_time / 100);
+      added = next.add_segment(id, segment.file->file, segment.address);
+    }
+    if (!added) return pass_on(added);
   }
   const bool is_untouched = saved_state != nullptr && saved_state->message().variables_untouched();
   for (const auto& [id, program] : programs) {

@@ -67,6 +67,11 @@ void send_span(link& traced, v1::Span span, std::uint32_t& dropped) {
   traced.remote->send(entry);
 }
 
+void mark_as_part(node_request& part, const std::shared_ptr<const whole_command>& whole) {
+  part.part_of = whole;
+  if (auto* work = std::get_if<device_work>(&part.work)) work->profiled = true;
+}
+
 }  // namespace
 
 void report_spans(link& traced, const node& done, std::uint32_t& dropped) {
@@ -100,16 +105,18 @@ bool is_being_profiled() {
   return has_tag;
 }
 
+void mark_as_whole(node_request& first, node_request& last, v1::CommandKind kind, std::size_t bytes) {
+  if (!is_being_profiled()) return;
+  const auto whole = std::make_shared<const whole_command>(whole_command{kind, bytes, first.state, last.state});
+  for (node_request* each : {&first, &last}) mark_as_part(*each, whole);
+  // So that the downloads which it needs count in its time.
+  if (link_for(first) == nullptr) first.stages_late = true;
+}
+
 void mark_as_whole(std::span<node_request> parts, v1::CommandKind kind, std::size_t bytes) {
   if (!is_being_profiled()) return;
-  const auto whole =
-      std::make_shared<const whole_command>(whole_command{kind, bytes, parts.front().state, parts.back().state});
-  for (node_request& each : parts) {
-    each.part_of = whole;
-    if (auto* work = std::get_if<device_work>(&each.work)) work->profiled = true;
-  }
-  // So that the downloads which it needs count in its time.
-  if (link_for(parts.front()) == nullptr) parts.front().stages_late = true;
+  mark_as_whole(parts.front(), parts.back(), kind, bytes);
+  for (node_request& each : parts) mark_as_part(each, parts.front().part_of);
 }
 
 v1::PendingGraph describe_pending(const task_graph& graph) {

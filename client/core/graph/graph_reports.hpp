@@ -21,5 +21,7 @@ v1::PendingGraph describe_pending(const task_graph& graph);
 bool is_being_profiled();
 /// If so, has these nodes timed and reported as one command. The first comes before the others, and the last after.
 void mark_as_whole(std::span<node_request> parts, v1::CommandKind kind, std::size_t bytes);
+/// Likewise for a command of one node or two.
+void mark_as_whole(node_request& first, node_request& last, v1::CommandKind kind, std::size_t bytes);
 
 }  // namespace clmux::detail

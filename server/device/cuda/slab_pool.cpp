@@ -50,12 +50,9 @@ result<std::shared_ptr<void>> slab_pool::reserve_addresses(address start, std::s
   // A session that comes back finds its own empty slabs in the way.
   for (const trimming extent : {trimming::surplus, trimming::all}) {
     trim(extent);
-    const result<address> given = m_source.reserve(start, size);
-    if (!given) return common::pass_on(given);
-    if (*given != start) {
-      m_source.unreserve(*given, size);
-      continue;
-    }
+    const result<bool> is_given = m_source.reserve_exactly(start, size);
+    if (!is_given) return common::pass_on(is_given);
+    if (!*is_given) continue;
     return std::shared_ptr<void>{this, [this, start, size](void* /*pool*/) {
                                    const std::lock_guard lock{m_mutex};
                                    m_unused_reservations.emplace_back(start, size);

@@ -1,5 +1,7 @@
 #include "server/device/cuda/slab_source.hpp"
 
+#include <vector>
+
 #include "common/base/text.hpp"
 
 namespace clmux::server::cuda {
@@ -17,6 +19,21 @@ common::result<address> slab_source::reserve(address wanted, std::size_t size) c
   address start = 0;
   return m_device->check((*m_device)->address_reserve(&start, size, m_granularity, wanted, 0), "reserve addresses")
       .map([&] { return start; });
+}
+
+common::result<bool> slab_source::reserve_exactly(address wanted, std::size_t size) const {
+  // The driver keeps ranges that have been freed, and gives one of those out sooner than the address that is asked for.
+  // So they are held until it has none left.
+  constexpr std::size_t most_held = 512;
+  std::vector<address> held;
+  common::result<address> given = reserve(wanted, size);
+  for (; given && *given != wanted; given = reserve(wanted, size)) {
+    held.push_back(*given);
+    if (held.size() == most_held) break;
+  }
+  for (const address each : held) unreserve(each, size);
+  if (!given && held.empty()) return common::pass_on(given);
+  return given == wanted;
 }
 
 common::result<> slab_source::make(slab& wanted) const {

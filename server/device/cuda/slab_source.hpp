@@ -26,6 +26,8 @@ class slab_source {
   [[nodiscard]] std::size_t granularity() const { return m_granularity; }
   /// It may give other addresses than those that are wanted.
   [[nodiscard]] common::result<address> reserve(address wanted, std::size_t size) const;
+  /// False if those addresses are taken.
+  [[nodiscard]] common::result<bool> reserve_exactly(address wanted, std::size_t size) const;
   void unreserve(address start, std::size_t size) const { (*m_device)->address_free(start, size); }
 
   /// Gives `wanted` new memory, cleared, in addresses that are reserved. Its name becomes 0 if it cannot be kept.

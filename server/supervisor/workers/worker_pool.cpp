@@ -211,8 +211,9 @@ void worker_pool::set_suspects_apart(const domain& crashed, const worker::depart
 void worker_pool::review_spares() {
   // By their `home`, with whether any of their workers is still starting.
   std::map<tenancy, bool> wanted;
+  // A crash empties a domain until its clients come back, which is just when the spare is needed.
   for (const auto& [home, timer] : m_commons.spares.troubled()) {
-    if (!m_devices.at(home.device).plan.spare_worker) wanted.emplace(home, false);
+    if (m_devices.at(home.device).plan.spare_worker.value_or(true)) wanted.emplace(home, false);
   }
   for (const auto& [key, each] : m_domains) {
     if (key.first.role == worker_role::spare || !each.is_occupied()) continue;

@@ -161,7 +161,7 @@ TEST(crash, repeated_ones_are_spaced_out_and_hold_no_other_label_back) {
     fate_of(server, worker.pid());
     EXPECT_EQ(count_in(server.log(), "keep failing"), round > 3 ? round - 3 : 0);
   }
-  EXPECT_TRUE(mentions(server.log(), {"waits 100 ms", "waits 200 ms", "waits 400 ms"}));
+  EXPECT_TRUE(mentions(server.log(), {"start in 100 ms", "start in 200 ms", "start in 400 ms"}));
 
   const descriptor bystander = greet(server, attach_hello());
   puppet other = theatre.next_ready();

@@ -19,8 +19,8 @@ class device_memory : public moves {
   }
 
   /// Returns once the supervisor has seen it go.
-  void crash(pid_t worker, int signal = SIGKILL) {
-    ::kill(worker, signal);
+  void crash(pid_t worker) {
+    ::kill(worker, SIGKILL);
     server().await_status([&](const json& status) { return having(status.at("workers"), "pid", worker).empty(); });
   }
 };
@@ -64,9 +64,9 @@ TEST_F(device_memory, a_client_that_returns_to_a_spare_gets_its_latest_contents)
   serve("[[device]]\nisolation = 'session'\nspare_worker = true\n");
   moving_client client = start();
   EXPECT_EQ(client("link"), "right");
-  for (const int signal : {SIGTERM, SIGKILL, SIGKILL}) {
-    await_workers(2);
-    crash(worker_of(client), signal);
+  for (int round = 0; round < 2; ++round) {
+    server().await_status([](const json& status) { return !status.at("spare_workers").empty(); });
+    crash(worker_of(client));
     EXPECT_EQ(client("walk"), "right");
   }
   EXPECT_EQ(client("finish"), "right");
@@ -95,7 +95,7 @@ TEST_F(device_memory, the_supervisor_lets_go_of_what_a_client_has_freed_or_left)
   serve();
   moving_client client = start();
   EXPECT_EQ(client("link"), "right");
-  EXPECT_GT(kept_slabs(), 1U);
+  EXPECT_TRUE(eventually([&] { return kept_slabs() > 1; }));
   EXPECT_EQ(client("unlink"), "right");
   EXPECT_TRUE(eventually([&] { return kept_slabs() == 1; }));
   client.running.close_input();

@@ -160,6 +160,16 @@ TEST_F(neighbours, by_default_a_spare_stands_ready_from_the_first_crash_until_it
   server().await_status([](const json& status) { return status.at("devices").at(0).at("workers") == 0; });
 }
 
+TEST_F(neighbours, a_configured_spare_takes_over_though_its_client_is_slow_to_come_back) {
+  serve("[[device]]\nspare_worker = true\n");
+  puppet client = start();
+  const pid_t spare = await_spare();
+  ::kill(worker_of(client), SIGKILL);
+  server().await_status([](const json& status) { return status.at("sessions").empty(); });
+  EXPECT_TRUE(client("recover").starts_with("right"));
+  EXPECT_EQ(worker_of(client), spare);
+}
+
 TEST_F(neighbours, a_configured_spare_gives_way_to_another_label_and_to_a_drain) {
   serve("[limits]\nuser_workers = 2\n[[device]]\nspare_worker = true\n");
   puppet client = start();

@@ -40,7 +40,16 @@ status give(Value* into, std::type_identity_t<Value> value) {
 
 void add_memory_calls(api& made) {
   made.memory_granularity = [](std::size_t* size, auto...) { return give(size, fake_driver::granularity); };
-  made.address_reserve = [](address* start, auto, auto, address wanted, auto) { return give(start, wanted); };
+  made.address_reserve = [](address* start, auto, auto, address wanted, auto) {
+    if (fake->freed_ranges.empty()) return give(start, wanted);
+    *start = fake->freed_ranges.back();
+    fake->freed_ranges.pop_back();
+    return status::success;
+  };
+  made.address_free = [](address start, auto) {
+    fake->freed_ranges.push_back(start);
+    return status::success;
+  };
   made.memory_create = [](allocation_handle* handle, std::size_t size, auto...) {
     if (size > fake->free_memory) return status::out_of_memory;
     fake->free_memory -= size;
@@ -53,7 +62,6 @@ void add_memory_calls(api& made) {
   };
   made.memory_map = [](address start, std::size_t size, auto...) { return give(&fake->mapped[start], size); };
   made.memory_set = [](auto...) { return status::success; };
-  made.address_free = [](auto...) { return status::success; };
   made.memory_allow = [](auto...) { return status::success; };
   made.memory_unmap = [](address start, std::size_t size) {
     EXPECT_EQ(fake->mapped.extract(start).mapped(), size);

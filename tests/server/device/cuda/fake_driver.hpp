@@ -39,6 +39,8 @@ class fake_driver : public testing::Test {
   bool assembles = true;
   std::size_t free_memory = std::size_t{256} << 20;
   std::map<address, std::size_t> mapped;
+  /// Ranges of addresses that have been freed. Like the real driver, it gives these out first, whatever is asked for.
+  std::vector<address> freed_ranges;
   std::map<allocation_handle, std::size_t> allocations;
   std::map<jit_option, std::uintptr_t> jit_options;
   /// For each graph's node: its first parameter, as a 32-bit number.

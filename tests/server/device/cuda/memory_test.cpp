@@ -91,6 +91,13 @@ TEST_F(slabs, at_chosen_addresses_only_the_pages_of_buffers_get_memory_and_neigh
   EXPECT_EQ(mapped, sizes{shared});
 }
 
+TEST_F(slabs, addresses_can_be_chosen_though_the_driver_offers_freed_ones_first) {
+  for (const address start : {0x3000'0000'0000U, 0x3100'0000'0000U, 0x3200'0000'0000U, 0x3000'0000'0000U})
+    EXPECT_TRUE(pool->reserve_addresses(start, mebibyte));
+  pool->trim(trimming::all);
+  EXPECT_EQ(freed_ranges.size(), 3U);
+}
+
 TEST_F(slabs, random_blocks_never_overlap_and_gaps_lie_between_sessions) {
   std::mt19937 random{14};  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::map<address, std::pair<std::uint64_t, std::shared_ptr<block>>> live;
