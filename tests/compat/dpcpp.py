@@ -35,6 +35,9 @@ def build(prefix: Path, folder: Path, source: Path) -> str:
         print(f"compiling {source.name}", file=sys.stderr, flush=True)
         folder.mkdir(parents=True, exist_ok=True)
         options = ["-fsycl", "-std=c++20", "-O2", f"-Wl,-rpath,{prefix / 'lib'}"]
+        if source.stem in SCENARIOS:
+            # A kernel that the driver refuses must not take the other scenarios with it.
+            options.append("-fsycl-device-code-split=per_kernel")
         subprocess.run([prefix / "bin/icpx", *options, source, "-o", program], check=True)
     return str(program)
 
