@@ -20,6 +20,8 @@ constexpr std::size_t least_eager_upload = std::size_t{128} << 10;
 /// piece crosses the bus while others are being copied.
 constexpr std::size_t longest_piece = std::size_t{4} << 20;
 constexpr std::size_t most_copying_threads = 8;
+/// A CPU's driver copies with one thread, so from this size the program's threads are faster.
+constexpr std::size_t least_parallel_copy = std::size_t{16} << 20;
 /// Beyond this many rows, a discrete device gathers or scatters them itself, so that they cross the bus at once.
 constexpr std::size_t most_rows_moved_singly = 8;
 
@@ -117,6 +119,8 @@ void add_copy(command& into, const area& from, const area& to, extent size) {
   if (is_one_run && add_transfer(into, from, to, size.width)) return;
   const bool is_between_objects =
       is_placed(into, from) && is_placed(into, to) && !are_both_on_host(*from.data, *to.data);
+  if (is_between_objects && is_one_run && !is_discrete(into) && size.width >= least_parallel_copy)
+    return add_long_host_copy(into, from, to, size.width);
   if (is_between_objects && (is_one_run || (is_discrete(into) && from.data != to.data)))
     return add_device_copy(into, from, to, size);
 

@@ -85,6 +85,17 @@ TEST_F(opencl_transfers, more_than_the_staging_ring_holds_arrive_in_order) {
     ASSERT_TRUE(seen[round] == numbers(count, static_cast<cl_int>(round) + 1000)) << round;
 }
 
+TEST_F(opencl_transfers, a_long_copy_keeps_its_place_between_two_kernels) {
+  constexpr std::size_t count = 5'000'000;
+  const cl::Buffer from = holding(numbers(count, 1));
+  const cl::Buffer to = holding(numbers(count));
+  launch(queue, add, from, 10);
+  queue.enqueueCopyBuffer(from, to, 0, 0, count * sizeof(cl_int));
+  launch(queue, add, from, 5);
+  launch(queue, add, to, 100);
+  EXPECT_TRUE(contents(to) == numbers(count, 111));
+}
+
 TEST_F(opencl_transfers, two_queues_that_are_joined_by_markers_and_barriers_keep_their_order) {
   const cl::CommandQueue side{context, device};
   const cl::Kernel combine =
