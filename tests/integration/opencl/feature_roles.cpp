@@ -20,11 +20,13 @@ constexpr const char* chain_source = R"(
   kernel void advance(global link* at) { for (; at; at = at->next) ++*at->value; }
   kernel void keep_reading(global link* at) {
     *at->value = 1;
-    for (uint round = 0; round != 1u << 31; ++round) *at->value += *at->next->value; })";
+    for (uint round = 0; round != ROUNDS; ++round) *at->value += *at->next->value; })";
 
 /// Each value has a segment of its own, which no launch names.
 struct chain : workbench {
-  cl::Program program{context, chain_source, true};
+  /// A few seconds' worth. A GPU crosses the bus in each round.
+  std::string rounds = device.getInfo<CL_DEVICE_TYPE>() == CL_DEVICE_TYPE_CPU ? "(1u << 31)" : "(1u << 19)";
+  cl::Program program{context, "#define ROUNDS " + rounds + chain_source, true};
   chain_link* first = nullptr;
 
   chain() { renew(); }
