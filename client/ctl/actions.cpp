@@ -48,7 +48,9 @@ result<v1::Target> parse_target(const target_options& typed) {
   } else if (const passwd* known = typed.user ? ::getpwnam(typed.user->c_str()) : nullptr) {
     target.set_uid(known->pw_uid);
   } else if (typed.user) {
-    parsed = parse_number<uid_t>(*typed.user, "a user's name or uid").map([&](auto uid) { target.set_uid(uid); });
+    parsed = parse_number<uid_t>(*typed.user, "a user's name or uid, or a grant's uid").map([&](auto uid) {
+      target.set_uid(uid);
+    });
   }
   return parsed.map([&] { return target; });
 }

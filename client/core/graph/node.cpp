@@ -19,8 +19,8 @@ common::failure data_went_with_worker() {
 common::error consequence_of(const common::error& cause, const std::string& subject) {
   const bool lost = cause.code == common::error_code::device_lost;
   return {lost ? cause.code : common::error_code::dependency_failed,
-          fmt::format("{}, because {}. The data that this affects is unreadable until a fill, a copy, a write or "
-                      "no_init replaces it",
+          fmt::format("{}, because {}. The data that this affects is unreadable until it is overwritten, as by a "
+                      "fill, a copy or a write",
                       subject, cause.message)};
 }
 

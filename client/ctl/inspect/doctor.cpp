@@ -272,12 +272,15 @@ class examination {
   void check_daemon_limits(const admin& daemon, const v1::Status& status) {
     v1::ChangeLimitsRequest request;
     request.mutable_target()->set_uid(::geteuid());
-    const auto own = daemon.call(request);
+    auto own = daemon.call(request);
+    // Through a grant the caller has another uid, and sees only the grant's limits and sessions.
+    const bool is_granted = !own && own.error().code == common::error_code::permission_denied;
+    if (is_granted) own = daemon.call(v1::ChangeLimitsRequest{});
     if (!own) return note("limits", warning, own.error().message);
     std::uint64_t sessions = 0;
     std::uint64_t bytes = 0;
     for (const v1::SessionStatus& each : status.sessions()) {
-      if (each.uid() != ::geteuid()) continue;
+      if (!is_granted && each.uid() != ::geteuid()) continue;
       ++sessions;
       bytes += each.usage().buffer_bytes();
     }

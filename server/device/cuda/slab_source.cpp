@@ -22,8 +22,8 @@ common::result<address> slab_source::reserve(address wanted, std::size_t size) c
 }
 
 common::result<bool> slab_source::reserve_exactly(address wanted, std::size_t size) const {
-  // The driver keeps ranges that have been freed, and gives one of those out sooner than the address that is asked for.
-  // So they are held until it has none left.
+  // Where the driver's own reservations have room, it gives that out sooner than the address that is asked for. So such
+  // ranges are held until it has none left. A busy worker's driver has had a dozen.
   constexpr std::size_t most_held = 512;
   std::vector<address> held;
   common::result<address> given = reserve(wanted, size);

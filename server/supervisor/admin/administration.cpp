@@ -145,6 +145,8 @@ result<v1::Limits> administration::apply(const peer& author, const v1::ChangeLim
     if (!found) return common::pass_on(found);
     shown = found->front().account->holder;
   }
+  // A grant's clients know neither its uid nor anything else of the node.
+  if (changes.empty() && author.grant && !shown.user) shown.user = author.uid;
   if (changes.empty()) return m_limits.of(shown);
 
   limit_holder holder = shown;

@@ -18,6 +18,10 @@ constexpr unsigned max_missed_workers = 3;
 /// Root's `clmuxctl doctor` leaves nothing that another user must be kept from, so it does not claim a device.
 bool is_harmless(const client& served) { return served.who.uid == 0 && served.attach.probe(); }
 
+bool is_held_by(const limit_holder& holder, const peer& caller) {
+  return holder.user == caller.uid && holder.process->pid == caller.pid;
+}
+
 }  // namespace
 
 void domain_commons::turn_away(const caller& guest) const {
@@ -50,8 +54,14 @@ std::size_t domain::count_sessions(uid_t user) const {
 
 bool domain::is_displacing(const peer& caller) const {
   if (!m_worker || m_worker->is_staying()) return false;
-  return std::any_of(m_worker->sessions().begin(), m_worker->sessions().end(), [&](const auto& each) {
-    return each.second.holder.user == caller.uid && each.second.holder.process->pid == caller.pid;
+  return std::ranges::any_of(m_worker->sessions(),
+                             [&](const auto& each) { return is_held_by(each.second.holder, caller); });
+}
+
+bool domain::is_about_to_orphan(const peer& caller) const {
+  if (!m_worker || m_worker->is_staying()) return false;
+  return std::ranges::any_of(m_worker->sessions(), [&](const auto& each) {
+    return is_held_by(each.second.holder, caller) && m_commons.slabs.has_slabs(each.first);
   });
 }
 
@@ -194,7 +204,7 @@ void domain::update_suspects() {
 
 void domain::hand_over_waiting() {
   // A process's slabs become orphans when its last worker is reaped, and only then can it claim them or give them up.
-  const auto held = std::ranges::stable_partition(m_waiting, std::not_fn(std::cref(m_commons.is_displaced))).size();
+  const auto held = std::ranges::stable_partition(m_waiting, std::not_fn(std::cref(m_commons.awaits_slabs))).size();
   for (; m_waiting.size() > held; m_waiting.pop_front()) {
     const client& next = m_waiting.front();
     if (const auto allowed = m_device.check_user(next.who.uid); !allowed) {

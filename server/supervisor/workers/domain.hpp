@@ -39,8 +39,8 @@ struct domain_commons {
   task on_suspects;
   /// Takes the spare of that `home` from its domain. Null if it has none.
   std::function<std::unique_ptr<worker>(const tenancy&)> take_spare;
-  /// Whether the client's process still has a session on its device, with a worker that is on its way out.
-  std::function<bool(const client&)> is_displaced;
+  /// Whether any domain of the client's device `is_about_to_orphan` slabs of its process.
+  std::function<bool(const client&)> awaits_slabs;
   suspects suspected{loop, [this] { on_suspects(); }};
   spare_policy spares{loop, on_change};
   kept_slabs slabs{loop, memory};
@@ -74,6 +74,8 @@ class domain {
   [[nodiscard]] std::size_t count_sessions(uid_t user) const;
   /// Whether the process has a session with a worker that is on its way out.
   [[nodiscard]] bool is_displacing(const peer& caller) const;
+  /// Likewise, and whether that session has slabs that are to outlive the worker.
+  [[nodiscard]] bool is_about_to_orphan(const peer& caller) const;
 
   /// Hands the client to a worker as soon as one is ready, or tells it why not.
   void attach(client newcomer);

@@ -19,6 +19,7 @@ class kept_slabs {
   /// Gives the session the owner's orphan that has that byte.
   worker::reply reclaim(const limit_holder& owner, common::session_id session, std::uint64_t inside);
   void release(common::session_id session, std::uint64_t name);
+  [[nodiscard]] bool has_slabs(common::session_id session) const { return m_in_use.contains(session); }
   void release_session(common::session_id session) { m_in_use.erase(session); }
 
   /// For a session whose worker has gone, and whose process has not.

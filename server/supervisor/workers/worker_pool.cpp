@@ -37,9 +37,9 @@ worker_pool::worker_pool(event_loop& loop, std::vector<device_plan> plans, const
   m_commons.on_suspects = [this] {
     for (auto& [key, home] : m_domains) home.update_suspects();
   };
-  m_commons.is_displaced = [this](const client& waiting) {
+  m_commons.awaits_slabs = [this](const client& waiting) {
     return std::ranges::any_of(m_domains, [&](const auto& each) {
-      return each.first.first.device == waiting.attach.device() && each.second.is_displacing(waiting.who);
+      return each.first.first.device == waiting.attach.device() && each.second.is_about_to_orphan(waiting.who);
     });
   };
   m_commons.take_spare = [this](const tenancy& home) {

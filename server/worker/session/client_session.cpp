@@ -82,6 +82,7 @@ common::result<> client_session::accept(std::string_view entry) {
   if (m_transport.has_overrun_window())
     return common::fail(common::error_code::invalid, "the client has left more than a window of completions unread");
   m_has_news = true;
+  m_has_had_entries = true;
   return m_entries.accept(entry);
 }
 
@@ -202,7 +203,8 @@ void client_session::send_handover(v1::Handover& handover, const common::descrip
   const auto sent = m_transport.send_handover(handover, contents);
   if (!sent && !failed_as(sent, common::condition::hung_up))
     spdlog::warn("process {} gets no handover: {}", m_identity.pid, sent.error().message);
-  if (!sent || !handover.complete()) return;
+  // A client that is still making its objects again ignores the handover, and claims its slabs once more.
+  if (!sent || !handover.complete() || !m_has_had_entries) return;
   internal::Report message;
   message.set_slabs_saved(common::raw(m_identity.id));
   m_reports->put(std::move(message));

@@ -166,6 +166,7 @@ class client_session final : public session_listener {
   bool m_frozen = false;
   enum class move_stage : std::uint8_t { none, begun, handed_over } m_move_stage = move_stage::none;
   bool m_has_used_programs = false;
+  bool m_has_had_entries = false;
   bool m_has_news = false;
   bool m_driver_error = false;
 };

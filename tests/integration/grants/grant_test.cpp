@@ -69,6 +69,13 @@ TEST(grants, show_their_memory_limit_as_the_size_of_the_device) {
   EXPECT_EQ(memory_in(grant(server, {"whole"})), memory_in(server.dir()));
 }
 
+TEST(grants, show_their_own_limits_to_limit_and_to_doctor) {
+  const daemon server{many_users, with_passing_caches()};
+  const std::string own = grant(server, {"own", "user_memory=10MiB"});
+  EXPECT_EQ(json::parse(ctl_in(own, {"limit", "--json"}).output).at("limits").at("user_memory"), 10 << 20);
+  EXPECT_TRUE(mentions(ctl_in(own, {"doctor"}).output, {"well within the daemon's limits"}));
+}
+
 TEST(grants, make_nobody_an_administrator_and_show_only_their_own) {
   const daemon server{many_users, with_passing_caches()};
   const std::string own = grant(server, {"own", "user_memory=10MiB"});

@@ -41,13 +41,13 @@ status give(Value* into, std::type_identity_t<Value> value) {
 void add_memory_calls(api& made) {
   made.memory_granularity = [](std::size_t* size, auto...) { return give(size, fake_driver::granularity); };
   made.address_reserve = [](address* start, auto, auto, address wanted, auto) {
-    if (fake->freed_ranges.empty()) return give(start, wanted);
-    *start = fake->freed_ranges.back();
-    fake->freed_ranges.pop_back();
-    return status::success;
+    const bool is_own = !fake->own_room.empty();
+    if (is_own) wanted = fake->own_room.extract(fake->own_room.begin()).value();
+    while (!fake->reserved.emplace(wanted, is_own).second) wanted += fake_driver::granularity;
+    return give(start, wanted);
   };
   made.address_free = [](address start, auto) {
-    fake->freed_ranges.push_back(start);
+    if (fake->reserved.extract(start).mapped()) fake->own_room.insert(start);
     return status::success;
   };
   made.memory_create = [](allocation_handle* handle, std::size_t size, auto...) {

@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,8 +40,10 @@ class fake_driver : public testing::Test {
   bool assembles = true;
   std::size_t free_memory = std::size_t{256} << 20;
   std::map<address, std::size_t> mapped;
-  /// Ranges of addresses that have been freed. Like the real driver, it gives these out first, whatever is asked for.
-  std::vector<address> freed_ranges;
+  /// Room in the driver's own reservations. Like the real driver, it gives this out first, whatever is asked for.
+  std::set<address> own_room;
+  /// With whether each came from `own_room`.
+  std::map<address, bool> reserved;
   std::map<allocation_handle, std::size_t> allocations;
   std::map<jit_option, std::uintptr_t> jit_options;
   /// For each graph's node: its first parameter, as a 32-bit number.

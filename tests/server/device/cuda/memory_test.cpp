@@ -91,11 +91,14 @@ TEST_F(slabs, at_chosen_addresses_only_the_pages_of_buffers_get_memory_and_neigh
   EXPECT_EQ(mapped, sizes{shared});
 }
 
-TEST_F(slabs, addresses_can_be_chosen_though_the_driver_offers_freed_ones_first) {
-  for (const address start : {0x3000'0000'0000U, 0x3100'0000'0000U, 0x3200'0000'0000U, 0x3000'0000'0000U})
-    EXPECT_TRUE(pool->reserve_addresses(start, mebibyte));
-  pool->trim(trimming::all);
-  EXPECT_EQ(freed_ranges.size(), 3U);
+TEST_F(slabs, addresses_can_be_chosen_once_they_are_free_though_the_driver_offers_its_own_room_first) {
+  constexpr address start = 0x3000'0000'0000;
+  own_room = {0x7f00'0000'0000, 0x7f00'0200'0000};
+  std::shared_ptr<void> first = pool->reserve_addresses(start, mebibyte).value();
+  EXPECT_FALSE(pool->reserve_addresses(start, mebibyte));
+  first.reset();
+  EXPECT_TRUE(pool->reserve_addresses(start, mebibyte));
+  EXPECT_EQ(own_room.size(), 2U);
 }
 
 TEST_F(slabs, random_blocks_never_overlap_and_gaps_lie_between_sessions) {
