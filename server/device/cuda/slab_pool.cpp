@@ -140,7 +140,7 @@ slab_pool::made_block slab_pool::take_at_address(const buffer_request& request) 
     for (pooled_slab* each : *spanned) stop_using(*each);
     delete done;
   };
-  const std::shared_ptr<block> made{new block{{}, request.address, request.host.size(), request.address}, give_back};
+  std::shared_ptr<block> made{new block{{}, request.address, request.host.size(), request.address}, give_back};
 
   const std::size_t step = m_source.granularity();
   const address end = rounded(made->start + made->size, step);
