@@ -27,6 +27,7 @@ void run_threads(std::size_t threads, const std::function<void(std::size_t, cons
 ///   graph THREAD BEGAN CLEAN      it has finished a graph; CLEAN is 1 if there was no error
 ///   error CODE SINCE UNTIL TEXT   the library gave an error, whose cause must lie between those times
 /// CODE is `lost` or `unavailable`, with `start` for either before the process has attached, or else a number.
+/// It is `lost-shared` in place of `lost` where the cause may be another thread's lost USM, which is of any age.
 void run_graphs(std::uint64_t seed, std::size_t threads, const std::vector<std::size_t>& devices);
 
 /// The same with random commands, as an OpenCL program. `arguments` start this program again.

@@ -208,14 +208,12 @@ void fleet::judge_error(client& subject, const std::string& line) {
   std::uint64_t until = 0;
   std::string text;
   std::getline(words >> kind >> code >> since >> until >> std::ws, text);
-  // A kernel may follow any pointer, so it fails for as long as another thread holds USM that was lost.
-  const bool meets_lost_usm = text.find("only on a device whose worker has gone") != std::string::npos;
   const auto explains = [&](const excuse& fault) {
     if (fault.victims != subject.home || time_from(until) < fault.from) return false;
-    if (time_from(since) > (meets_lost_usm ? fault.recovered : fault.until)) return false;
+    if (time_from(since) > (code == "lost-shared" ? fault.recovered : fault.until)) return false;
     if (fault.device && std::ranges::count(subject.devices, *fault.device) == 0) return false;
     if (code == "start") return true;
-    return !fault.newcomers_only && (code == "lost" || (code == "unavailable" && !fault.device));
+    return !fault.newcomers_only && (code.starts_with("lost") || (code == "unavailable" && !fault.device));
   };
   if (std::ranges::none_of(subject.excuses, explains)) {
     blame(subject, fmt::format("got an error that no fault explains, for work from {:.2f} s to {:.2f} s ago: [{}] {}",

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <list>
 #include <optional>
@@ -40,15 +41,23 @@ class witness {
   }
 
   bool attached = true;
+  bool shares_losses = false;
   bool clean = true;
 
  private:
   [[nodiscard]] std::string name_of(errc code) const {
     if (code != errc::device_lost && code != errc::daemon_unavailable) return to_string(static_cast<int>(code));
     if (!attached) return "start";
-    return code == errc::device_lost ? "lost" : "unavailable";
+    if (code == errc::daemon_unavailable) return "unavailable";
+    return shares_losses ? "lost-shared" : "lost";
   }
 };
+
+/// Whether the kernel may follow pointers into a discrete device's memory. It then fails while any USM there is lost.
+bool needs_all_usm(const kernel& subject) {
+  const device owner = subject.get_context().get_devices().front();
+  return owner.has(aspect::usm_shared_allocations) && !owner.has(aspect::usm_atomic_shared_allocations);
+}
 
 /// A buffer or a USM allocation that lives through every fault. It must have the model's contents, or say that they
 /// are lost.
@@ -143,7 +152,7 @@ std::vector<kernel> attach(const std::vector<std::size_t>& indices) {
 
 void work(std::size_t thread, std::uint64_t seed, const std::vector<kernel>& blends, const std::atomic<bool>& finish) {
   std::mt19937_64 random{seed};
-  witness observer;
+  witness observer{.shares_losses = std::ranges::any_of(blends, needs_all_usm)};
   graph_runner runner{blends, [&](const std::function<void()>& call) { observer.insist(call); }};
   std::list<keepsake> keepsakes;
   for (const kernel& blend : blends) {
