@@ -14,7 +14,13 @@ echo libnvidia-opencl.so.1 > "$OCL_ICD_VENDORS/nvidia.icd"
 
 run_part() {
   case $1 in
-    library | opencl) "$tests/$1_test" --gtest_brief=1 ;;
+    library) "$tests/library_test" --gtest_brief=1 ;;
+    opencl)
+      # A process that has used images has left the CUDA back end, and can have no SVM.
+      local pointers='opencl_offer.*:opencl_pointers.*' status=0
+      "$tests/opencl_test" --gtest_brief=1 --gtest_filter="-$pointers" || status=$?
+      "$tests/opencl_test" --gtest_brief=1 --gtest_filter="$pointers" && return "$status"
+      ;;
     builds) "$tests/build_test" --gtest_brief=1 --gtest_filter='*/own' ;;
     stress) "$tests/clmux-stress" --minutes 1 ;;
     neighbours)

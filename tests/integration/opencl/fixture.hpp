@@ -59,9 +59,12 @@ struct workbench {
   }
   /// Memory that the host and kernels use with no mapping. The context frees it.
   [[nodiscard]] void* allocate_shared(std::size_t size) const {
-    if ((device.getInfo<CL_DEVICE_SVM_CAPABILITIES>() & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) != 0)
-      return clSVMAlloc(context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, size, 0);
-    return extension_of<clHostMemAllocINTEL_fn>(device, "clHostMemAllocINTEL")(context(), nullptr, size, 0, nullptr);
+    const auto allocate_usm = extension_of<clHostMemAllocINTEL_fn>(device, "clHostMemAllocINTEL");
+    void* made = (device.getInfo<CL_DEVICE_SVM_CAPABILITIES>() & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) != 0
+                     ? clSVMAlloc(context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, size, 0)
+                     : allocate_usm(context(), nullptr, size, 0, nullptr);
+    if (made == nullptr) throw std::runtime_error{"a shared allocation gave null"};
+    return made;
   }
   [[nodiscard]] cl::Buffer holding(numbers values, cl_mem_flags flags = 0) const {
     return {context, flags | CL_MEM_COPY_HOST_PTR, values.size() * sizeof(cl_int), values.data()};
