@@ -23,7 +23,7 @@ common::error failure_in_worker(const node& failed, const common::completion_rec
     return common::error{
         .code = code,
         .message = fmt::format("{} needs what the CUDA back end lacks, such as images, and this process cannot move to "
-                               "an OpenCL worker, as {} ({}, or have `backend = \"opencl\"` set for the device)",
+                               "an OpenCL worker, as {} ({}, or have `backend = 'opencl'` set for the device)",
                                subject, cause, cure),
         .is_refusal = std::get<device_work>(failed.work).may_be_refused};
   };

@@ -119,7 +119,7 @@ TEST_F(device_memory, of_pointers_and_a_kernel_that_needs_opencl_the_second_fail
   serve();
   moving_client client = start();
   EXPECT_EQ(client("link"), "right");
-  EXPECT_TRUE(mentions(client("lacking"), {"SVM or USM", "backend = \"opencl\""}));
+  EXPECT_TRUE(mentions(client("lacking"), {"SVM or USM", "backend = 'opencl'"}));
   EXPECT_EQ(client("walk"), "right");
   EXPECT_EQ(client("unlink"), "right");
   EXPECT_EQ(client("lacking"), "right");

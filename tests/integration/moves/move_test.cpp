@@ -271,7 +271,7 @@ class failed_moves : public moves {
     const json before = session_of(client);
     const std::string answer = client("lacking");
     EXPECT_TRUE(mentions(answer, parts));
-    EXPECT_TRUE(mentions(answer, {"lacking", R"(`backend = "opencl"`)"}));
+    EXPECT_TRUE(mentions(answer, {"lacking", "`backend = 'opencl'`"}));
     EXPECT_EQ(client("advance"), "right");
     EXPECT_EQ(session_of(client).at("id"), before.at("id"));
   }
