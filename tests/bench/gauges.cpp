@@ -1,11 +1,31 @@
 #include "tests/bench/gauges.hpp"
 
+#include <algorithm>
 #include <ctime>
+#include <fstream>
+#include <iterator>
 #include <sstream>
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 namespace clmux::bench {
+namespace {
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::ifstream list{fmt::format("/proc/{0}/task/{0}/children", parent)};
+  return {std::istream_iterator<pid_t>{list}, {}};
+}
+
+/// A worker's child starts them.
+bool has_compilers(const test::daemon& server) {
+  const nlohmann::json status = server.status();
+  return std::ranges::any_of(status.at("workers"), [](const nlohmann::json& worker) {
+    return std::ranges::any_of(children_of(worker.at("pid")), [](pid_t child) { return !children_of(child).empty(); });
+  });
+}
+
+}  // namespace
 
 std::vector<pid_t> processes_of(const test::daemon& server) {
   std::vector processes{server.pid()};
@@ -34,8 +54,9 @@ double moved_mib(const test::daemon& server) {
   return bytes / (1 << 20);
 }
 
-std::optional<double> used_device_mib(const std::string& device_name) {
+std::optional<double> used_device_mib(const test::daemon& server, const std::string& device_name) {
   if (!device_name.starts_with("NVIDIA")) return std::nullopt;
+  if (!test::eventually([&] { return !has_compilers(server); })) throw std::runtime_error{"a compiler has not ended"};
   std::istringstream lines{
       test::run({"nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"}).output};
   std::optional<double> total;

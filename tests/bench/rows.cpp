@@ -265,12 +265,12 @@ std::vector<figure> comparison::start_up() {
 }
 
 std::vector<figure> comparison::device_memory() {
-  if (!used_device_mib(m_device_name)) return {};
+  if (!used_device_mib(m_daemon, m_device_name)) return {};
   return alternate({{"device memory per extra process", "MiB"}}, 1, [&](team& idle, bool) {
     constexpr std::size_t extra = 4;
-    const double before = used_device_mib(m_device_name).value();
+    const double before = used_device_mib(m_daemon, m_device_name).value();
     team newcomers{idle.command(), extra};
-    const double growth = used_device_mib(m_device_name).value() - before;
+    const double growth = used_device_mib(m_daemon, m_device_name).value() - before;
     newcomers.dismiss();
     return values{growth / extra};
   });
@@ -317,7 +317,7 @@ std::vector<figure> comparison::published_table() {
   const std::size_t readers = m_settings.small ? 4 : 32;
   const std::string request = fmt::format("share {}", (mib << 20) / sizeof(std::uint32_t));
   team tenants{m_commands.clmux, readers};
-  const std::optional<double> before = used_device_mib(m_device_name);
+  const std::optional<double> before = used_device_mib(m_daemon, m_device_name);
   const std::int64_t start = now_ns();
   tenants.ask(0, request);
   tenants.tell_all(request);
@@ -328,7 +328,7 @@ std::vector<figure> comparison::published_table() {
                        "MiB",
                        sense::none,
                        0,
-                       {{}, {used_device_mib(m_device_name).value() - *before}}});
+                       {{}, {used_device_mib(m_daemon, m_device_name).value() - *before}}});
   tenants.dismiss();
   return figures;
 }
