@@ -9,6 +9,7 @@
 #include "server/device/opencl/native.hpp"
 #include "server/device/opencl/signatures.hpp"
 #include "server/device/opencl/source_probes.hpp"
+#include "server/device/warning_options.hpp"
 
 namespace clmux::server {
 namespace {
@@ -201,10 +202,11 @@ class request_builder {
       static std::atomic<std::uint32_t> copies;
       return load_binary(m_device, with_own_folder(binary, ++copies), {}, goal::executable);
     }
-    // These find the request in their own caches. Their binaries are slower to make, or to load.
-    const bool has_cache = is_pocl(m_device.info) || is_nvidia(m_device.info);
+    // These find the request in their own caches. Their binaries are slower to make, or to load. But a warning option
+    // would last in the worker.
+    const bool has_cache = is_pocl(m_device.info) || (is_nvidia(m_device.info) && warning_options_of(request).empty());
     if (binary.empty() || (has_cache && !is_binary)) return compile(request, code, false);
-    return load_binary(m_device, binary, m_description.options(), goal::executable);
+    return load_binary(m_device, binary, without_warning_options(m_description.options()), goal::executable);
   }
 
   result<compiled> compile(const v1::BuildRequest& request, std::string_view code, bool partial) {

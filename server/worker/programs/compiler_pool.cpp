@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
@@ -17,13 +18,14 @@
 #include "common/os/packet_socket.hpp"
 #include "common/os/shortage.hpp"
 #include "common/protocol/wire_error.hpp"
+#include "server/device/warning_options.hpp"
 
 namespace clmux::server {
 
 /// One compiler's process, which exits when this is destroyed.
 class compiler_pool::compiler {
  public:
-  compiler() = default;
+  explicit compiler(warning_options warnings) : m_warnings{std::move(warnings)} {}
   compiler(const compiler&) = delete;
   compiler& operator=(const compiler&) = delete;
   ~compiler() {
@@ -31,6 +33,9 @@ class compiler_pool::compiler {
     std::error_code ignored;
     std::filesystem::remove_all(m_directory, ignored);
   }
+
+  /// It takes only requests that have exactly these.
+  [[nodiscard]] const warning_options& warnings() const { return m_warnings; }
 
   /// Returns once it has opened the device.
   common::result<> start(const common::descriptor& starter, const std::stop_token& stop) {
@@ -88,6 +93,7 @@ class compiler_pool::compiler {
 
   void hang_up() const { ::shutdown(m_socket.get(), SHUT_RDWR); }
 
+  warning_options m_warnings;
   std::filesystem::path m_directory;
   common::descriptor m_output;
   common::descriptor m_socket;
@@ -108,14 +114,17 @@ compiler_pool::~compiler_pool() = default;
 
 std::optional<common::result<internal::Compilation>> compiler_pool::compile(const v1::BuildRequest& request,
                                                                             const std::stop_token& stop) {
+  const warning_options warnings = warning_options_of(request);
   std::unique_ptr<compiler> used;
   std::unique_lock lock{m_mutex};
   if (!m_has_room.wait(lock, stop, [&] { return m_room != 0; })) return build_was_stopped();
   --m_room;
-  if (!m_idle.empty()) {
-    used = std::move(m_idle.front());
-    m_idle.pop_front();
+  if (const auto suited = std::ranges::find(m_idle, warnings, &compiler::warnings); suited != m_idle.end()) {
+    used = std::move(*suited);
+    m_idle.erase(suited);
   }
+  // Idle ones count towards the most that may exist, as each has a context.
+  if (m_idle.size() > m_room) m_idle.pop_back();
   lock.unlock();
   auto outcome = compile_with(used, request, stop);
   lock.lock();
@@ -132,7 +141,7 @@ std::optional<common::result<internal::Compilation>> compiler_pool::compile_with
   std::optional<internal::Compilation> answer = used ? used->ask(request, stop) : std::nullopt;
   common::result<> started;
   if (!answer) {
-    used = std::make_unique<compiler>();
+    used = std::make_unique<compiler>(warning_options_of(request));
     if (!stop.stop_requested()) started = used->start(m_starter, stop);
     if (!stop.stop_requested() && started) answer = used->ask(request, stop);
   }

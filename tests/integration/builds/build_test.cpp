@@ -342,6 +342,17 @@ TEST_P(builds, a_kernel_keeps_its_name_whatever_the_driver_calls_it) {
   }
 }
 
+TEST_P(builds, one_builds_warning_options_do_not_reach_the_next) {
+  switch_on("lasting");
+  serve();
+  program_user client = through_clmux();
+  const std::string warning = "#warning take care";
+  EXPECT_EQ(client.result_of("build " + giving("1") + " -Werror"), "1");
+  EXPECT_EQ(client.result_of("build " + giving("2", warning)), "2");
+  EXPECT_EQ(client.result_of("build " + giving("3", warning) + " -w"), "3");
+  EXPECT_EQ(client.result_of("build " + giving("4", warning) + " -Werror"), build_failure);
+}
+
 TEST_P(builds, the_compilers_noise_stays_out_of_the_daemons_log) {
   serve();
   program_user client = through_clmux();

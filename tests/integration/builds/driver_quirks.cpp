@@ -6,6 +6,7 @@
 //   gate            building source with `quirk_wait` in it reads this FIFO to its end first
 //   peek            building source with `quirk_peek` in it tries to read this and to signal, reports, and aborts
 //   exclusive       only a process that is called clmux-worker gets a context
+//   lasting         a compiler applies `-w` and `-Werror` to all its later builds, as NVIDIA's does
 //   version_2       the device is of version 2.0, as AMD's are
 
 #include <CL/cl_icd.h>
@@ -34,6 +35,13 @@ std::filesystem::path file_of(const char* quirk) {
 }
 
 bool has(const char* quirk) { return exists(file_of(quirk)); }
+
+/// The process's name, whichever thread asks.
+std::string process_name() {
+  std::string name;
+  std::ifstream{"/proc/self/comm"} >> name;
+  return name;
+}
 
 void crash_on(std::string_view code) {
   if (!has("crash") || code.find("quirk_crash") == std::string_view::npos) return;
@@ -66,10 +74,7 @@ cl_int device_info(cl_device_id device, cl_device_info name, size_t room, void* 
 
 cl_context create_context(const cl_context_properties* properties, cl_uint count, const cl_device_id* devices,
                           void (*notify)(const char*, const void*, size_t, void*), void* data, cl_int* status) {
-  // The process's name, whichever thread asks.
-  std::string name;
-  std::ifstream{"/proc/self/comm"} >> name;
-  if (!has("exclusive") || name == "clmux-worker")
+  if (!has("exclusive") || process_name() == "clmux-worker")
     return real.clCreateContext(properties, count, devices, notify, data, status);
   *status = CL_DEVICE_NOT_AVAILABLE;
   return nullptr;
@@ -99,7 +104,15 @@ cl_int build_program(cl_program program, cl_uint count, const cl_device_id* devi
     std::abort();
   }
   if (source.find("quirk_wait") != std::string::npos) std::ifstream{file_of("gate")}.get();
-  return real.clBuildProgram(program, count, devices, options, notify, data);
+  if (options == nullptr || !has("lasting") || process_name() != "clmux-compiler")
+    return real.clBuildProgram(program, count, devices, options, notify, data);
+
+  static std::string lasting;
+  const std::string all = options + lasting;
+  for (const char* option : {" -w", " -Werror"}) {
+    if (std::string_view{options}.ends_with(option)) lasting += option;
+  }
+  return real.clBuildProgram(program, count, devices, all.c_str(), notify, data);
 }
 
 }  // namespace

@@ -51,6 +51,19 @@ TEST_F(opencl_program, a_kernel_describes_its_arguments_and_a_good_build_keeps_i
   EXPECT_NE(fresh.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device).find("take care"), std::string::npos);
 }
 
+TEST_F(opencl_program, a_kernel_with_no_arguments_builds_unless_its_warnings_are_errors) {
+  const cl::Program program{context,
+                            "#warning take care\nkernel void idle() {}\nkernel void add(global int* data, int amount) {"
+                            "  data[get_global_id(0)] += amount; }"};
+  EXPECT_EQ(error_of([&] { program.build("-Werror"); }), CL_BUILD_PROGRAM_FAILURE);
+  EXPECT_NE(program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device).find("take care"), std::string::npos);
+
+  program.build("-cl-kernel-arg-info");
+  EXPECT_EQ(cl::Kernel(program, "add").getArgInfo<CL_KERNEL_ARG_NAME>(1), "amount");
+  queue.enqueueNDRangeKernel(cl::Kernel{program, "idle"}, cl::NullRange, 1);
+  EXPECT_EQ(result_of(program), (numbers{11, 12}));
+}
+
 TEST_F(opencl_program, objects_and_libraries_link_with_embedded_headers_also_from_their_binaries) {
   const temporary_directory headers;
   static_cast<void>(headers.write("factor.h", "#define FACTOR 3\n"));
