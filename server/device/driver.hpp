@@ -70,6 +70,8 @@ struct compiler_traits {
   std::chrono::milliseconds idle_time{};
   /// The driver ends its process if it cannot write to its cache.
   bool needs_disk = false;
+  /// See `common::is_warning_option`.
+  bool keeps_warning_options = false;
 };
 compiler_traits compiler_traits_of(const v1::Device& device);
 

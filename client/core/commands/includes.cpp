@@ -12,6 +12,7 @@
 #include "client/core/commands/macro_table.hpp"
 #include "common/base/text.hpp"
 #include "common/os/standard_numbers.hpp"
+#include "common/protocol/build_options.hpp"
 
 namespace clmux::detail {
 namespace {
@@ -21,28 +22,11 @@ using common::error_code;
 
 constexpr std::size_t max_files = 4096;
 constexpr std::size_t max_total_size = std::size_t{32} << 20;
-constexpr std::string_view blanks = " \t\r\n";
 constexpr std::string_view quoting_macro = "#define CLMUX_QUOTE(name) #name\n";
 
 std::string without_byte_order_mark(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   return std::string{text};
-}
-
-/// Splits at blanks outside double quotes. The quotes stay, since what they mean is the compiler's business.
-std::vector<std::string> split_options(std::string_view options) {
-  std::vector<std::string> words(1);
-  bool quoted = false;
-  for (const char letter : options) {
-    quoted ^= letter == '"';
-    if (quoted || blanks.find(letter) == std::string_view::npos) {
-      words.back() += letter;
-    } else if (!words.back().empty()) {
-      words.emplace_back();
-    }
-  }
-  if (words.back().empty()) words.pop_back();
-  return words;
 }
 
 /// A "name" or <name> without its marks.
@@ -354,7 +338,7 @@ common::result<v1::BuildRequest> make_source_request(std::string_view source, st
   collector files;
   files.add_headers(headers);
   files.add_working_directory();
-  const std::vector<std::string> words = split_options(options);
+  const std::vector<std::string> words = common::split_options(options);
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (word->starts_with("-D")) files.define(*word == "-D" && word + 1 != words.end() ? word[1] : word->substr(2));
     if (!word->starts_with("-I")) {

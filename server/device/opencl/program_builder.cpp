@@ -3,13 +3,13 @@
 #include <atomic>
 
 #include "common/base/text.hpp"
+#include "common/protocol/build_options.hpp"
 #include "common/protocol/spirv.hpp"
 #include "server/device/opencl/include_tree.hpp"
 #include "server/device/opencl/machine_code.hpp"
 #include "server/device/opencl/native.hpp"
 #include "server/device/opencl/signatures.hpp"
 #include "server/device/opencl/source_probes.hpp"
-#include "server/device/warning_options.hpp"
 
 namespace clmux::server {
 namespace {
@@ -204,9 +204,10 @@ class request_builder {
     }
     // These find the request in their own caches. Their binaries are slower to make, or to load. But a warning option
     // would last in the worker.
-    const bool has_cache = is_pocl(m_device.info) || (is_nvidia(m_device.info) && warning_options_of(request).empty());
+    const bool has_cache =
+        is_pocl(m_device.info) || (is_nvidia(m_device.info) && common::warning_options_in(request.options()).empty());
     if (binary.empty() || (has_cache && !is_binary)) return compile(request, code, false);
-    return load_binary(m_device, binary, without_warning_options(m_description.options()), goal::executable);
+    return load_binary(m_device, binary, common::without_warning_options(m_description.options()), goal::executable);
   }
 
   result<compiled> compile(const v1::BuildRequest& request, std::string_view code, bool partial) {
@@ -261,9 +262,11 @@ class request_builder {
   result<cl::Program> from_inputs(const v1::BuildRequest& request) {
     if (request.inputs().empty()) return fail(error_code::invalid, "a link has no inputs");
     std::vector<cl::Program> objects;
-    for (const v1::BuildRequest& input : request.inputs()) {
+    for (v1::BuildRequest input : request.inputs()) {
       if (input.format() == v1::BuildRequest::FORMAT_LINKED || !v1::BuildRequest::Format_IsValid(input.format()))
         return fail(error_code::invalid, "a link takes only source, SPIR-V and binaries");
+      // It has been compiled with them already, and here they would reach the next input.
+      input.set_options(common::without_warning_options(input.options()));
       const auto object = compile(input, input.code(), true);
       if (!object) return common::pass_on(object);
       objects.push_back(object->program);
@@ -352,7 +355,11 @@ compiler_traits compiler_traits_of(const v1::Device& device) {
   if (!device.has_compiler() || device.type() == v1::DEVICE_TYPE_ACCELERATOR) return {};
   // On a GPU each compiler's context takes much of the device's memory.
   if (device.type() != v1::DEVICE_TYPE_CPU)
-    return {.compilers = 4, .kept = 4, .idle_time = 5s, .needs_disk = is_pocl(device)};
+    return {.compilers = 4,
+            .kept = 4,
+            .idle_time = 5s,
+            .needs_disk = is_pocl(device),
+            .keeps_warning_options = is_nvidia(device)};
   return {.compilers = 16, .kept = 1, .idle_time = 5min, .needs_disk = is_pocl(device)};
 }
 

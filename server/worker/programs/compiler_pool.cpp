@@ -17,15 +17,15 @@
 #include "common/base/text.hpp"
 #include "common/os/packet_socket.hpp"
 #include "common/os/shortage.hpp"
+#include "common/protocol/build_options.hpp"
 #include "common/protocol/wire_error.hpp"
-#include "server/device/warning_options.hpp"
 
 namespace clmux::server {
 
 /// One compiler's process, which exits when this is destroyed.
 class compiler_pool::compiler {
  public:
-  explicit compiler(warning_options warnings) : m_warnings{std::move(warnings)} {}
+  explicit compiler(common::warning_options warnings) : m_warnings{std::move(warnings)} {}
   compiler(const compiler&) = delete;
   compiler& operator=(const compiler&) = delete;
   ~compiler() {
@@ -35,7 +35,7 @@ class compiler_pool::compiler {
   }
 
   /// It takes only requests that have exactly these.
-  [[nodiscard]] const warning_options& warnings() const { return m_warnings; }
+  [[nodiscard]] const common::warning_options& warnings() const { return m_warnings; }
 
   /// Returns once it has opened the device.
   common::result<> start(const common::descriptor& starter, const std::stop_token& stop) {
@@ -93,7 +93,7 @@ class compiler_pool::compiler {
 
   void hang_up() const { ::shutdown(m_socket.get(), SHUT_RDWR); }
 
-  warning_options m_warnings;
+  common::warning_options m_warnings;
   std::filesystem::path m_directory;
   common::descriptor m_output;
   common::descriptor m_socket;
@@ -114,7 +114,7 @@ compiler_pool::~compiler_pool() = default;
 
 std::optional<common::result<internal::Compilation>> compiler_pool::compile(const v1::BuildRequest& request,
                                                                             const std::stop_token& stop) {
-  const warning_options warnings = warning_options_of(request);
+  const common::warning_options warnings = common::warning_options_in(request.options());
   std::unique_ptr<compiler> used;
   std::unique_lock lock{m_mutex};
   if (!m_has_room.wait(lock, stop, [&] { return m_room != 0; })) return build_was_stopped();
@@ -141,7 +141,7 @@ std::optional<common::result<internal::Compilation>> compiler_pool::compile_with
   std::optional<internal::Compilation> answer = used ? used->ask(request, stop) : std::nullopt;
   common::result<> started;
   if (!answer) {
-    used = std::make_unique<compiler>(warning_options_of(request));
+    used = std::make_unique<compiler>(common::warning_options_in(request.options()));
     if (!stop.stop_requested()) started = used->start(m_starter, stop);
     if (!stop.stop_requested() && started) answer = used->ask(request, stop);
   }

@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include "common/protocol/build_options.hpp"
+
 namespace clmux::server {
 namespace {
 
@@ -65,7 +67,11 @@ common::result<compiled_program> program_maker::obtain(const order& wanted) {
     m_store.forget(key_of_request(wanted));
   }
   wanted.cost.was_compiled = true;
-  return build_here(wanted, nullptr, await_turn);
+  // The worker's own compiler serves every session.
+  v1::BuildRequest request = wanted.request;
+  if (m_traits.keeps_warning_options) request.set_options(common::without_warning_options(request.options()));
+  return build_here({wanted.uid, request, wanted.code, wanted.stop, wanted.await_turn, wanted.cost}, nullptr,
+                    await_turn);
 }
 
 common::result<compiled_program> program_maker::build_here(const order& wanted, const Compilation* known,

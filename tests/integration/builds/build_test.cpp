@@ -238,7 +238,8 @@ TEST_P(builds, the_worker_compiles_where_no_second_process_may_open_the_device) 
   switch_on("exclusive");
   serve();
   program_user client = through_clmux();
-  EXPECT_EQ(client.result_of("build " + giving("9")), "9");
+  EXPECT_EQ(client.result_of("build " + giving("8") + " -Werror"), "8");
+  EXPECT_EQ(client.result_of("build " + giving("9", "#warning take care")), "9");
   EXPECT_EQ(client("save " + path("saved")), "done");
   EXPECT_EQ(natively().result_of("load " + path("saved")), "9");
 }

@@ -97,6 +97,20 @@ TEST_F(opencl_program, objects_and_libraries_link_with_embedded_headers_also_fro
   EXPECT_EQ(error_of([&] { cl::linkProgram(whole, library); }), CL_INVALID_OPERATION);
 }
 
+TEST_F(opencl_program, one_objects_warning_options_do_not_reach_the_others_of_a_link) {
+  const auto compile = [&](const char* source, const char* options) {
+    const cl::Program object{context, source};
+    object.compile(options);
+    return object;
+  };
+  const cl::Program strict = compile(
+      "int doubled(int amount);"
+      "kernel void add(global int* data, int amount) { data[get_global_id(0)] += doubled(amount); }",
+      "-Werror");
+  const cl::Program lax = compile("#warning take care\nint doubled(int amount) { return 2 * amount; }", "");
+  EXPECT_EQ(result_of(cl::linkProgram(strict, lax)), (numbers{21, 22}));
+}
+
 TEST_F(opencl_program, a_header_is_found_however_it_is_named_and_in_the_working_directory_first) {
   const temporary_directory here;
   const temporary_directory given;
