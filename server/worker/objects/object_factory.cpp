@@ -114,10 +114,9 @@ result<std::shared_ptr<device_buffer>> object_factory::make_buffer(client_sessio
     return fail(error_code::invalid, "a buffer of {} bytes cannot count as {}", request.size(), size);
   const bool has_shared_address = resolved->address != 0;
   if (has_shared_address && !m_driver->info().shared_addresses()) {
-    return fail(
-        error_code::feature_not_supported,
-        "SVM and USM on this device need the CUDA back end, and this process is on the OpenCL one, as it uses "
-        "images or the device's `backend` could not be 'cuda': see `clmuxctl status`, and use buffers instead");
+    return fail(error_code::feature_not_supported,
+                "SVM and USM on this device need the CUDA back end, and this process is on the OpenCL one, as it uses "
+                "images or the device's `backend` could not be 'cuda': see `clmuxctl status`, and use buffers instead");
   }
   auto buffer = with_room(session, [&] {
     return charge_session(session, size).and_then([&](lasting_total::share part) {
