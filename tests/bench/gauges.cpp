@@ -2,26 +2,19 @@
 
 #include <algorithm>
 #include <ctime>
-#include <fstream>
-#include <iterator>
 #include <sstream>
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 namespace clmux::bench {
 namespace {
 
-std::vector<pid_t> children_of(pid_t parent) {
-  std::ifstream list{fmt::format("/proc/{0}/task/{0}/children", parent)};
-  return {std::istream_iterator<pid_t>{list}, {}};
-}
-
 /// A worker's child starts them.
 bool has_compilers(const test::daemon& server) {
   const nlohmann::json status = server.status();
   return std::ranges::any_of(status.at("workers"), [](const nlohmann::json& worker) {
-    return std::ranges::any_of(children_of(worker.at("pid")), [](pid_t child) { return !children_of(child).empty(); });
+    return std::ranges::any_of(test::children_of(worker.at("pid")),
+                               [](pid_t child) { return !test::children_of(child).empty(); });
   });
 }
 

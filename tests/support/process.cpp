@@ -11,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <fstream>
+#include <iterator>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -92,6 +93,12 @@ bool is_running(pid_t pid) {
     if (line.starts_with("State:")) return line.find_first_of("ZX") == std::string::npos;
   }
   return false;
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  const std::string id = std::to_string(parent);
+  std::ifstream list{"/proc/" + id + "/task/" + id + "/children"};
+  return {std::istream_iterator<pid_t>{list}, {}};
 }
 
 temporary_directory::temporary_directory() {

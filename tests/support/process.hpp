@@ -33,6 +33,8 @@ std::string test_path(std::string_view name);
 
 /// Whether the process, which need not be a child, exists and has not exited.
 [[nodiscard]] bool is_running(pid_t pid);
+/// Those that its first thread has started.
+[[nodiscard]] std::vector<pid_t> children_of(pid_t parent);
 
 /// Removed, with its contents, by the destructor. Its path is short enough to hold sockets.
 class temporary_directory {

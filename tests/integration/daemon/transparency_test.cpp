@@ -80,9 +80,8 @@ TEST_P(wrapper, a_signal_arrives_once_if_its_sender_picks_processes_by_their_pro
     std::getline(std::ifstream{"/proc/" + std::to_string(pid) + "/" + name}, text);
     return text;
   };
-  std::vector family{job.pid()};
-  std::istringstream children{file_of(job.pid(), "task/" + std::to_string(job.pid()) + "/children")};
-  family.insert(family.end(), std::istream_iterator<pid_t>{children}, {});
+  std::vector family = children_of(job.pid());
+  family.insert(family.begin(), job.pid());
   for (const std::string word : {"clmuxctl", "signalled"}) {
     const auto is_passed_over = [&](pid_t pid) {
       const std::string program = std::filesystem::read_symlink("/proc/" + std::to_string(pid) + "/exe");
